@@ -1,0 +1,3 @@
+from tokshard.cli.main import main
+
+main()

@@ -1,0 +1,111 @@
+"""From what the user typed to the files that stand for shards."""
+
+import functools
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from tokshard.core.errors import UnreadableError
+from tokshard.formats.detect import SUFFIXES, companions, file_of_prefix, token_file
+from tokshard.storage.files import unreadable
+
+
+class Discovery(NamedTuple):
+    files: list[str]
+    # Folders and globs, with the files that each gave, to notice one that gives no shard.
+    searches: dict[str, list[str]]
+    failures: list[UnreadableError]
+
+
+def discover(arguments: Iterable[str]) -> Discovery:
+    by_identity: dict[tuple[str, ...], str] = {}
+    searches: dict[str, list[str]] = {}
+    failures: list[UnreadableError] = []
+    real_folder = functools.cache(os.path.realpath)
+    for argument in dict.fromkeys(arguments):
+        if file := _one_file(argument):
+            files = [file]
+        else:
+            failed_before = len(failures)
+            files = list(_search(argument, failures))
+            if not files and len(failures) == failed_before:
+                failures.append(_nothing_at(argument))
+        files = [by_identity.setdefault(_identity(path, real_folder), path) for path in files]
+        if files and not file:
+            searches[argument] = files
+    return Discovery(list(by_identity.values()), searches, failures)
+
+
+def natural_order(path: str) -> list[str | int]:
+    """So that shard 10 follows shard 9."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", path))]
+
+
+def _one_file(path: str) -> str | None:
+    if os.path.lexists(path) and not os.path.isdir(path):
+        return token_file(path)
+    # A prefix wins over the folder of that name, in which Megatron keeps its cache.
+    return file_of_prefix(path.rstrip("/")) if os.path.basename(path.rstrip("/")) else None
+
+
+def _search(argument: str, failures: list[UnreadableError]) -> Iterator[str]:
+    if "\0" in argument:
+        return
+    is_folder = os.path.isdir(argument)
+    for match in (
+        [argument] if is_folder else sorted(glob.glob(argument, recursive=True), key=natural_order)
+    ):
+        if file := _one_file(match):
+            yield file
+        else:
+            yield from _walk(match, failures)
+
+
+def _walk(top: str, failures: list[UnreadableError]) -> Iterator[str]:
+    def fail(error: OSError) -> None:
+        failures.append(unreadable(error.filename, error))
+
+    visited = set()
+    for folder, subfolders, names in os.walk(top, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted((name for name in subfolders if name[0] != "."), key=natural_order)
+        for name in sorted(names, key=natural_order):
+            if name[0] != "." and name.endswith(SUFFIXES):
+                yield token_file(os.path.join(folder, name))
+
+
+def _identity(path: str, real_folder: Callable[[str], str]) -> tuple[str, ...]:
+    """Two pairs may share their tokens and differ in their index, so companions count."""
+    if os.path.islink(path):
+        return tuple(
+            os.path.realpath(file)
+            for file in (path, *companions(path))
+            if file == path or os.path.lexists(file)
+        )
+    folder, name = os.path.split(path)
+    real = os.path.join(real_folder(folder), name)
+    return (real, *(os.path.realpath(file) for file in companions(real) if os.path.lexists(file)))
+
+
+def _nothing_at(argument: str) -> UnreadableError:
+    if os.path.isdir(argument):
+        cause = f"the folder holds no {', '.join(SUFFIXES)} file"
+        return UnreadableError(argument, cause, "check the path, and that the volume is mounted")
+    if re.match(r"[a-z0-9+]+://", argument):
+        return UnreadableError(argument, "is a URL", "download or mount the data, and name that")
+    if re.search(r"[*?[]", argument):
+        return UnreadableError(
+            argument, "matches nothing", "check the pattern and the working folder"
+        )
+    try:
+        os.lstat(argument)
+    except PermissionError as error:
+        return unreadable(argument, error)
+    except (OSError, ValueError):
+        pass
+    return UnreadableError(argument, "no such file, folder or Megatron prefix", "check the path")

@@ -1,0 +1,61 @@
+"""Path lists for `--from`, as Megatron's --data-args-path and --per-split-data-args-path take."""
+
+import json
+
+from tokshard.core.errors import TokshardError
+
+MAX_LIST_CHARACTERS = 64 << 20
+
+
+def read_path_list(path: str) -> list[str]:
+    try:
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            text = file.read(MAX_LIST_CHARACTERS + 1)
+    except OSError as error:
+        raise TokshardError(f"{path}: {error.strerror}; check the path of the list") from error
+    if "\0" in text:
+        raise TokshardError(f"{path}: holds NUL bytes, so it is UTF-16 or binary; save it as UTF-8")
+    if len(text) > MAX_LIST_CHARACTERS:
+        raise TokshardError(f"{path}: a list may have 64 MiB; name folders or globs in it instead")
+    if text.lstrip().startswith(("{", "[")):
+        blends = _splits(path, text)
+    else:
+        lines = (line for line in text.split("\n") if not line.lstrip().startswith("#"))
+        blends = [" ".join(lines).split()]
+    paths = [entry for blend in blends for entry in _without_weights(blend)]
+    if not paths:
+        raise TokshardError(
+            f"{path}: the list is empty; put a shard, prefix or folder on each line"
+        )
+    return paths
+
+
+def _splits(path: str, text: str) -> list[list[str]]:
+    shape = 'it should look like {"train": ["0.7", "a", "0.3", "b"], "valid": "c", "test": null}'
+    try:
+        splits = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise TokshardError(f"{path}: not valid JSON ({error}); {shape}") from error
+    if not isinstance(splits, dict):
+        raise TokshardError(f"{path}: not a JSON object; {shape}")
+    blends = []
+    for name, blend in splits.items():
+        entries = blend.split() if isinstance(blend, str) else [] if blend is None else blend
+        if not (
+            isinstance(entries, list) and all(isinstance(e, str | int | float) for e in entries)
+        ):
+            raise TokshardError(f"{path}: {name!r} is not a list of paths; {shape}")
+        blends.append([str(entry).strip() for entry in entries])
+    return blends
+
+
+def _without_weights(blend: list[str]) -> list[str]:
+    return blend[1::2] if len(blend) % 2 == 0 and all(map(_is_number, blend[::2])) else blend
+
+
+def _is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True

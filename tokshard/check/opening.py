@@ -1,0 +1,91 @@
+"""Opening the shards that some paths lead to, each in the light of its series."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
+
+from tokshard.check.discovery import discover, natural_order
+from tokshard.core.errors import UnreadableError
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard, Skipped
+from tokshard.formats.detect import find_format, open_shard, reopen_like
+from tokshard.scanner.workers import Workers
+
+Result = TypeVar("Result")
+
+
+class Unread(NamedTuple):
+    """A shard that could not be read. The error may be about one of its other files."""
+
+    path: str
+    error: UnreadableError
+
+
+class Opened(NamedTuple):
+    entries: dict[str, Shard | Skipped | Unread]  # by the path that was discovered, in order
+    failures: list[UnreadableError]  # paths that lead to no shard
+
+
+def open_all(paths: Iterable[str], settings: Settings, workers: Workers) -> Opened:
+    if settings.format is not None:
+        find_format(settings.format)
+    files, searches, failures = discover(paths)
+    opened = workers.each(lambda path: attempt(path, lambda: open_shard(path, settings)), files)
+    entries = dict(zip(files, opened, strict=True))
+    if settings.format is None:
+        for series in series_of({p: e for p, e in entries.items() if isinstance(e, Shard)}):
+            entries |= _without_fallbacks(series, settings)
+
+    barren = [
+        argument
+        for argument, found in searches.items()
+        if all(isinstance(entries[path], Skipped) for path in found)
+    ]
+    if not barren and not failures and all(isinstance(e, Skipped) for e in entries.values()):
+        barren = files[:1]
+    for path in barren:
+        first = entries[searches.get(path, [path])[0]]
+        assert isinstance(first, Skipped)
+        cause = f"yields no shard ({os.path.basename(first.path)} is {first.reason})"
+        failures.append(UnreadableError(path, cause, "name the token files"))
+    return Opened(entries, failures)
+
+
+def attempt(path: str, step: Callable[[], Result]) -> Result | Unread:
+    try:
+        return step()
+    except UnreadableError as error:
+        return Unread(path, error.with_traceback(None))
+
+
+def series_of(shards: dict[str, Shard]) -> list[dict[str, Shard]]:
+    """The shards of one folder whose names differ only in their last number, in its order."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for path, shard in shards.items():
+        folder, name = os.path.split(shard.path)
+        key = (os.path.normpath(folder), *re.split(r"[0-9]+(?=[^0-9]*$)", name))
+        groups.setdefault(key, []).append(path)
+    return [
+        {
+            path: shards[path]
+            for path in sorted(group, key=lambda p: natural_order(os.path.basename(p)))
+        }
+        for group in groups.values()
+    ]
+
+
+def _without_fallbacks(
+    series: dict[str, Shard], settings: Settings
+) -> dict[str, Shard | Skipped | Unread]:
+    """Among shards with headers or indexes, one without has lost its own."""
+    declared = Counter(shard.traits for shard in series.values() if shard.traits.declares_size)
+    if not declared or 2 * declared.total() < len(series):
+        return {}
+    [(usual, _)] = declared.most_common(1)
+
+    def reopen(path: str) -> Shard | Skipped | Unread:
+        return attempt(path, lambda: reopen_like(path, usual, settings))
+
+    return {path: reopen(path) for path, shard in series.items() if not shard.traits.declares_size}

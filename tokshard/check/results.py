@@ -1,0 +1,88 @@
+"""Putting together what is known of each path, as a `Report`."""
+
+from collections.abc import Iterable, Mapping
+
+from tokshard.check.examine import Examined
+from tokshard.check.opening import Unread
+from tokshard.core.catalogue import RULES
+from tokshard.core.errors import UnreadableError
+from tokshard.core.findings import Finding, found
+from tokshard.core.report import Report, ShardReport, Status
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Skipped
+from tokshard.rules.convention import occurrences
+from tokshard.rules.series import Verdict
+
+_RULE_ORDER = {name: number for number, name in enumerate(RULES)}
+
+
+def assemble(
+    outcomes: Mapping[str, Examined | Skipped | Unread],
+    verdicts: Mapping[str, Verdict],
+    failures: Iterable[UnreadableError],
+    settings: Settings,
+) -> Report:
+    shards, findings = [], [_unreadable(error.path, error) for error in failures]
+    for path, outcome in outcomes.items():
+        if isinstance(outcome, Skipped):
+            shards.append(ShardReport(path=outcome.path, status="skipped", reason=outcome.reason))
+        elif isinstance(outcome, Unread):
+            unchecked = ("range", "runs", "delimiters")
+            shards.append(
+                ShardReport(path=outcome.path, status="unreadable", not_checked=unchecked)
+            )
+            findings.append(_unreadable(outcome.path, outcome.error))
+        else:
+            verdict = verdicts.get(path, Verdict(None, []))
+            kept = [
+                finding
+                for finding in (*outcome.shard.findings, *verdict.findings)
+                if finding.rule not in settings.ignored_rules
+            ]
+            shards.append(_describe(outcome, verdict, kept, settings))
+            findings += sorted(kept, key=lambda finding: _RULE_ORDER[finding.rule])
+    return Report(
+        shards=tuple(shards), findings=tuple(findings), vocab=settings.vocab, strict=settings.strict
+    )
+
+
+def _unreadable(path: str, error: UnreadableError) -> Finding:
+    subject = "" if error.path == path else f"{error.path} "
+    return found("unreadable", path, subject + error.cause, error.advice)
+
+
+def _describe(
+    examined: Examined, verdict: Verdict, findings: list[Finding], settings: Settings
+) -> ShardReport:
+    shard, summary = examined
+    severities = {finding.severity for finding in findings}
+    status: Status = (
+        "error" if "error" in severities else "warning" if "warning" in severities else "ok"
+    )
+    documents = shard.declared_documents
+    if documents is None and summary and verdict.delimiter:
+        documents = occurrences(summary, verdict.delimiter.id)
+    saw_ids = summary is not None and summary.runs is not None
+    return ShardReport(
+        path=shard.path,
+        format=shard.traits.name,
+        dtype=shard.dtype.name if shard.dtype else None,
+        status=status,
+        tokens=shard.token_count,
+        documents=documents,
+        min_token=summary.lowest if summary and saw_ids else None,
+        max_token=summary.highest if summary and saw_ids else None,
+        not_checked=_not_checked(examined, settings),
+        eot=verdict.delimiter,
+    )
+
+
+def _not_checked(examined: Examined, settings: Settings) -> tuple[str, ...]:
+    shard, summary = examined
+    wrapped = shard.has("vocab-overflow")
+    omitted = {
+        "range": settings.vocab is None or "out-of-vocab" in settings.ignored_rules or wrapped,
+        "runs": False,
+        "delimiters": shard.index_is_lost or wrapped,
+    }
+    return tuple(name for name, is_omitted in omitted.items() if is_omitted or summary is None)

@@ -1,0 +1,54 @@
+"""The `tokshard` command, and its exit status."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from tokshard.cli.info import info
+from tokshard.cli.rules import rules
+from tokshard.cli.scan import scan
+from tokshard.cli.terminal import complain, notices
+from tokshard.core.errors import TokshardError
+from tokshard.core.version import VERSION
+
+INCOMPLETE, INTERRUPTED = 2, 130
+
+
+@click.group(commands=[scan, info, rules], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="tokshard", message="%(prog)s %(version)s")
+def tokshard() -> None:
+    """Inspect and validate the token shards that language models train from.
+
+    \b
+    Start with:  tokshard scan data/*.bin --vocab 50257
+    """
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Click's own handling turns Ctrl-C and crashes into 1, which here means bad data."""
+    try:
+        with notices():
+            return int(tokshard.main(arguments, "tokshard", standalone_mode=False) or 0)
+    except (click.Abort, KeyboardInterrupt):
+        complain("interrupted")
+        return INTERRUPTED
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        complain(error.format_message())
+        complain(f"see {context.command_path if context else 'tokshard'} --help")
+    except TokshardError as error:
+        complain(str(error))
+    except Exception:
+        for line in traceback.format_exc().splitlines():
+            complain(line)
+        complain("this is a bug in tokshard, and says nothing about the data; please report it")
+    return INCOMPLETE
+
+
+def main() -> NoReturn:
+    sys.exit(run())

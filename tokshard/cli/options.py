@@ -1,0 +1,68 @@
+"""Arguments and options that mean the same on every command that takes them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from tokshard.check.lists import read_path_list
+from tokshard.core.dtypes import TOKEN_TYPES
+from tokshard.formats.detect import FORMATS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _id_or_none(_: click.Context, __: click.Parameter, value: str | None) -> int | str | None:
+    if value is None or value.lower() == "none":
+        return value and "none"
+    try:
+        return int(value)
+    except ValueError:
+        raise click.BadParameter(f"{value!r} is neither a token id nor 'none'.") from None
+
+
+paths = _together(
+    click.argument("paths", nargs=-1, type=click.Path(readable=False)),
+    click.option(
+        "--from",
+        "from_file",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="Read paths from a list, a Megatron blend or its per-split JSON.",
+    ),
+)
+ids = _together(
+    click.option("--vocab", type=int, metavar="N", help="Valid ids are 0 to N-1."),
+    click.option("--eot", callback=_id_or_none, metavar="ID|none", help="The document delimiter."),
+    click.option("--bos", type=int, metavar="ID", help="A second marker that opens documents."),
+    click.option("--pad", type=int, metavar="ID", help="Padding."),
+    click.option(
+        "--allow-id", type=int, multiple=True, metavar="ID", help="A legal marker, such as -100."
+    ),
+)
+detection = _together(
+    click.option("--format", type=click.Choice(sorted(FORMATS)), help="Overrule detection."),
+    click.option(
+        "--dtype",
+        type=click.Choice(list(TOKEN_TYPES)),
+        metavar="TYPE",
+        help="The tokens' type, such as uint16 or int32.",
+    ),
+)
+jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Threads; by default, one a core.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def all_paths(named: tuple[str, ...], from_file: str | None) -> list[str]:
+    if not named and from_file is None:
+        raise click.UsageError("Name files, folders, globs or Megatron prefixes, or give --from.")
+    return [*named, *([] if from_file is None else read_path_list(from_file))]

@@ -1,0 +1,35 @@
+from typing import Any
+
+import click
+
+from tokshard.check.scan import run_scan
+from tokshard.cli import options
+from tokshard.cli.terminal import paint, progress_bar, show, show_json
+from tokshard.core.settings import parse_settings
+from tokshard.reports.text import render_scan
+
+
+@click.command()
+@options.ids
+@options.paths
+@options.detection
+@click.option("--quick", is_flag=True, help="Check headers, sizes and indexes only.")
+@click.option("--strict", is_flag=True, help="Fail on warnings, and if the range is unchecked.")
+@click.option("--ignore", multiple=True, metavar="RULE", help="Leave a rule out.")
+@options.jobs
+@options.as_json
+def scan(paths: tuple[str, ...], from_file: str | None, as_json: bool, **stated: Any) -> int:
+    """Read every token and report what is wrong.
+
+    PATHS are files, folders, quoted globs or Megatron prefixes. Nothing is written to them.
+
+    The exit status is 0 for no error, 1 for bad data, and 2 if the scan is incomplete.
+    """
+    settings = parse_settings(**stated)
+    with progress_bar() as progress:
+        report = run_scan(options.all_paths(paths, from_file), settings, progress)
+    if as_json:
+        show_json(report.to_dict())
+    else:
+        show(render_scan(report, paint))
+    return report.exit_status

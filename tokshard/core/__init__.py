@@ -1,0 +1,1 @@
+"""The nouns that every layer shares. Nothing here imports NumPy."""

@@ -1,0 +1,36 @@
+"""The integer types that tokens are stored as. All are little-endian."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class TokenType:
+    width: int  # in bytes
+    signed: bool
+
+    @property
+    def name(self) -> str:
+        return f"{'' if self.signed else 'u'}int{8 * self.width}"
+
+    @property
+    def lowest(self) -> int:
+        return -(1 << 8 * self.width - 1) if self.signed else 0
+
+    @property
+    def highest(self) -> int:
+        return self.lowest + (1 << 8 * self.width) - 1
+
+    def holds(self, value: int) -> bool:
+        return self.lowest <= value <= self.highest
+
+    def wrap(self, value: int) -> int:
+        """What a C cast to this type makes of the value."""
+        return (value - self.lowest) % (1 << 8 * self.width) + self.lowest
+
+    def decode(self, token: bytes) -> int:
+        return int.from_bytes(token, "little", signed=self.signed)
+
+
+_ALL = [TokenType(width, signed) for width in (1, 2, 4, 8) for signed in (False, True)]
+TOKEN_TYPES = {dtype.name: dtype for dtype in _ALL}
+UINT8, INT8, UINT16, INT16, UINT32, INT32, UINT64, INT64 = _ALL

@@ -1,0 +1,17 @@
+from tokshard.core.wording import printable
+
+
+class TokshardError(Exception):
+    """Something that the user can mend. The message says how."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class UnreadableError(TokshardError):
+    def __init__(self, path: str, cause: str, advice: str) -> None:
+        super().__init__(path, cause, advice)
+        self.path, self.cause, self.advice = path, cause, advice
+
+    def __str__(self) -> str:
+        return printable(f"{self.path}: {self.cause}; {self.advice}")

@@ -1,0 +1,69 @@
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tokshard.core.catalogue import RULES, Fix, Severity
+
+MAX_EXAMPLES = 5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Example:
+    """One place where a rule fired. Offsets and numbers start at 0."""
+
+    token_offset: int | None = None  # leaves the header out
+    byte_offset: int | None = None
+    document: int | None = None
+    token: int | None = None
+    length: int | None = None  # of a run, in tokens
+    sequence: int | None = None
+    file: str | None = None  # what `byte_offset` is in, where that is not the finding's path
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """All that one rule has to say about one shard."""
+
+    rule: str
+    severity: Severity
+    path: str | None
+    count: int
+    message: str
+    advice: str
+    fix: Fix
+    examples: tuple[Example, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self)
+        fields["examples"] = [
+            {key: value for key, value in example.items() if value is not None or key in _ALWAYS}
+            for example in fields["examples"]
+        ]
+        return fields
+
+
+_ALWAYS = ("token_offset", "byte_offset", "document", "token")
+
+
+def found(
+    rule: str,
+    path: str | None,
+    message: str,
+    advice: str,
+    examples: Iterable[Example] = (),
+    *,
+    count: int = 1,
+    severity: Severity | None = None,
+    fix: Fix | None = None,
+) -> Finding:
+    """A finding with the catalogue's severity and fix, unless the case calls for others."""
+    return Finding(
+        rule=rule,
+        severity=severity or RULES[rule].severity,
+        path=path,
+        count=count,
+        message=message,
+        advice=advice,
+        fix=fix or RULES[rule].fix,
+        examples=tuple(examples)[:MAX_EXAMPLES],
+    )

@@ -1,0 +1,153 @@
+"""The one shape that every format reduces to."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Protocol
+
+from tokshard.core.dtypes import TokenType
+from tokshard.core.findings import Example, Finding
+
+Position = Literal["start", "end"]
+
+
+class FileState(NamedTuple):
+    """A file as it was when first seen. Whoever reads it later checks that it still is."""
+
+    path: str
+    size: int
+    inode: int
+    modified_ns: int
+
+
+class Extent(NamedTuple):
+    """Bytes of a file that hold tokens. A token may straddle two extents."""
+
+    file: FileState
+    byte_offset: int
+    byte_count: int
+
+
+class Traits(NamedTuple):
+    """A format's conventions, for the code that must not know its name."""
+
+    name: str
+    delimiter_position: Position
+    declares_size: bool  # if not, only the last token can show that the file was cut
+    documents_cross_files: bool
+
+
+class Boundaries(Protocol):
+    """An open index. Document i is the tokens from `start_of(i)` to `start_of(i + 1)`."""
+
+    def start_of(self, document: int) -> int: ...
+
+    def span_of(self, document: int) -> tuple[int, int]:
+        """Its start and stop, checked: this alone may be called on an unverified index."""
+
+    def read_starts(self, first: int, starts: memoryview) -> None:
+        """Fill an int64 buffer with `start_of(first)`, `start_of(first + 1)` and so on."""
+
+    def text_spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """The parts of a token range that hold tokens, and not, say, image bytes."""
+
+
+class Index(Protocol):
+    @property
+    def file(self) -> FileState: ...
+
+    @property
+    def document_count(self) -> int: ...
+
+    @property
+    def text_only(self) -> bool: ...
+
+    def open(self) -> AbstractContextManager[Boundaries]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """Where a shard's tokens are, and what its structure says. It holds no file open."""
+
+    path: str
+    traits: Traits
+    dtype: TokenType | None = None
+    extents: tuple[Extent, ...] = ()  # none if nothing can be read as tokens
+    id_bias: int = 0  # what the format adds to each id before it stores it
+    index: Index | None = None
+    index_is_lost: bool = False  # the format has one, but it is missing or cannot be trusted
+    declared_documents: int | None = None
+    findings: tuple[Finding, ...] = ()
+    header: tuple[tuple[str, int | str], ...] = ()  # for `info`
+
+    @property
+    def token_count(self) -> int:
+        if self.dtype is None:
+            return 0
+        return sum(extent.byte_count for extent in self.extents) // self.dtype.width
+
+    @property
+    def files(self) -> list[FileState]:
+        index_files = [self.index.file] if self.index else []
+        return [extent.file for extent in self.extents] + index_files
+
+    def can_hold(self, token: int) -> bool:
+        return self.dtype is not None and self.dtype.holds(token + self.id_bias)
+
+    @property
+    def holds_labels(self) -> bool:
+        return bool(re.search(r"(?<!un)label(?!l?ed)", os.path.basename(self.path).lower()))
+
+    def has(self, *rules: str) -> bool:
+        return any(finding.rule in rules for finding in self.findings)
+
+    def with_finding(self, finding: Finding) -> "Shard":
+        """A rule speaks once about a shard, so its first finding stands."""
+        if self.has(finding.rule):
+            return self
+        return replace(self, findings=(*self.findings, finding))
+
+    def example(
+        self,
+        token_offset: int,
+        *,
+        document: int | None = None,
+        token: int | None = None,
+        length: int | None = None,
+    ) -> Example:
+        assert self.dtype is not None
+        file, byte_offset = _locate(self.extents, token_offset * self.dtype.width)
+        return Example(
+            token_offset=token_offset,
+            byte_offset=byte_offset,
+            document=document,
+            token=token,
+            length=length,
+            file=None if file == self.path else file,
+        )
+
+
+class Skipped(NamedTuple):
+    """A file that is recognised as something other than a shard."""
+
+    path: str
+    reason: str
+
+
+def pieces(extents: Sequence[Extent], start: int, stop: int) -> Iterator[Extent]:
+    """The parts of the extents that hold these bytes of the token stream."""
+    for extent in extents:
+        first, last = max(start, 0), min(stop, extent.byte_count)
+        if first < last:
+            yield Extent(extent.file, extent.byte_offset + first, last - first)
+        start, stop = start - extent.byte_count, stop - extent.byte_count
+
+
+def _locate(extents: Sequence[Extent], position: int) -> tuple[str, int]:
+    for extent in extents[:-1]:
+        if position < extent.byte_count:
+            return extent.file.path, extent.byte_offset + position
+        position -= extent.byte_count
+    return extents[-1].file.path, extents[-1].byte_offset + position

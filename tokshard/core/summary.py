@@ -1,0 +1,76 @@
+"""What a pass over some tokens saw: of bounded size, and free of judgement."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+ZERO_FILL_BYTES = 4096
+CONSTANT_RUN_TOKENS = 2048
+
+
+class Spot(NamedTuple):
+    token_offset: int
+    token: int | None
+    document: int  # from the index; without one, the number of delimiters before this spot
+    length: int | None = None
+
+
+class Tally(NamedTuple):
+    """How often something happened, the first few places, and where it last did."""
+
+    total: int = 0
+    first: tuple[Spot, ...] = ()
+    last: Spot | None = None
+
+
+class Run(NamedTuple):
+    """One id repeated, with the stored values on either side."""
+
+    start: int
+    stop: int
+    token: int
+    before: int
+    after: int
+    delimiters_before: int
+
+
+class BadIds(NamedTuple):
+    places: Tally
+    lowest: int
+    highest: int
+
+
+class Runs(NamedTuple):
+    """`head` and `tail` may go on in the next range, so they are tallied only at the end."""
+
+    head: Run
+    tail: Run
+    zero_fills: Tally = Tally()
+    zero_tokens: int = 0
+    constant: Tally = Tally()
+    constant_tokens: int = 0
+
+
+class Delimiting(NamedTuple):
+    """How one candidate for the delimiter lies in the tokens and in the indexed documents."""
+
+    occurrences: int = 0
+    repeats: Tally = Tally()  # occurrences right after another, or after the BOS
+    boundaries: int = 0  # unbroken groups of occurrences
+    pairs: Tally = Tally()  # the second occurrence of a group
+    triples: int = 0  # groups that have a third
+    documents: int = 0  # indexed documents with text; the remaining fields are about those
+    unclosed: Tally = Tally()
+    unopened: Tally = Tally()
+    inside: Tally = Tally()
+    documents_with_inside: int = 0
+    only_markers: Tally = Tally()
+
+
+class Summary(NamedTuple):
+    lowest: int
+    highest: int
+    bad_ids: BadIds | None
+    runs: Runs | None  # None if there were no tokens, as in a range of image bytes
+    candidates: Mapping[int, Delimiting]
+    zero_length_documents: Tally
+    odd_length_documents: int  # those of another length than the shard's first

@@ -1,0 +1,36 @@
+"""How numbers and users' text go into messages."""
+
+import difflib
+import os
+import shlex
+from collections.abc import Collection
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def printable(text: str) -> str:
+    """Escape all that could drive a terminal: controls, direction marks, undecodable bytes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shell_word(path: str) -> str:
+    """A printable word that a shell passes on as this very path."""
+    if path.startswith("-"):
+        path = f"./{path}"
+    if path.isprintable():
+        return shlex.quote(path)
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\!" else f"\\{byte:03o}"
+        for byte in os.fsencode(path)
+    )
+    return f"$'{''.join(escaped)}'"
+
+
+def unknown(kind: str, name: object, known: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    remedy = f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known)}"
+    return f"unknown {kind} {name!r}; {remedy}"

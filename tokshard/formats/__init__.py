@@ -1,0 +1,1 @@
+"""One module a format. Outside this package a format's name is only data."""

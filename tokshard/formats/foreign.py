@@ -1,0 +1,103 @@
+"""Files that have a shard's name, and are something else."""
+
+import codecs
+import re
+import struct
+import zlib
+
+from tokshard.core.dtypes import TokenType
+from tokshard.core.findings import Example, Finding, found
+from tokshard.storage.files import File
+
+_UNSUPPORTED = "which tokshard does not read"
+_TORCH_PICKLE = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_TORCH_ZIP = re.compile(rb"PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|version|\.data/)", re.DOTALL)
+_MEGATRON_CACHE = re.compile(r"(_indexmap_.*|Dataset-.*_index)\.npy$")
+_LFS_POINTER = b"version https://git-lfs"
+_ARCHIVES = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ\x00": "xz",
+    b"BZh91AY&SY": "bzip2",
+    b"\x04\x22\x4d\x18": "LZ4",
+    b"PK\x03\x04": "zip",
+    b"7z\xbc\xaf\x27\x1c": "7z",
+}
+
+
+def neighbour(file: File) -> str | None:
+    """What the file is, if it is a healthy file of another kind."""
+    head = file.head
+    if head.startswith(_TORCH_PICKLE) or _TORCH_ZIP.match(head):
+        return "a PyTorch checkpoint"
+    if head.startswith(b"\x93NUMPY"):
+        if _MEGATRON_CACHE.search(file.path):
+            return "a Megatron sample cache"
+        return f"a NumPy array, {_UNSUPPORTED}"
+    if head.startswith(b"LITPKDS"):
+        return f"a lit-gpt packed file, {_UNSUPPORTED}"
+    if _is_chunk(file):
+        return f"a litdata or MosaicML chunk, {_UNSUPPORTED}"
+    if file.path.endswith((".npy", ".ds")):
+        return f"an OLMo or datatrove shard, {_UNSUPPORTED}; --format raw checks its tokens"
+    return None
+
+
+def stand_in(file: File, dtype: TokenType | None, shard_path: str) -> Finding | None:
+    """The finding for a failed download, or the like, in the place of a shard or its index."""
+    if file.head.startswith(_LFS_POINTER):
+        kind, advice = "a Git LFS pointer", "run git lfs pull, or download the file itself"
+    elif dtype and dtype.width == 1:  # then any bytes are plausible tokens
+        return None
+    elif archive := _archive(file.head):
+        kind, advice = f"compressed ({archive})", "decompress it, and scan the result"
+    elif text := _text(file.head):
+        kind = text
+        advice = "look at it with head; if it is a failed download, check the URL and your login"
+    else:
+        return None
+    if file.path == shard_path:
+        subject, place = "the file", Example(byte_offset=0)
+    else:
+        subject, place = "its index", Example(byte_offset=0, file=file.path)
+    return found("not-token-data", shard_path, f"{subject} is {kind}", advice, [place])
+
+
+def describe_surplus(surplus: bytes, surplus_bytes: int, dtype: TokenType) -> str:
+    """`surplus` is the start of it."""
+    if not surplus.strip(b"\0"):
+        return "zeros"
+    if text := _text(surplus):
+        return text
+    tokens, odd_bytes = divmod(surplus_bytes, dtype.width)
+    return "stray bytes" if odd_bytes else f"more tokens ({tokens:,})"
+
+
+def _is_chunk(file: File) -> bool:
+    """A count, then that many + 1 ascending offsets, from behind this table to the end."""
+    if file.size < 12:
+        return False
+    count, first, second = struct.unpack_from("<III", file.head)
+    if not (count and 4 * (count + 2) <= first <= second <= file.size):
+        return False
+    return file.read(4 * (count + 1), 4) == (file.size % 2**32).to_bytes(4, "little")
+
+
+def _archive(head: bytes) -> str | None:
+    # Two legal ids spell gzip's short magic, so the stream itself has to hold up.
+    if head.startswith(b"\x1f\x8b\x08"):
+        try:
+            return "gzip" if zlib.decompressobj(wbits=31).decompress(head, 64) else None
+        except zlib.error:
+            return None
+    return next((name for magic, name in _ARCHIVES.items() if head.startswith(magic)), None)
+
+
+def _text(head: bytes) -> str | None:
+    try:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
+    except UnicodeDecodeError:
+        return None
+    # A few ids, or one id repeated, can spell text by chance.
+    if len(text) < 8 or len(set(text)) < 5 or re.search(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]", text):
+        return None
+    return {"<": "a web page or XML", "{": "JSON", "[": "JSON"}.get(text.lstrip()[:1], "text")

@@ -1,0 +1,205 @@
+"""llm.c's shards (dev/data/data_common.py), and the other files that share their header.
+
+256 int32, then the tokens. Slot 0 is the magic, 1 the version, 2 the token count; the rest are 0.
+"""
+
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from tokshard.core.dtypes import UINT16, UINT32, TokenType
+from tokshard.core.findings import Example, Finding, found
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Extent, Shard, Skipped, Traits
+from tokshard.core.wording import counted
+from tokshard.formats.base import FETCH_AGAIN, Format, empty_shard, trailing_data, truncated
+from tokshard.formats.foreign import describe_surplus
+from tokshard.formats.raw import likely_type
+from tokshard.formats.width import apparent_width, check_contents, check_stated, wrong_width
+from tokshard.storage.files import File
+
+TRAITS = Traits("llmc", "start", declares_size=True, documents_cross_files=True)
+HEADER_BYTES = 1024
+MAX_TOKENS = 2**31 - 1
+
+VARIANTS = {(20240520, 1): UINT16, (20240801, 7): UINT32}
+_AUTOMODEL = (278895051, 1)  # NeMo's variant, with the width in slot 3
+_BY_WIDTH = {2: UINT16, 4: UINT32}
+
+
+class Header(NamedTuple):
+    magic: int
+    version: int
+    token_count: int  # read unsigned, so that an overflowed one is still seen for what it is
+    more: tuple[int, ...]  # slots 3 to 7
+    rest_is_zero: bool
+    payload_bytes: int
+
+    @classmethod
+    def read(cls, file: File, byte_offset: int = 0) -> "Header":
+        data = file.read(byte_offset, HEADER_BYTES).ljust(HEADER_BYTES, b"\0")
+        magic, version, count, *more = struct.unpack_from("<iiI5i", data)
+        rest_is_zero = data.count(0, 12) == HEADER_BYTES - 12
+        payload_bytes = file.size - byte_offset - HEADER_BYTES
+        return cls(magic, version, count, tuple(more), rest_is_zero, payload_bytes)
+
+    @property
+    def declared_type(self) -> TokenType | None:
+        if (self.magic, self.version) == _AUTOMODEL:
+            return _BY_WIDTH.get(self.more[0])
+        return VARIANTS.get((self.magic, self.version))
+
+    @property
+    def type_by_size(self) -> TokenType | None:
+        width, remainder = divmod(self.payload_bytes, max(self.token_count, 1))
+        return _BY_WIDTH.get(width) if self.token_count and not remainder else None
+
+
+def _is_tokenizer(header: Header) -> bool:
+    vocab = header.token_count
+    return header.version in (1, 2) and 0 < 2 * vocab <= header.payload_bytes <= 256 * vocab
+
+
+def _is_checkpoint(header: Header) -> bool:
+    return 1 <= header.version <= 5 and min(header.token_count, *header.more[:4]) > 0
+
+
+def _holds_batch(batch: int, length: int, header: Header) -> bool:
+    return batch > 0 and length > 0 and header.payload_bytes >= 8 * batch * length
+
+
+# These magics lie a bit or two from the shards', so the rest of the header has to fit as well.
+_NEIGHBOURS: tuple[tuple[int, str, Callable[[Header], bool]], ...] = (
+    (20240328, "tokenizer", _is_tokenizer),
+    (20240326, "GPT-2 checkpoint", _is_checkpoint),
+    (20240803, "Llama 3 checkpoint", _is_checkpoint),
+    (20240803, "debug state", lambda h: _holds_batch(h.version, h.token_count, h)),
+    (
+        20240327,
+        "debug state",
+        lambda h: h.version < 3 and _holds_batch(h.token_count, h.more[0], h),
+    ),
+    (20240527, "optimiser state", lambda h: h.version == 1 and h.more[0] < h.token_count < 2**16),
+    (20240522, "eval file", lambda h: h.version == 1 and 0 < h.more[0] <= h.payload_bytes),
+)
+_SHARD_MAGICS = {magic for magic, _ in (*VARIANTS, _AUTOMODEL)}
+_MAGICS = _SHARD_MAGICS | {magic for magic, _, _ in _NEIGHBOURS}
+
+
+def has_magic(file: File) -> bool:
+    return int.from_bytes(file.head[:4], "little") in _MAGICS
+
+
+def claims(file: File) -> bool:
+    """Also when the magic is gone: such a file must never pass as headerless tokens."""
+    if has_magic(file):
+        return True
+    header = Header.read(file)
+    if header.payload_bytes < 0:
+        return False
+    known_version = header.version in (1, 7)
+    if header.type_by_size:
+        return header.rest_is_zero or (known_version and not any(header.more))
+    # A hole in headerless tokens would not stop just where a header does.
+    return header.rest_is_zero and (known_version or any(file.read(HEADER_BYTES, 8)))
+
+
+def open_llmc(file: File, settings: Settings) -> Shard | Skipped:
+    header = Header.read(file)
+    if kind := _neighbour(header):
+        return Skipped(file.path, f"an llm.c {kind}")
+    shown = (("magic", header.magic), ("version", header.version), ("count", header.token_count))
+    shard = Shard(file.path, TRAITS, header.declared_type, header=shown)
+    if header.payload_bytes < 0:
+        message = (
+            f"the file ends inside its header, after {counted(file.size, 'byte')} of "
+            f"{HEADER_BYTES:,}; all its tokens are missing"
+        )
+        end = [Example(byte_offset=file.size)]
+        return shard.with_finding(
+            found("truncated", file.path, message, FETCH_AGAIN, end, fix="none")
+        )
+
+    if shard.dtype:
+        shard = _check_size(shard, shard.dtype, file, header, settings)
+        return check_stated(shard, settings, "the header")
+    dtype = header.type_by_size or likely_type(file, HEADER_BYTES, settings, signed=False)
+    shard = replace(shard, dtype=dtype).with_finding(_bad_magic(file.path, header))
+    if header.magic in _MAGICS - _SHARD_MAGICS and not header.rest_is_zero:
+        return shard  # more likely a damaged neighbour than tokens
+    if header.rest_is_zero and header.token_count and header.version in (1, 7):
+        return _check_size(shard, dtype, file, header, settings)
+    return _holding(shard, file, header.payload_bytes)
+
+
+def _neighbour(header: Header) -> str | None:
+    if header.type_by_size and header.rest_is_zero:
+        return None
+    fitting = (kind for magic, kind, fits in _NEIGHBOURS if magic == header.magic and fits(header))
+    return next(fitting, None)
+
+
+def _holding(shard: Shard, file: File, payload_bytes: int) -> Shard:
+    return replace(shard, extents=(Extent(file.state, HEADER_BYTES, payload_bytes),))
+
+
+def _bad_magic(path: str, header: Header) -> Finding:
+    expected = " or ".join(f"{magic} with version {version}" for magic, version in VARIANTS)
+    message = f"the header has magic {header.magic} with version {header.version}, not {expected}"
+    if header.type_by_size:
+        message += f"; its count and the file's size fit {header.type_by_size.name} tokens"
+    return found(
+        "bad-magic",
+        path,
+        message,
+        f"{FETCH_AGAIN}; if it is meant to have no header, say --format raw",
+        [Example(byte_offset=4 if header.magic in _SHARD_MAGICS else 0)],
+        fix="lossless" if header.type_by_size and header.rest_is_zero else "none",
+    )
+
+
+def _check_size(
+    shard: Shard, dtype: TokenType, file: File, header: Header, settings: Settings
+) -> Shard:
+    held, promised = header.payload_bytes, header.token_count * dtype.width
+    whole = _holding(shard, file, held)
+    if not header.token_count and not held:
+        return shard.with_finding(empty_shard(file.path, "the file is a header with no tokens"))
+    if not header.token_count:
+        message = f"the header counts 0 tokens, but {counted(held // dtype.width, 'token')} follow"
+        advice = "the writer was stopped before it finished; tokenise this shard again"
+        slot = [Example(byte_offset=8)]
+        return whole.with_finding(found("unfinished-header", file.path, message, advice, slot))
+    if held == promised and header.token_count > MAX_TOKENS:
+        message = f"the count {header.token_count:,} overflows int32; loaders read it as negative"
+        advice = f"write shards of at most {MAX_TOKENS:,} tokens"
+        slot = [Example(byte_offset=8)]
+        return whole.with_finding(found("trailing-data", file.path, message, advice, slot))
+    if held == promised:
+        return check_contents(whole, file, settings, "the header")
+
+    real = header.type_by_size
+    if real and real.width == apparent_width(file, HEADER_BYTES, settings.vocab):
+        message = f"the header says {dtype.name}, but the size and the contents say {real.name}"
+        finding = wrong_width(file.path, HEADER_BYTES, message, real, proven=True)
+        return replace(whole, dtype=real).with_finding(finding)
+    if held < promised:
+        return whole.with_finding(truncated(file, "the header", HEADER_BYTES, promised, dtype))
+    return _holding(shard, file, promised).with_finding(_surplus(file, promised, dtype))
+
+
+def _surplus(file: File, promised: int, dtype: TokenType) -> Finding:
+    end = HEADER_BYTES + promised
+    if Header.read(file, end).declared_type is None:
+        like = describe_surplus(file.read(end, 1024), file.size - end, dtype)
+        return trailing_data(file, "the header", HEADER_BYTES, promised, dtype, like)
+    like = "another llm.c shard, joined on with cat"
+    finding = trailing_data(file, "the header", HEADER_BYTES, promised, dtype, like)
+    while end < file.size and (joined := Header.read(file, end)).declared_type == dtype:
+        end += HEADER_BYTES + joined.token_count * dtype.width
+    advice = "use the separate shards: the loader takes a glob, and cannot read joined ones"
+    return replace(finding, advice=advice, fix="lossless" if end == file.size else "lossy")
+
+
+FORMAT = Format(TRAITS, claims, open_llmc)

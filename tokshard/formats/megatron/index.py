@@ -1,0 +1,148 @@
+"""The .idx file, for n sequences and d - 1 documents. Its arrays are not aligned.
+
+0         9 bytes  magic
+9         u64      version
+17        u8       type code
+18        u64      n
+26        u64      d
+34        i32[n]   sequence_lengths, in tokens
+34 + 4n   i64[n]   sequence_pointers, in bytes
+34 + 12n  i64[d]   document_indices
+then      i8[n]    sequence_modes, in multimodal sets only
+"""
+
+import re
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tokshard.core import dtypes
+from tokshard.core.errors import TokshardError
+from tokshard.core.shard import FileState
+from tokshard.core.wording import shell_word
+from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob
+from tokshard.kernels.calls import Input, address_of, thread_buffer
+from tokshard.storage.files import File, changed
+
+MAGIC = b"MMIDIDX\0\0"
+VERSION = 1
+HEADER = struct.Struct("<9sQBQQ")
+# 9 and 10 are from fairseq and Paddle. 6 and 7 are floats.
+TYPE_CODES = {
+    1: dtypes.UINT8,
+    2: dtypes.INT8,
+    3: dtypes.INT16,
+    4: dtypes.INT32,
+    5: dtypes.INT64,
+    8: dtypes.UINT16,
+    9: dtypes.UINT32,
+    10: dtypes.UINT64,
+}
+_TEXT_MODES = re.compile(b"\0+")
+
+
+@dataclass(frozen=True, slots=True)
+class MegatronIndex:
+    file: FileState
+    sequence_count: int
+    document_entries: int
+    width: int
+    data_bytes: int  # where the last sequence ends
+    text_only: bool
+
+    @property
+    def document_count(self) -> int:
+        return max(self.document_entries - 1, 0)
+
+    def length_offset(self, sequence: int) -> int:
+        return HEADER.size + 4 * sequence
+
+    def pointer_offset(self, sequence: int) -> int:
+        return self.length_offset(self.sequence_count) + 8 * sequence
+
+    def document_offset(self, document: int) -> int:
+        return self.pointer_offset(self.sequence_count) + 8 * document
+
+    def mode_offset(self, sequence: int) -> int:
+        return self.document_offset(self.document_entries) + sequence
+
+    @contextmanager
+    def open(self) -> Iterator["Reader"]:
+        with File.reopen(self.file) as file:
+            yield Reader(self, file)
+
+
+class Reader:
+    def __init__(self, index: MegatronIndex, file: File) -> None:
+        self.index, self.file = index, file
+
+    def length(self, sequence: int) -> int:
+        return self.file.integer(self.index.length_offset(sequence), 4)
+
+    def pointer(self, sequence: int) -> int:
+        if sequence == self.index.sequence_count:
+            return self.index.data_bytes
+        return self.file.integer(self.index.pointer_offset(sequence), 8)
+
+    def first_sequence(self, document: int) -> int:
+        return self.file.integer(self.index.document_offset(document), 8)
+
+    def start_of(self, document: int) -> int:
+        return self.pointer(self.first_sequence(document)) // self.index.width
+
+    def span_of(self, document: int) -> tuple[int, int]:
+        index = self.index
+        first, stop = self.first_sequence(document), self.first_sequence(document + 1)
+        if 0 <= first <= stop <= index.sequence_count:
+            lengths = self.file.read(index.length_offset(first), 4 * (stop - first))
+            length = sum(value for (value,) in struct.iter_unpack("<i", lengths))
+            start, end = self.pointer(first), self.pointer(stop)
+            if 0 <= start <= end == start + length * index.width <= index.data_bytes:
+                return start // index.width, end // index.width
+        raise TokshardError(
+            f"{index.file.path}: the index contradicts itself about document {document}; "
+            f"for the cause, run tokshard scan {shell_word(index.file.path)}"
+        )
+
+    def read_starts(self, first: int, starts: memoryview) -> None:
+        job = self.run("gather_starts", first, first + len(starts), starts=address_of(starts))
+        if job.wrong_documents.count:
+            raise changed(self.file.path)
+
+    def text_spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        index = self.index
+        if index.text_only:
+            yield start, stop
+            return
+        sequences = range(index.sequence_count)
+        first = bisect_right(sequences, start * index.width, key=self.pointer) - 1
+        for chunk in sequences[max(first, 0) :: CHUNK_ENTRIES]:
+            if self.pointer(chunk) >= stop * index.width:
+                return
+            for text in _TEXT_MODES.finditer(
+                self.file.read(index.mode_offset(chunk), CHUNK_ENTRIES)
+            ):
+                begin, end = (self.pointer(chunk + edge) // index.width for edge in text.span())
+                if begin >= stop:
+                    return
+                if max(begin, start) < min(end, stop):
+                    yield max(begin, start), min(end, stop)
+
+    def run(self, kernel: str, first: int, stop: int, **more: int) -> IndexJob:
+        index = self.index
+        job = IndexJob(
+            scratch=thread_buffer("index", 16 * (CHUNK_ENTRIES + 1)).address,
+            lengths_offset=index.length_offset(0),
+            pointers_offset=index.pointer_offset(0),
+            documents_offset=index.document_offset(0),
+            sequence_count=index.sequence_count,
+            width=index.width,
+            data_bytes=index.data_bytes,
+            first=first,
+            stop=stop,
+            **more,
+        )
+        Input([(self.file, 0, self.file.size)]).run("index", kernel, job)
+        return job

@@ -1,0 +1,52 @@
+"""Bare token arrays, as nanoGPT and llama2.c write them."""
+
+from dataclasses import replace
+
+from tokshard.core.dtypes import UINT16, UINT32, TokenType
+from tokshard.core.findings import Example, found
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Extent, Shard, Traits
+from tokshard.core.wording import counted
+from tokshard.formats.base import FETCH_AGAIN, Format
+from tokshard.formats.width import apparent_width, check_contents, type_of_width, wrong_width
+from tokshard.storage.files import File
+
+TRAITS = Traits("raw", "end", declares_size=False, documents_cross_files=False)
+
+
+def likely_type(file: File, header_bytes: int, settings: Settings, *, signed: bool) -> TokenType:
+    """For tokens that nothing describes: what the user, the bytes or the vocabulary says."""
+    if settings.dtype:
+        return settings.dtype
+    width = apparent_width(file, header_bytes, settings.vocab) or _needed(settings).width
+    return type_of_width(width, signed=signed)
+
+
+def open_raw(file: File, settings: Settings) -> Shard:
+    dtype = likely_type(file, 0, settings, signed=False)
+    shard = Shard(file.path, TRAITS, dtype, (Extent(file.state, 0, file.size),))
+    if settings.dtype:
+        shard = check_contents(shard, file, settings, "--dtype")
+    elif settings.vocab and _needed(settings) is UINT16 and dtype.width > 2:
+        message = (
+            f"the tokens look {dtype.name}, although {settings.vocab:,} ids fit uint16; a loader "
+            "that assumes uint16, as nanoGPT's does, sees zeros between them"
+        )
+        finding = wrong_width(file.path, 0, message, dtype, proven=False)
+        advice = f"if the loader reads {dtype.name}, say so with --dtype {dtype.name}"
+        shard = shard.with_finding(replace(finding, advice=advice))
+
+    assert shard.dtype is not None
+    if odd_bytes := file.size % shard.dtype.width:
+        missing = counted(shard.dtype.width - odd_bytes, "byte")
+        message = f"the file ends inside a {shard.dtype.name} token (at least {missing} missing)"
+        end = Example(token_offset=shard.token_count, byte_offset=file.size)
+        shard = shard.with_finding(found("truncated", file.path, message, FETCH_AGAIN, [end]))
+    return shard
+
+
+def _needed(settings: Settings) -> TokenType:
+    return UINT16 if UINT16.holds((settings.vocab or 1) - 1) else UINT32
+
+
+FORMAT = Format(TRAITS, claims=lambda _: True, open=open_raw)

@@ -1,0 +1,105 @@
+"""Telling from the bytes how wide the tokens really are."""
+
+import struct
+from bisect import bisect_left
+from dataclasses import replace
+
+from tokshard.core.dtypes import INT64, UINT16, TokenType
+from tokshard.core.findings import Example, Finding, found
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
+from tokshard.storage.files import File
+
+_PLACES, _PLACE_BYTES = 8, 256
+_ENOUGH_IDS = 9
+_ORDINARY_IDS = 5 << 16  # above the largest vocabularies in use
+_PLAUSIBLE_IDS = 1 << 20
+
+
+def apparent_width(file: File, header_bytes: int, vocab: int | None) -> int | None:
+    """2, 4 or 8, from a sample at fixed places, or None if that does not show it.
+
+    Each distinct value counts once, so that padding and holes do not sway it.
+    """
+    sample = _sample(file, header_bytes)
+    words = _distinct(sample, "i")
+    if len(words) < _ENOUGH_IDS:
+        return None
+    if _share_below(words, _ORDINARY_IDS) >= 0.95:
+        # Pairs of ids from a tiny vocabulary are small too, but in both halves.
+        if len({word & 0xFFFF for word in words}) < _ENOUGH_IDS:
+            return None
+        return 8 if _share_below(_distinct(sample, "q"), 1 << 32) >= 0.95 else 4
+    if _share_below(words, max(vocab or _PLAUSIBLE_IDS, 1 << 16)) > 0.5:
+        return None
+    if vocab and _share_below(_distinct(sample, "H"), vocab) < 0.95:
+        return None
+    return 2
+
+
+def type_of_width(width: int, *, signed: bool) -> TokenType:
+    return {2: UINT16, 8: INT64}.get(width) or TokenType(width, signed and width > 1)
+
+
+def wrong_width(
+    path: str, byte_offset: int, message: str, real: TokenType, *, proven: bool
+) -> Finding:
+    return found(
+        "wrong-width",
+        path,
+        message,
+        f"make writer and loader agree on the type: these tokens are {real.name}",
+        [Example(token_offset=0, byte_offset=byte_offset)],
+        severity="error" if proven else "warning",
+    )
+
+
+def check_contents(shard: Shard, file: File, settings: Settings, declarer: str) -> Shard:
+    """For a shard whose size raises no doubt: is its width believable?"""
+    if shard.dtype is None or shard.dtype.width == 1 or not shard.extents:
+        return shard
+    start = shard.extents[0].byte_offset
+    width = apparent_width(file, start, settings.vocab)
+    if width is None or width == shard.dtype.width:
+        return shard
+    real = type_of_width(width, signed=shard.dtype.signed)
+    if width > shard.dtype.width:
+        sign = "the ids in between are all 0 or tiny"
+    else:
+        sign = "the ids are far too large"
+    message = f"{declarer} says {shard.dtype.name}, but read that way {sign}; they look {real.name}"
+    # Ids that are out of range as declared would be an error in any case.
+    proven = width < shard.dtype.width and settings.vocab is not None
+    shard = shard.with_finding(wrong_width(shard.path, start, message, real, proven=proven))
+    lost = shard.index_is_lost or shard.index is not None
+    return replace(shard, dtype=real, index=None, index_is_lost=lost)
+
+
+def check_stated(shard: Shard, settings: Settings, declarer: str) -> Shard:
+    """`--dtype` may change the sign of a declared type; another width is a disagreement."""
+    if settings.dtype is None or shard.dtype is None or not shard.extents:
+        return shard
+    if settings.dtype.width == shard.dtype.width:
+        return replace(shard, dtype=settings.dtype)
+    message = f"--dtype says {settings.dtype.name}, but {declarer} says {shard.dtype.name}"
+    start = shard.extents[0].byte_offset
+    return shard.with_finding(wrong_width(shard.path, start, message, shard.dtype, proven=True))
+
+
+def _sample(file: File, header_bytes: int) -> bytes:
+    payload_bytes = (file.size - header_bytes) // 8 * 8
+    if payload_bytes <= _PLACES * _PLACE_BYTES:
+        return file.read(header_bytes, payload_bytes)
+    stride = payload_bytes // _PLACES // 8 * 8
+    return b"".join(file.read(header_bytes + n * stride, _PLACE_BYTES) for n in range(_PLACES))
+
+
+def _distinct(sample: bytes, code: str) -> list[int]:
+    """Sorted and unsigned, without small negative values, which are markers such as -100."""
+    width = struct.calcsize(code)
+    values = sorted(set(struct.unpack(f"<{len(sample) // width}{code.upper()}", sample)))
+    return values[: bisect_left(values, (1 << 8 * width) - 128)]
+
+
+def _share_below(values: list[int], limit: int) -> float:
+    return bisect_left(values, limit) / max(len(values), 1)

@@ -1,0 +1,154 @@
+"""The structs that Python and the kernels share. Every scalar and address is an int64."""
+
+import ctypes
+import inspect
+from typing import TYPE_CHECKING, TypeVar
+
+from tokshard.core.findings import MAX_EXAMPLES
+
+BLOCK_BYTES = 128  # the most that one vector load covers
+HALO_BYTES = 64  # context read on either side of a window
+ASIDE_BYTES = 512  # the buffer for tokens that lie before the window
+CHUNK_ENTRIES = 8192  # index entries read at a time
+
+if TYPE_CHECKING:
+    Examples = list[int]
+else:
+    Examples = ctypes.c_int64 * MAX_EXAMPLES
+
+Struct = TypeVar("Struct", bound=ctypes.Structure)
+
+
+def struct(cls: type[Struct]) -> type[Struct]:
+    annotations = inspect.get_annotations(cls).items()
+    cls._fields_ = [(name, ctypes.c_int64 if kind is int else kind) for name, kind in annotations]
+    return cls
+
+
+@struct
+class OpenExtent(ctypes.Structure):
+    descriptor: int
+    byte_offset: int
+    byte_count: int
+
+
+@struct
+class Source(ctypes.Structure):
+    pread: int  # the address of a function like POSIX's
+    extents: int
+    extent_count: int
+    failed: int  # 0, or 1 + the number of the extent that gave too few bytes
+    last_result: int  # of pread
+
+
+@struct
+class Spots(ctypes.Structure):
+    count: int
+    offsets: Examples
+    tokens: Examples
+    documents: Examples
+    last_offset: int
+    last_document: int
+
+
+@struct
+class StoredRun(ctypes.Structure):
+    start: int
+    stop: int
+    token: int
+    before: int
+    after: int
+    delimiters_before: int
+
+
+@struct
+class TokenJob(ctypes.Structure):
+    """Calls on successive stretches add up. Ids are stored values, not shifted by any bias."""
+
+    source: Source
+    window: int  # has a halo before it, and a halo and a block after
+    window_tokens: int
+    aside: int
+    # The stretch to scan, and the bounds beyond which `filler` stands in for context.
+    start: int
+    stop: int
+    floor: int
+    ceiling: int
+    filler: int
+    # What to look for. An absent `bos` or `pad` is given as the delimiter.
+    lowest_valid: int
+    highest_valid: int
+    allowed_ids: int
+    allowed_count: int
+    delimiter: int
+    bos: int
+    pad: int
+    shortest_run: int
+    # The indexed documents that overlap the stretch: `document_count + 1` token offsets.
+    document_starts: int
+    document_count: int
+    first_document: int
+    usual_length: int
+    # Working state.
+    window_start: int
+    window_stop: int
+    delimiters_before_window: int
+    aside_start: int
+    aside_stop: int
+    # Results.
+    lowest: int
+    highest: int
+    bad: Spots
+    lowest_bad: int
+    highest_bad: int
+    runs: int  # the first run, all long ones and the last; room for tokens / shortest_run + 2
+    run_count: int
+    delimiters: int
+    boundaries: int
+    repeats: Spots
+    pairs: Spots
+    triples: int
+    text_documents: int
+    odd_lengths: int
+    zero_length: Spots
+    only_markers: Spots
+    unclosed: Spots
+    unopened: Spots
+    inside: Spots
+    documents_with_inside: int
+
+
+@struct
+class Entries(ctypes.Structure):
+    count: int
+    numbers: Examples
+    expected: Examples
+
+
+@struct
+class IndexJob(ctypes.Structure):
+    """An index of int32 lengths, int64 byte pointers, and int64 first sequences of documents."""
+
+    source: Source
+    scratch: int  # room for 2 * (CHUNK_ENTRIES + 1) int64
+    lengths_offset: int
+    pointers_offset: int
+    documents_offset: int
+    sequence_count: int
+    width: int
+    data_bytes: int  # stands in for the pointer after the last
+    # The entries to visit, and what the first is compared with.
+    first: int
+    stop: int
+    expected: int  # the running sum of lengths, in bytes, or the previous document entry
+    # Results of `check_sequences`.
+    negative_lengths: Entries
+    wrong_pointers: Entries  # not the running sum
+    wrapped_pointers: int  # of those, the ones that are right modulo 2**32
+    wrong_lengths: Entries  # not the distance to the next pointer
+    impossible_steps: int  # of those distances, the ones that no length could be
+    # Results of `check_documents`.
+    wrong_documents: Entries
+    empty_documents: int
+    # `gather_starts` writes here, and sets `wrong_documents.count` if the index makes no sense.
+    starts: int

@@ -1,0 +1,62 @@
+"""Calling a kernel: its files, its memory and its failures."""
+
+import ctypes
+import errno
+import mmap
+import os
+import threading
+from collections.abc import Sequence
+
+from tokshard.kernels.abi import IndexJob, OpenExtent, Source, TokenJob
+from tokshard.storage.files import File, changed, unreadable
+
+_PREAD = ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
+
+
+class Input:
+    """Parts of open files, which a kernel reads as one: (file, byte offset, byte count)."""
+
+    def __init__(self, parts: Sequence[tuple[File, int, int]]) -> None:
+        self._paths = [file.path for file, _, _ in parts]
+        rows = (OpenExtent(file.descriptor, *place) for file, *place in parts)
+        self._extents = (OpenExtent * len(parts))(*rows)
+
+    def run(self, library: str, symbol: str, job: TokenJob | IndexJob) -> None:
+        from tokshard.kernels.loader import entry_point  # LLVM takes a while to import
+
+        job.source = Source(_PREAD, ctypes.addressof(self._extents), len(self._paths))
+        entry_point(library, symbol)(ctypes.addressof(job))
+        if job.source.failed:
+            path = self._paths[job.source.failed - 1]
+            if job.source.last_result == 0:
+                raise changed(path)
+            code = ctypes.get_errno() or errno.EIO
+            raise unreadable(path, OSError(code, os.strerror(code)))
+
+
+class Buffer:
+    """Page-aligned memory that costs nothing until it is touched."""
+
+    def __init__(self, byte_count: int) -> None:
+        self.memory = memoryview(mmap.mmap(-1, byte_count, flags=mmap.MAP_PRIVATE))
+        self.address = address_of(self.memory)
+
+
+class _Buffers(threading.local):
+    def __init__(self) -> None:
+        self.by_purpose: dict[str, Buffer] = {}
+
+
+_buffers = _Buffers()
+
+
+def thread_buffer(purpose: str, byte_count: int) -> Buffer:
+    """This thread's buffer for one purpose, reused so that it stays in the CPU's cache."""
+    buffer = _buffers.by_purpose.get(purpose)
+    if buffer is None or len(buffer.memory) < byte_count:
+        buffer = _buffers.by_purpose[purpose] = Buffer(byte_count)
+    return buffer
+
+
+def address_of(memory: memoryview) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))

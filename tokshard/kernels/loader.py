@@ -1,0 +1,99 @@
+"""Machine code for this CPU: from the cache, or else from the compiler."""
+
+import ctypes
+import functools
+import hashlib
+import importlib.util
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from tokshard.core.errors import TokshardError
+from tokshard.core.findings import MAX_EXAMPLES
+from tokshard.kernels import cache
+from tokshard.kernels.target import host_cpu, target_machine
+
+logger = logging.getLogger(__name__)
+
+# Calls through this release the GIL.
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, use_errno=True)
+_locks: dict[str, threading.Lock] = {}
+_engines: dict[str, llvm.ExecutionEngine] = {}  # they own the code, so they are never dropped
+
+
+@functools.cache
+def entry_point(library: str, symbol: str) -> Callable[[int], None]:
+    return _Entry(load(library).get_function_address(symbol))
+
+
+def load(library: str) -> llvm.ExecutionEngine:
+    """`library` is "index", or the name of a token type."""
+    with _locks.setdefault(library, threading.Lock()):
+        if library not in _engines:
+            _engines[library] = link(object_code(library, *host_cpu()))
+        return _engines[library]
+
+
+def link(code: bytes) -> llvm.ExecutionEngine:
+    # A context of its own, because the global one belongs to whoever else uses numba.
+    module = llvm.parse_assembly("", llvm.create_context())
+    engine = llvm.create_mcjit_compiler(module, target_machine(*host_cpu()))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
+def object_code(library: str, cpu: str, features: str) -> bytes:
+    identity = f"{_source_identity()} {llvm.get_process_triple()} {cpu} {features}"
+    key = f"{library}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.kernel"
+    if code := cache.fetch(key):
+        return code
+    logger.info("compiling kernels for this CPU; that takes a few seconds, once")
+    code = _compile(library, cpu, features)
+    if not cache.store(key, code):
+        logger.info(
+            "cannot keep the kernels in %s, so every run compiles them; set "
+            "TOKSHARD_KERNEL_CACHE to a folder that you, and only you, can write to",
+            cache.cache_folder(),
+        )
+    return code
+
+
+@functools.cache
+def _source_identity() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    if (numba := importlib.util.find_spec("numba")) and numba.origin:
+        sources += Path(numba.origin).parent.glob("_version.py")
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+    return f"{digest.hexdigest()} {MAX_EXAMPLES} {llvmlite.__version__}"
+
+
+def _compile(library: str, cpu: str, features: str) -> bytes:
+    import subprocess
+
+    # The caller's NUMBA_* settings, such as NUMBA_DISABLE_JIT, are meant for its own code.
+    environment = {name: value for name, value in os.environ.items() if name[:6] != "NUMBA_"}
+    # Scalar and unoptimised for now: the compiler optimises once, after linking.
+    environment |= {"NUMBA_OPT": "0", "NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    path = [str(entry) for entry in sys.path]
+    script = f"import sys; sys.path[:] = {path!a}; import tokshard.kernels.compiler as c; c.main()"
+    result = subprocess.run(
+        [sys.executable, "-c", script, library, cpu, features],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        env=environment,
+    )
+    if result.returncode:
+        lines = result.stderr.decode(errors="replace").strip().splitlines()
+        cause = lines[-1] if lines else f"exit status {result.returncode}"
+        raise TokshardError(
+            f"cannot compile the kernels ({cause}); check that this works: "
+            f"{sys.executable} -c 'import numba'"
+        )
+    return result.stdout

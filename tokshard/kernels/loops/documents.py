@@ -1,0 +1,74 @@
+"""How the delimiter lies in the documents that an index marks."""
+
+from tokshard.kernels.abi import TokenJob
+from tokshard.kernels.loops.machine import (
+    Pointer,
+    compiled,
+    first_bits,
+    int64_pointer,
+    lowest_bit,
+    without_lowest_bit,
+)
+from tokshard.kernels.loops.vectors import equal, lanes_of, load
+from tokshard.kernels.loops.window import note, token_at
+
+
+@compiled
+def visit_documents(job: TokenJob, tokens: Pointer, first: int) -> int:
+    """Examine the documents that end in the window. Returns the first that does not."""
+    starts = int64_pointer(job.document_starts)
+    unexplained = job.delimiters - job.delimiters_before_window
+    document = first
+    while document < job.document_count and starts[document + 1] <= job.window_stop:
+        start, stop = starts[document], starts[document + 1]
+        job.odd_lengths += stop - start != job.usual_length
+        if start == stop:
+            note(job.zero_length, start, job.delimiter, job.first_document + document)
+        else:
+            examine_ends(job, tokens, start, stop, job.first_document + document)
+            unexplained -= (
+                stop > job.window_start and token_at(job, tokens, stop - 1) == job.delimiter
+            )
+        document += 1
+    if unexplained:
+        for overlapping in range(first, min(document + 1, job.document_count)):
+            start, stop = starts[overlapping], starts[overlapping + 1]
+            find_inside(job, tokens, start, stop, job.first_document + overlapping)
+    return document
+
+
+@compiled
+def examine_ends(job: TokenJob, tokens: Pointer, start: int, stop: int, document: int) -> None:
+    closed, last = False, job.delimiter
+    while stop > start and not job.source.failed:
+        last = token_at(job, tokens, stop - 1)
+        if last != job.delimiter and last != job.pad:
+            break
+        closed |= last == job.delimiter
+        stop -= 1
+    opener = token_at(job, tokens, start)
+    if stop == start or (stop == start + 1 and opener == job.bos):
+        note(job.only_markers, start, opener, document)
+        return
+    job.text_documents += 1
+    if not closed:
+        note(job.unclosed, stop - 1, last, document)
+    if opener != job.delimiter:
+        note(job.unopened, start, opener, document)
+
+
+@compiled
+def find_inside(job: TokenJob, tokens: Pointer, start: int, stop: int, document: int) -> None:
+    """Delimiters that do not open the document, and that more of its text follows."""
+    offset, stop = max(start + 1, job.window_start), min(stop - 1, job.window_stop)
+    while offset < stop:
+        following = load(tokens, offset + 1)
+        inside = equal(load(tokens, offset), job.delimiter) & first_bits(stop - offset)
+        inside &= ~(equal(following, job.delimiter) | equal(following, job.pad))
+        while inside:
+            job.documents_with_inside += (
+                not job.inside.count or job.inside.last_document != document
+            )
+            note(job.inside, offset + lowest_bit(inside), job.delimiter, document)
+            inside = without_lowest_bit(inside)
+        offset += lanes_of(tokens)

@@ -1,0 +1,101 @@
+"""Passes over an index of lengths, pointers and documents, a chunk at a time."""
+
+from tokshard.core.findings import MAX_EXAMPLES
+from tokshard.kernels.abi import CHUNK_ENTRIES, Entries, IndexJob
+from tokshard.kernels.loops.machine import compiled, int32_pointer, int64_pointer, lowest_bit
+from tokshard.kernels.loops.reading import read
+
+SECOND_BUFFER = 8 * (CHUNK_ENTRIES + 1)
+
+
+@compiled
+def note(entries: Entries, number: int, expected: int) -> None:
+    if entries.count < MAX_EXAMPLES:
+        entries.numbers[entries.count] = number
+        entries.expected[entries.count] = expected
+    entries.count += 1
+
+
+@compiled
+def read_pointers(job: IndexJob, first: int, count: int) -> bool:
+    """Into the first buffer, with the size of the data as the pointer after the last."""
+    stored = min(count, job.sequence_count - first)
+    if stored < count:
+        int64_pointer(job.scratch)[stored] = job.data_bytes
+    return read(job.source, job.scratch, job.pointers_offset + 8 * first, 8 * stored)
+
+
+@compiled
+def check_sequences(job: IndexJob) -> None:
+    pointers, lengths = int64_pointer(job.scratch), int32_pointer(job.scratch + SECOND_BUFFER)
+    width, running_sum = job.width, job.expected
+    for first in range(job.first, job.stop, CHUNK_ENTRIES):
+        count = min(CHUNK_ENTRIES, job.stop - first)
+        lengths_offset = job.lengths_offset + 4 * first
+        if not read_pointers(job, first, count + 1):
+            return
+        if not read(job.source, job.scratch + SECOND_BUFFER, lengths_offset, 4 * count):
+            return
+        # No branches here, so that it is vectorised.
+        faults = pointers[0] ^ running_sum
+        for entry in range(count):
+            step = pointers[entry + 1] - pointers[entry]
+            faults |= (step ^ lengths[entry] * width) | lengths[entry] >> 31
+        if not faults:
+            running_sum = pointers[count]
+            continue
+        for entry in range(count):
+            pointer, length = pointers[entry], lengths[entry]
+            step = pointers[entry + 1] - pointer
+            if length < 0:
+                note(job.negative_lengths, first + entry, step // width)
+            if pointer != running_sum:
+                note(job.wrong_pointers, first + entry, running_sum)
+                job.wrapped_pointers += (pointer ^ running_sum) & 0xFFFFFFFF == 0
+            if step != length * width:
+                note(job.wrong_lengths, first + entry, step // width)
+                job.impossible_steps += step < 0 or step % width != 0
+            running_sum += length * width
+    job.expected = running_sum
+
+
+@compiled
+def check_documents(job: IndexJob) -> None:
+    entries = int64_pointer(job.scratch)
+    previous, limit, empty = job.expected, job.sequence_count, 0
+    for first in range(job.first, job.stop, CHUNK_ENTRIES):
+        count = min(CHUNK_ENTRIES, job.stop - first)
+        if not read(job.source, job.scratch, job.documents_offset + 8 * first, 8 * count):
+            return
+        for entry in range(count):
+            sequence = entries[entry]
+            if not previous <= sequence <= limit:
+                note(job.wrong_documents, first + entry, previous)
+                if not 0 <= sequence <= limit:
+                    continue
+            empty += sequence == previous
+            previous = sequence
+    job.empty_documents = empty
+
+
+@compiled
+def gather_starts(job: IndexJob) -> None:
+    """The token offsets at which documents `first` to `stop` start."""
+    starts, pointers = int64_pointer(job.starts), int64_pointer(job.scratch)
+    count, limit, shift = job.stop - job.first, job.sequence_count, lowest_bit(job.width)
+    if not read(job.source, job.starts, job.documents_offset + 8 * job.first, 8 * count):
+        return
+    loaded_from = loaded_to = previous = 0
+    for entry in range(count):
+        sequence = starts[entry]
+        if not loaded_from <= sequence < loaded_to:
+            loaded_from, loaded_to = sequence, min(sequence + CHUNK_ENTRIES, limit + 1)
+            if not (0 <= sequence <= limit and read_pointers(job, sequence, loaded_to - sequence)):
+                job.wrong_documents.count = 1
+                return
+        start = pointers[sequence - loaded_from] >> shift
+        # The index was verified, but may have changed since, and these become memory offsets.
+        if start < previous:
+            job.wrong_documents.count = 1
+            return
+        starts[entry] = previous = start

@@ -1,0 +1,25 @@
+"""`pread` from compiled code. A mapped file that shrank would kill the process instead."""
+
+from tokshard.kernels.abi import OpenExtent, Source
+from tokshard.kernels.loops.machine import call_pread, compiled, struct_at
+
+extent_at = struct_at(OpenExtent)
+
+
+@compiled
+def read(source: Source, address: int, position: int, byte_count: int) -> bool:
+    """Copy bytes of the joined extents to `address`, or record in `source` why not."""
+    for number in range(source.extent_count):
+        extent = extent_at(source.extents, number)
+        while byte_count > 0 and 0 <= position < extent.byte_count:
+            wanted = min(byte_count, extent.byte_count - position)
+            offset = extent.byte_offset + position
+            got = call_pread(source.pread, extent.descriptor, address, wanted, offset)
+            if got <= 0:
+                source.failed, source.last_result = number + 1, got
+                return False
+            address, position, byte_count = address + got, position + got, byte_count - got
+        position -= extent.byte_count
+    if byte_count > 0:
+        source.failed, source.last_result = source.extent_count, 0
+    return byte_count <= 0

@@ -1,0 +1,135 @@
+"""The pass over every token."""
+
+from numba import int64
+
+from tokshard.core.findings import MAX_EXAMPLES
+from tokshard.kernels.abi import Spots, TokenJob
+from tokshard.kernels.loops.documents import visit_documents
+from tokshard.kernels.loops.machine import (
+    Pointer,
+    address_of,
+    compiled,
+    count_bits,
+    first_bits,
+    highest_bit,
+    int64_pointer,
+    lowest_bit,
+    pointer_like,
+    without_lowest_bit,
+)
+from tokshard.kernels.loops.runs import follow_runs
+from tokshard.kernels.loops.vectors import (
+    above,
+    below,
+    equal,
+    lanes_of,
+    largest,
+    load,
+    maximum,
+    minimum,
+    smallest,
+    splat,
+    where,
+)
+from tokshard.kernels.loops.window import delimiters_before, fill_window, note
+
+
+@compiled
+def scan_tokens(job: TokenJob, window: Pointer) -> None:
+    job.window_stop = job.start
+    document = 0
+    # Runs once even for no tokens, which may still hold documents of length 0.
+    while True:
+        # Windows lie on a fixed grid, which keeps the copy from the page cache aligned.
+        job.window_start = job.window_stop
+        grid = job.window_start - job.window_start % job.window_tokens
+        job.window_stop = min(grid + job.window_tokens, job.stop)
+        job.delimiters_before_window = job.delimiters
+        tokens = pointer_like(window, address_of(window, -grid))
+        if not fill_window(job, tokens):
+            return
+        if job.window_start < job.window_stop:
+            if sweep(job, tokens):
+                find_bad_ids(job, tokens)
+            follow_runs(job, tokens)
+        document = visit_documents(job, tokens, document)
+        if job.window_stop >= job.stop or job.source.failed:
+            return
+
+
+@compiled
+def sweep(job: TokenJob, tokens: Pointer) -> bool:
+    """The hot loop: extremes and delimiters. Tells whether any id is out of range."""
+    offset, stop, delimiter = job.window_start, job.window_stop, job.delimiter
+    lanes = lanes_of(tokens)
+    low = high = splat(tokens, tokens[offset])
+    while offset + lanes <= stop:
+        block = load(tokens, offset)
+        low, high = minimum(low, block), maximum(high, block)
+        if equal(block, delimiter):
+            count_delimiters(job, tokens, offset, first_bits(lanes))
+        offset += lanes
+    live = first_bits(stop - offset)
+    block = where(live, load(tokens, offset), low)
+    low, high = minimum(low, block), maximum(high, block)
+    count_delimiters(job, tokens, offset, live)
+
+    job.lowest = smallest(minimum(low, splat(tokens, job.lowest)))
+    job.highest = largest(maximum(high, splat(tokens, job.highest)))
+    return (below(low, job.lowest_valid) | above(high, job.highest_valid)) != 0
+
+
+@compiled
+def count_delimiters(job: TokenJob, tokens: Pointer, offset: int, live: int) -> None:
+    found = equal(load(tokens, offset), job.delimiter) & live
+    previous = load(tokens, offset - 1)
+    later = found & equal(previous, job.delimiter)
+    repeats = later | found & equal(previous, job.bos)
+    if repeats:
+        after_two = later & equal(load(tokens, offset - 2), job.delimiter)
+        after_three = after_two & equal(load(tokens, offset - 3), job.delimiter)
+        note_delimiters(job, job.repeats, offset, repeats, found)
+        note_delimiters(job, job.pairs, offset, later & ~after_two, found)
+        job.triples += count_bits(after_two & ~after_three)
+    job.boundaries += count_bits(found & ~later)
+    job.delimiters += count_bits(found)
+
+
+@compiled
+def note_delimiters(job: TokenJob, spots: Spots, offset: int, mask: int, found: int) -> None:
+    while mask:
+        # Once the examples are full, only the count and the last place matter.
+        if spots.count >= MAX_EXAMPLES:
+            spots.count += count_bits(mask) - 1
+            mask = 1 << highest_bit(mask)
+        lane = lowest_bit(mask)
+        earlier = job.delimiters + count_bits(found & first_bits(lane))
+        note(spots, offset + lane, job.delimiter, earlier)
+        mask = without_lowest_bit(mask)
+
+
+@compiled
+def find_bad_ids(job: TokenJob, tokens: Pointer) -> None:
+    offset, stop = job.window_start, job.window_stop
+    lowest_valid, highest_valid = job.lowest_valid, job.highest_valid
+    allowed_ids = int64_pointer(job.allowed_ids)
+    low, high = splat(tokens, job.lowest_bad), splat(tokens, job.highest_bad)
+    while offset < stop:
+        block = load(tokens, offset)
+        bad = (below(block, lowest_valid) | above(block, highest_valid)) & first_bits(stop - offset)
+        for number in range(job.allowed_count):
+            bad &= ~equal(block, allowed_ids[number])
+        if bad:
+            low = minimum(low, where(bad, block, low))
+            high = maximum(high, where(bad, block, high))
+            last = offset + highest_bit(bad)
+            while bad and job.bad.count < MAX_EXAMPLES:
+                place = offset + lowest_bit(bad)
+                note(job.bad, place, int64(tokens[place]), delimiters_before(job, tokens, place))
+                bad = without_lowest_bit(bad)
+            job.bad.count += count_bits(bad)
+            job.bad.last_offset = last
+        offset += lanes_of(tokens)
+    job.lowest_bad, job.highest_bad = smallest(low), largest(high)
+    if job.bad.count and job.bad.last_offset >= job.window_start:
+        job.bad.last_document = delimiters_before(job, tokens, job.bad.last_offset)

@@ -1,0 +1,74 @@
+"""The window: some hundred KiB of tokens, read once and examined while they are in cache.
+
+`tokens` is always a pointer that is indexed by offset in the shard. It is valid from a halo
+before `job.window_start` to a halo after `job.window_stop`, so no loop has to carry its
+neighbours over from the last window.
+"""
+
+from numba import int64
+
+from tokshard.core.findings import MAX_EXAMPLES
+from tokshard.kernels.abi import ASIDE_BYTES, HALO_BYTES, Spots, TokenJob
+from tokshard.kernels.loops.machine import (
+    Pointer,
+    address_of,
+    compiled,
+    count_bits,
+    first_bits,
+    pointer_like,
+    width_of,
+)
+from tokshard.kernels.loops.reading import read
+from tokshard.kernels.loops.vectors import equal, lanes_of, load
+
+
+@compiled
+def fill_window(job: TokenJob, tokens: Pointer) -> bool:
+    width = width_of(tokens)
+    start = job.window_start - HALO_BYTES // width
+    stop = job.window_stop + HALO_BYTES // width
+    while start < job.floor:
+        tokens[start] = job.filler
+        start += 1
+    while stop > job.ceiling:
+        stop -= 1
+        tokens[stop] = job.filler
+    return read(job.source, address_of(tokens, start), start * width, (stop - start) * width)
+
+
+@compiled
+def token_at(job: TokenJob, tokens: Pointer, offset: int) -> int:
+    """Any token before the window's end: a document may begin, or be padded from, far back."""
+    if offset >= job.window_start:
+        return int64(tokens[offset])  # type: ignore[no-any-return]
+    width = width_of(tokens)
+    if not job.aside_start <= offset < job.aside_stop:
+        job.aside_start, job.aside_stop = max(0, offset + 1 - ASIDE_BYTES // width), offset + 1
+        byte_count = (job.aside_stop - job.aside_start) * width
+        read(job.source, job.aside, job.aside_start * width, byte_count)
+    aside = pointer_like(tokens, job.aside)
+    return int64(aside[offset - job.aside_start])  # type: ignore[no-any-return]
+
+
+@compiled
+def delimiters_before(job: TokenJob, tokens: Pointer, offset: int) -> int:
+    """For an offset in a window whose delimiters have been counted. Counts from the nearer end."""
+    if offset - job.window_start < job.window_stop - offset:
+        start, stop, total, sign = job.window_start, offset, job.delimiters_before_window, 1
+    else:
+        start, stop, total, sign = offset, job.window_stop, job.delimiters, -1
+    while start < stop:
+        found = equal(load(tokens, start), job.delimiter) & first_bits(stop - start)
+        total += sign * count_bits(found)
+        start += lanes_of(tokens)
+    return total
+
+
+@compiled
+def note(spots: Spots, offset: int, token: int, document: int) -> None:
+    if spots.count < MAX_EXAMPLES:
+        spots.offsets[spots.count] = offset
+        spots.tokens[spots.count] = token
+        spots.documents[spots.count] = document
+    spots.count += 1
+    spots.last_offset, spots.last_document = offset, document

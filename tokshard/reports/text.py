@@ -1,0 +1,137 @@
+"""The scan report for a person: damage first, each fault once, and what to type next."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from tokshard.core.findings import Example, Finding
+from tokshard.core.report import Report, ShardReport
+from tokshard.core.wording import counted, printable
+
+# Takes text and its role (a severity or "ok"), and may add colour.
+Paint = Callable[[str, str], str]
+
+SHOWN = 3
+_SEVERITIES = ("error", "warning", "note")
+_SOURCES = {
+    "stated": "stated",
+    "index": "from the index",
+    "vocabulary": "from the vocabulary size",
+    "guess": "a guess from the vocabulary size",
+}
+
+
+def render_scan(report: Report, paint: Paint) -> str:
+    paragraphs = [*fault_paragraphs(report.findings, paint), list(_summary(report, paint))]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+
+
+def fault_paragraphs(findings: Sequence[Finding], paint: Paint) -> list[list[str]]:
+    groups: dict[tuple[str, str, str], list[Finding]] = {}
+    for finding in sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)):
+        groups.setdefault((finding.severity, finding.rule, finding.advice), []).append(finding)
+    # Advice may quote a shard's own ids. Past a few variants, it is one fault again.
+    variants = Counter(key[:2] for key in groups)
+    merged: dict[tuple[str, ...], list[Finding]] = {}
+    for key, group in groups.items():
+        merged.setdefault(key if variants[key[:2]] <= SHOWN else key[:2], []).extend(group)
+    return [list(_fault(group, paint)) for group in merged.values()]
+
+
+def _fault(group: Sequence[Finding], paint: Paint) -> Iterator[str]:
+    first = group[0]
+    label = paint(f"{first.severity}  {first.rule}", first.severity)
+    if len(group) == 1:
+        yield f"{printable(first.path or 'the set')}  {label}"
+        yield printable(f"  {first.message}")
+        yield from (printable(f"  at {_place(example)}") for example in first.examples[:SHOWN])
+    else:
+        yield f"{counted(len(group), 'shard')}  {label}"
+        for finding in group[:SHOWN]:
+            place = f"; at {_place(finding.examples[0])}" if finding.examples else ""
+            yield printable(f"  {finding.path}: {finding.message}{place}")
+        if rest := group[SHOWN:]:
+            yield printable(f"  and {_some([str(f.path) for f in rest])}")
+    yield printable(f"  {first.advice}")
+
+
+def _some(paths: Sequence[str]) -> str:
+    if len(paths) <= SHOWN:
+        return ", ".join(paths)
+    return f"{len(paths):,} more, from {paths[0]} to {paths[-1]} (--json lists all)"
+
+
+def _place(example: Example) -> str:
+    numbers = {
+        "token": example.token_offset,
+        "byte": example.byte_offset,
+        "sequence": example.sequence,
+        "document": example.document,
+    }
+    if example.file:
+        del numbers["byte"]
+    place = [f"{name} {value:,}" for name, value in numbers.items() if value is not None]
+    if example.file:
+        place.append(f"byte {example.byte_offset:,} of {example.file}")
+    if example.token is None:
+        return ", ".join(place)
+    times = f"{example.length:,} times " if example.length else ""
+    return f"{', '.join(place)}: {times}id {example.token}"
+
+
+def _summary(report: Report, paint: Paint) -> Iterator[str]:
+    yield from skipped_lines(report.shards)
+    if healthy := [shard for shard in report.shards if shard.status == "ok"]:
+        yield _healthy(healthy)
+    delimiters = Counter((s.eot.id, s.eot.source) for s in report.shards if s.eot)
+    if delimiters:
+        told = [
+            f"{token} ({_SOURCES[source]})" for (token, source), _ in delimiters.most_common(SHOWN)
+        ]
+        yield f"delimiter: {', '.join(told)}{', and others' if len(delimiters) > SHOWN else ''}"
+    yield _verdict(report, paint)
+    worst = min(report.findings, key=lambda f: _SEVERITIES.index(f.severity), default=None)
+    if worst and worst.severity != "note":
+        yield f"next: tokshard rules {worst.rule}"
+
+
+def skipped_lines(shards: Sequence[ShardReport]) -> Iterator[str]:
+    by_reason: dict[str | None, list[str]] = {}
+    for shard in shards:
+        if shard.status == "skipped":
+            by_reason.setdefault(shard.reason, []).append(shard.path)
+    for reason, paths in by_reason.items():
+        others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+        yield printable(f"skipped {paths[0]}{others}: {reason}")
+
+
+def _healthy(shards: Sequence[ShardReport]) -> str:
+    kinds = sorted({f"{shard.format} {shard.dtype}" for shard in shards})
+    facts = [counted(sum(shard.tokens or 0 for shard in shards), "token")]
+    documents = [shard.documents for shard in shards if shard.documents is not None]
+    if documents:
+        bound = "" if len(documents) == len(shards) else "at least "
+        facts.append(bound + counted(sum(documents), "document"))
+    lowest = [shard.min_token for shard in shards if shard.min_token is not None]
+    highest = [shard.max_token for shard in shards if shard.max_token is not None]
+    if lowest:
+        facts.append(f"ids {min(lowest)} to {max(highest)}")
+    return f"{counted(len(shards), 'healthy shard')} ({', '.join(kinds)}): {', '.join(facts)}"
+
+
+def _verdict(report: Report, paint: Paint) -> str:
+    totals, status = report.totals, report.exit_status
+    word = paint(("OK", "FAILED", "INCOMPLETE")[status], "error" if status else "ok")
+    counts = f"{counted(totals.errors, 'error')} and {counted(totals.warnings, 'warning')}"
+    line = f"{word}: {counts} in {counted(totals.shards, 'shard')}"
+    unchecked = [shard for shard in report.shards if "range" in shard.not_checked]
+    if not totals.shards or (
+        any(shard.status not in ("ok", "warning") for shard in unchecked) and report.vocab
+    ):
+        return line
+    if not unchecked:
+        return f"{line}; ids checked against a vocabulary of {report.vocab:,}"
+    if all("runs" in shard.not_checked for shard in unchecked):
+        remedy = "no token was read"
+    else:
+        remedy = "give --vocab N" if report.vocab is None else "its rule is ignored"
+    return f"{line}; the id range was not checked: {remedy}"

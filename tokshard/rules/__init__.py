@@ -1,0 +1,1 @@
+"""Pure functions from summaries and settings to findings."""

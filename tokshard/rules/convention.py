@@ -1,0 +1,88 @@
+"""Which id delimits a series' documents, and on which side."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tokshard.core.report import Delimiter
+from tokshard.core.shard import Position
+from tokshard.core.summary import Delimiting, Summary
+from tokshard.rules.evidence import Expected, Scanned
+
+
+def choose_delimiters(
+    series: Sequence[Scanned], expected: Expected | None, pad: int | None
+) -> list[Delimiter | None]:
+    closers = [usual_closer(summary, pad) for _, summary in series]
+    common = Counter(token for token in closers if token is not None).most_common(1)
+    unindexed = [each for each in series if not each.shard.index_is_lost and not each.shard.index]
+    flat = _without_index(unindexed, expected) if unindexed and expected else None
+
+    def choose(scanned: Scanned, closer: int | None) -> Delimiter | None:
+        shard, summary = scanned
+        if shard.index is None:
+            return None if shard.index_is_lost else flat
+        if not shard.index.text_only:
+            return None
+        if expected and expected.source == "stated":
+            return _with_index(summary, expected)
+        if closer is not None:
+            return _with_index(summary, Expected(closer, "index"))
+        if common and occurrences(summary, common[0][0]):
+            return _with_index(summary, Expected(common[0][0], "index"))
+        if expected and occurrences(summary, expected.id):
+            return _with_index(summary, expected)
+        return None
+
+    return list(map(choose, series, closers))
+
+
+def usual_closer(summary: Summary, pad: int | None) -> int | None:
+    """The id that ends 99% of the indexed documents and is rare elsewhere."""
+    for token, seen in summary.candidates.items():
+        closed = seen.documents - seen.unclosed.total
+        # Padding ends every row too, but comes in runs.
+        elsewhere = seen.inside.total + (0 if token == pad else seen.triples)
+        if closed >= max(3, 0.99 * seen.documents) and elsewhere <= 0.1 * closed:
+            return token
+    return None
+
+
+def delimiting(summary: Summary, token: int) -> Delimiting:
+    return summary.candidates.get(token, Delimiting())
+
+
+def occurrences(summary: Summary, token: int) -> int:
+    return delimiting(summary, token).occurrences
+
+
+def starts_with(scanned: Scanned, token: int) -> bool:
+    runs = scanned.summary.runs
+    return runs is not None and runs.head.token - scanned.shard.id_bias == token
+
+
+def ends_with(scanned: Scanned, token: int, pad: int | None = None) -> bool:
+    if (runs := scanned.summary.runs) is None:
+        return False
+    last, before = (value - scanned.shard.id_bias for value in (runs.tail.token, runs.tail.before))
+    return last == token or (last == pad and runs.tail.start > 0 and before == token)
+
+
+def _with_index(summary: Summary, chosen: Expected) -> Delimiter:
+    seen = delimiting(summary, chosen.id)
+    # A few openers happen by chance; it takes most documents to overturn the usual side.
+    opens = seen.unopened.total < min(seen.unclosed.total, seen.documents / 2)
+    return Delimiter(id=chosen.id, source=chosen.source, position="start" if opens else "end")
+
+
+def _without_index(series: Sequence[Scanned], expected: Expected) -> Delimiter | None:
+    token = expected.id
+    if expected.source != "stated" and not any(occurrences(each.summary, token) for each in series):
+        return None
+    position: Position = series[0].shard.traits.delimiter_position
+    if starts_with(series[0], token) or 2 * sum(starts_with(e, token) for e in series) > len(
+        series
+    ):
+        position = "start"
+    elif all(ends_with(each, token) for each in series):
+        position = "end"
+    return Delimiter(id=token, source=expected.source, position=position)

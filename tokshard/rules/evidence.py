@@ -1,0 +1,48 @@
+"""What the rules get to see of a shard."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tokshard.core.findings import Example
+from tokshard.core.report import Delimiter, Source
+from tokshard.core.shard import Shard
+from tokshard.core.summary import Spot, Summary
+
+
+class Expected(NamedTuple):
+    """The delimiter that the settings lead one to expect, before any document is seen."""
+
+    id: int
+    source: Source
+
+
+class Scanned(NamedTuple):
+    shard: Shard
+    summary: Summary
+
+
+class Evidence(NamedTuple):
+    shard: Shard
+    summary: Summary
+    delimiter: Delimiter | None
+
+    def examples(self, spots: Iterable[Spot]) -> list[Example]:
+        return [
+            self.shard.example(
+                spot.token_offset,
+                document=self._document(spot),
+                token=spot.token,
+                length=spot.length,
+            )
+            for spot in spots
+        ]
+
+    def _document(self, spot: Spot) -> int | None:
+        if self.shard.index:
+            return spot.document
+        if self.delimiter is None:
+            return None
+        if self.delimiter.position == "end":
+            return spot.document
+        opened = spot.document + (spot.token == self.delimiter.id)
+        return opened - 1 if opened else None  # the head belongs to the previous shard

@@ -1,0 +1,132 @@
+"""Delimiter rules for shards whose index marks the documents."""
+
+from collections.abc import Iterator
+
+from tokshard.core.catalogue import Severity
+from tokshard.core.findings import MAX_EXAMPLES, Finding, found
+from tokshard.core.report import Delimiter
+from tokshard.core.settings import Settings
+from tokshard.core.summary import Delimiting, Tally
+from tokshard.core.wording import counted
+from tokshard.rules.convention import delimiting, ends_with, usual_closer
+from tokshard.rules.evidence import Evidence, Scanned
+from tokshard.rules.ids import burst
+from tokshard.rules.stream import doubled, empty_documents
+
+_APPEND = "check --eot; if it is right, tokenise with --append-eod"
+
+
+def judge_indexed(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
+    empty = [evidence.summary.zero_length_documents]
+    if delimiter := evidence.delimiter:
+        seen = delimiting(evidence.summary, delimiter.id)
+        empty.append(seen.only_markers)
+        yield from _about_the_delimiter(evidence, delimiter, seen, settings)
+    spots = sorted((spot for tally in empty for spot in tally.first), key=lambda s: s.document)
+    examples = evidence.examples(spots[:MAX_EXAMPLES])
+    yield from empty_documents(evidence, sum(tally.total for tally in empty), examples)
+
+
+def _about_the_delimiter(
+    evidence: Evidence, delimiter: Delimiter, seen: Delimiting, settings: Settings
+) -> Iterator[Finding]:
+    path, token, stated = evidence.shard.path, delimiter.id, delimiter.source == "stated"
+    severity: Severity = "error" if stated else "warning"
+    lacking = seen.unopened if delimiter.position == "start" else seen.unclosed
+    having = seen.documents - lacking.total
+    packed = _is_packed(evidence)
+
+    rival = usual_closer(evidence.summary, settings.pad)
+    if stated and rival not in (None, token) and 2 * having < max(seen.documents, 1):
+        yield _mismatch(evidence, token, rival, lacking)
+        return
+    if not seen.occurrences:
+        if not evidence.shard.has("truncated") and not _wiped(evidence, lacking):
+            message = f"the delimiter {token} never occurs"
+            yield found("eot-absent", path, message, _APPEND, fix="lossless")
+        return
+    if packed and 2 * having < seen.documents:
+        return
+    if _are_shifted(evidence, delimiter, seen):
+        confirm = "" if stated else f"confirm with --eot {token}; "
+        yield found(
+            "bad-lengths",
+            path,
+            f"there is one delimiter for each document, but the index ends "
+            f"{counted(lacking.total, 'document')} elsewhere, as after a bad merge",
+            f"{confirm}restore the .idx, or merge the parts again",
+            evidence.examples(lacking.first),
+            count=lacking.total,
+            severity=severity,
+        )
+        return
+
+    # An id that is merely expected may occur only because the text spells it.
+    is_in_use = stated or having > max(seen.inside.total, seen.documents / 100)
+    if lacking.total and is_in_use and not _wiped(evidence, lacking):
+        verb = "open with" if delimiter.position == "start" else "end in"
+        yield found(
+            "eot-missing",
+            path,
+            f"{lacking.total:,} of {counted(seen.documents, 'document')} fail to {verb} the "
+            f"delimiter {token}",
+            "in training these run into their neighbours; tokenise every part with --append-eod",
+            evidence.examples(lacking.first),
+            count=lacking.total,
+            severity=severity,
+        )
+    yield from doubled(evidence, delimiter, settings)
+    if seen.inside.total and not packed and 2 * seen.unopened.total >= seen.documents:
+        yield found(
+            "eot-inside",
+            path,
+            f"the delimiter {token} occurs inside {seen.documents_with_inside:,} of "
+            f"{counted(seen.documents, 'document')}, at {counted(seen.inside.total, 'place')}",
+            "if the text spells it out, tokenise with special tokens treated as ordinary text",
+            evidence.examples(seen.inside.first),
+            count=seen.inside.total,
+            severity="warning" if 100 * seen.documents_with_inside > seen.documents else "note",
+        )
+
+
+def _mismatch(evidence: Evidence, token: int, rival: int | None, lacking: Tally) -> Finding:
+    assert rival is not None
+    seen = delimiting(evidence.summary, rival)
+    closed = seen.documents - seen.unclosed.total
+    return found(
+        "eot-mismatch",
+        evidence.shard.path,
+        f"{closed:,} of {counted(seen.documents, 'document')} end in {rival}, not in {token}",
+        f"if the model delimits with {rival}, say --eot {rival}; if not, tokenise again",
+        evidence.examples(spot for spot in lacking.first if spot.token == rival),
+        count=closed,
+    )
+
+
+def _is_packed(evidence: Evidence) -> bool:
+    """Rows of one length, but for the odd remainder."""
+    assert evidence.shard.index is not None
+    rows = evidence.shard.index.document_count
+    return evidence.summary.odd_length_documents <= max(rows // 100, rows > 3)
+
+
+def _are_shifted(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> bool:
+    return (
+        delimiter.position == "end"
+        and seen.unclosed.total > 0
+        and seen.occurrences == seen.documents + seen.only_markers.total
+        and ends_with(Scanned(evidence.shard, evidence.summary), delimiter.id)
+    )
+
+
+def _wiped(evidence: Evidence, lacking: Tally) -> bool:
+    """Whether the delimiters are gone only where another rule reports damage."""
+    if lacking.last is None:
+        return False
+    runs, bad = evidence.summary.runs, evidence.summary.bad_ids
+    damaged = [bad and burst(evidence.shard, bad)]
+    if runs and (last := runs.zero_fills.last):
+        start = runs.zero_fills.first[0].token_offset
+        damaged.append(range(start, last.token_offset + (last.length or 0)))
+    ends = lacking.first[0].token_offset, lacking.last.token_offset
+    return any(span and all(offset in span for offset in ends) for span in damaged)

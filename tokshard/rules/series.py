@@ -1,0 +1,44 @@
+"""All the rules, over one series."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tokshard.core.findings import Finding
+from tokshard.core.report import Delimiter
+from tokshard.core.settings import Settings
+from tokshard.rules.convention import choose_delimiters
+from tokshard.rules.evidence import Evidence, Expected, Scanned
+from tokshard.rules.ids import long_runs, out_of_vocab
+from tokshard.rules.indexed import judge_indexed
+from tokshard.rules.stream import Siblings, judge_stream
+
+
+class Verdict(NamedTuple):
+    delimiter: Delimiter | None
+    findings: list[Finding]
+
+
+def judge_series(
+    series: Sequence[Scanned], expected: Expected | None, settings: Settings
+) -> list[Verdict]:
+    streams = [each for each in series if not (each.shard.index or each.shard.index_is_lost)]
+    siblings = Siblings.of(streams, expected.id, settings.pad) if streams and expected else None
+
+    def findings(evidence: Evidence) -> Iterator[Finding]:
+        shard = evidence.shard
+        yield from long_runs(evidence)
+        if shard.has("vocab-overflow"):
+            return  # ids, delimiters among them, are not what they seem
+        yield from out_of_vocab(evidence, settings.vocab)
+        if shard.holds_labels or shard.index_is_lost:
+            return
+        if shard.index:
+            yield from judge_indexed(evidence, settings)
+        elif expected and siblings:
+            yield from judge_stream(evidence, expected, siblings, settings)
+
+    delimiters = choose_delimiters(series, expected, settings.pad)
+    return [
+        Verdict(delimiter, list(findings(Evidence(*scanned, delimiter))))
+        for scanned, delimiter in zip(series, delimiters, strict=True)
+    ]

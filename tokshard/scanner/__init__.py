@@ -1,0 +1,1 @@
+"""Ranges of a shard, through the kernels, to summaries."""

@@ -1,0 +1,55 @@
+"""A look at a few fixed places, to propose what the kernels should count."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tokshard.core.shard import Shard
+from tokshard.scanner.query import Query
+from tokshard.scanner.ranges import summarise_range
+from tokshard.storage.files import Stream
+from tokshard.vocab.known import tokenizers_of_size
+
+_DOCUMENTS = 16
+_LONGEST_PADDING = 1 << 15
+_SHARDS, _TOKENS = 4, 1 << 20
+
+
+def usual_last_token(shard: Shard, pad: int | None) -> int | None:
+    """The id that ends most of a sample of the indexed documents, padding aside."""
+    assert shard.index is not None
+    count, endings = shard.index.document_count, Counter[int]()
+    with shard.index.open() as index, Stream(shard.extents) as stream:
+        for document in sorted({count * n // _DOCUMENTS for n in range(_DOCUMENTS) if count}):
+            start, stop = index.start_of(document), index.start_of(document + 1)
+            if not start < stop <= shard.token_count:
+                continue
+            for span in list(index.text_spans(start, stop))[-1:]:
+                endings.update(_last_token(shard, stream, *span, pad))
+    return next((token for token, n in endings.most_common(1) if 2 * n > endings.total()), None)
+
+
+def _last_token(shard: Shard, stream: Stream, start: int, stop: int, pad: int | None) -> list[int]:
+    assert shard.dtype is not None
+    width = shard.dtype.width
+    start = max(start, stop - (1 if pad is None else _LONGEST_PADDING))
+    data = stream.read(start * width, stop * width)
+    for end in range(len(data), 0, -width):
+        if (token := shard.dtype.decode(data[end - width : end]) - shard.id_bias) != pad:
+            return [token]
+    return []
+
+
+def guess_delimiter(series: Sequence[Shard], vocab: int) -> int | None:
+    """The marker of the well-known tokenizer that this size, and the ids in use, fit best."""
+    tokenizers = tokenizers_of_size(vocab)
+    markers = tuple({marker: None for tokenizer in tokenizers for marker in tokenizer.markers})
+    if len(markers) < 2:
+        return next(iter(markers), None)
+    highest, counts = 0, Counter[int]()
+    for shard in series[:_SHARDS]:
+        query = Query(vocab, candidates=tuple(filter(shard.can_hold, markers)))
+        sample = summarise_range(shard, query, 0, min(shard.token_count, _TOKENS))
+        highest = max(highest, sample.highest)
+        counts.update({marker: seen.occurrences for marker, seen in sample.candidates.items()})
+    fitting = next((known for known in tokenizers if highest < known.size), tokenizers[0])
+    return max(fitting.markers, key=counts.__getitem__)

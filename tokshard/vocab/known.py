@@ -1,0 +1,29 @@
+"""Well-known tokenizers, to suggest a delimiter from nothing but a vocabulary's size."""
+
+from typing import NamedTuple
+
+GPT2_SIZE, GPT2_EOT = 50257, 50256
+
+
+class KnownTokenizer(NamedTuple):
+    name: str
+    size: int
+    markers: tuple[int, ...]  # the ids that writers delimit documents with
+    padded_sizes: tuple[int, ...] = ()
+
+
+# Ascending, because the smallest that covers the ids in use is the likeliest.
+_KNOWN = (
+    KnownTokenizer("Llama 2", 32000, (2, 1)),
+    KnownTokenizer("GPT-2", GPT2_SIZE, (GPT2_EOT,), (50304,)),
+    KnownTokenizer("GPT-NeoX", 50277, (0,), (50304, 50432)),
+    KnownTokenizer("OLMo", 50280, (50279,), (50304,)),
+    KnownTokenizer("cl100k_base", 100277, (100257,)),
+    KnownTokenizer("OLMo 2", 100278, (100257,), (100352,)),
+    KnownTokenizer("Llama 3", 128256, (128000, 128001)),
+    KnownTokenizer("o200k_base", 200019, (199999,)),
+)
+
+
+def tokenizers_of_size(vocab: int) -> list[KnownTokenizer]:
+    return [known for known in _KNOWN if vocab in (known.size, *known.padded_sizes)]
