@@ -3,12 +3,23 @@
 The names in `__all__` are the whole public interface; every submodule is private.
 """
 
-from tokshard.api import open, scan
-from tokshard.core.errors import TokshardError
-from tokshard.core.findings import Finding
-from tokshard.core.report import Report
+from typing import TYPE_CHECKING
+
 from tokshard.core.version import VERSION
 
 __version__ = VERSION
+__all__ = ["Finding", "Report", "TokshardError", "open", "scan"]
 
-__all__ = ["Finding", "Report", "TokshardError", "__version__", "open", "scan"]
+if TYPE_CHECKING:
+    from tokshard.api import Finding, Report, TokshardError, open, scan
+else:
+    # On first use, so that the command can tune the interpreter before it imports anything.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'tokshard' has no attribute {name!r}")
+        from tokshard import api
+
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,3 +1,20 @@
-from tokshard.cli.main import main
+"""The `tokshard` process. Its start and end are a fifth of a scan of 8 GB, so both are trimmed."""
 
-main()
+import gc
+import sys
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    try:
+        from tokshard.cli.main import run
+
+        status = run()
+    except KeyboardInterrupt:
+        status = 130
+    gc.freeze()  # spares the collection on the way out
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -11,10 +11,13 @@ from tokshard.check.opening import Unread, open_all
 from tokshard.check.scan import run_scan
 from tokshard.check.views import OpenShard
 from tokshard.core.errors import TokshardError
+from tokshard.core.findings import Finding
 from tokshard.core.report import Report
 from tokshard.core.settings import parse_settings
 from tokshard.core.shard import Shard
 from tokshard.scanner.workers import Workers
+
+__all__ = ["Finding", "Report", "TokshardError", "open", "scan"]
 
 StrPath = str | os.PathLike[str]
 

@@ -1,9 +1,7 @@
 """The `tokshard` command, and its exit status."""
 
-import sys
 import traceback
 from collections.abc import Sequence
-from typing import NoReturn
 
 import click
 
@@ -48,7 +46,3 @@ def run(arguments: Sequence[str] | None = None) -> int:
             complain(line)
         complain("this is a bug in tokshard, and says nothing about the data; please report it")
     return INCOMPLETE
-
-
-def main() -> NoReturn:
-    sys.exit(run())
