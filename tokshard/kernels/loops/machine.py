@@ -18,7 +18,12 @@ I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 def compiled(function: Function) -> Function:
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options = {
+        "forceinline": True,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "_nrt": False,
+    }
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 

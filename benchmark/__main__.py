@@ -1,0 +1,111 @@
+"""Times tokshard against other programs. The full size needs 17 GB of disk and of free memory."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmark.timing import report, run_once, take_turns
+
+TOKSHARD = str(Path(sys.executable).with_name("tokshard"))
+MEMORY_GOAL = 300
+
+
+def make(folder: Path, maker: str, *sizes: int) -> list[str]:
+    """In another process, because a child's peak memory starts from its parent's."""
+    folder.mkdir()
+    command = [sys.executable, "-m", "benchmark.data", maker, str(folder), *map(str, sizes)]
+    subprocess.run(command, check=True)
+    os.sync()
+    return sorted(map(str, folder.iterdir()))
+
+
+def scan(paths: list[str]) -> list[str]:
+    return [TOKSHARD, "scan", *paths, "--vocab", "50257", "--strict"]
+
+
+def peer(name: str, paths: list[str]) -> list[str]:
+    return [sys.executable, str(Path(__file__).with_name("peers.py")), name, *paths]
+
+
+def start(folder: Path, scale: float, rounds: int) -> None:
+    print("One small shard")
+    shard = make(folder / "one", "small_shards", 1)
+    pair = make(folder / "pair", "long_documents", 1)
+    cold = ["env", f"TOKSHARD_KERNEL_CACHE={folder / 'kernels'}", *scan(shard + pair)]
+    first = run_once(cold)
+    times = take_turns(
+        {"tokshard": scan(shard), "import numpy": [sys.executable, "-c", "import numpy"]},
+        3 * rounds,
+    )
+    report("tokshard / import numpy", times["tokshard"].ratio_to(times["import numpy"]), 2.5)
+    report("first run, compiling for a shard and a pair, s", first.median, 10)
+    report("first run, peak MB of any one process", first.peak_megabytes, MEMORY_GOAL)
+
+
+def bulk(folder: Path, scale: float, rounds: int) -> None:
+    count = max(round(40 * scale), 1)
+    print(f"{count} llm.c shards of 100 M tokens, and one Megatron pair of as many")
+    shards = make(folder / "shards", "llmc_shards", count, 10)
+    pair = make(folder / "pair", "long_documents", 10 * count)
+    times = take_turns(
+        {
+            "tokshard": scan(shards),
+            "NumPy max": peer("numpy_max", shards),
+            "tokshard, the pair": scan(pair),
+            "bare read": peer("bare_read", shards),
+            "NumPy, same checks": peer("numpy_checks", shards),
+        },
+        rounds,
+    )
+    ours, paired = times["tokshard"], times["tokshard, the pair"]
+    report("tokshard / NumPy max", ours.ratio_to(times["NumPy max"]), 1.15)
+    report("tokshard / NumPy, same checks", ours.ratio_to(times["NumPy, same checks"]), 1 / 7)
+    report("tokshard / bare read", ours.ratio_to(times["bare read"]))
+    report("the pair / the shards", paired.ratio_to(ours), 1.25)
+    report("peak MB", max(ours.peak_megabytes, paired.peak_megabytes), MEMORY_GOAL)
+
+
+def short(folder: Path, scale: float, rounds: int) -> None:
+    count = round(35_000_000 * scale)
+    print(f"A Megatron pair of {count:,} short sequences")
+    pair = make(folder / "pair", "short_sequences", count)
+    times = take_turns({"tokshard": scan(pair), "NumPy max": peer("numpy_max", pair)}, rounds)
+    report("tokshard / NumPy max of both files", times["tokshard"].ratio_to(times["NumPy max"]), 2)
+    report("peak MB", times["tokshard"].peak_megabytes, MEMORY_GOAL)
+
+
+def many(folder: Path, scale: float, rounds: int) -> None:
+    count = max(round(10_000 * scale), 1)
+    print(f"{count:,} shards of 4,096 tokens, with at most 256 open files")
+    make(folder / "shards", "small_shards", count)
+    limited = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", *scan([str(folder / "shards")])]
+    [timing] = take_turns({"tokshard": limited}, min(rounds, 3)).values()
+    report("seconds", timing.median, 5)
+    report("peak MB", timing.peak_megabytes, MEMORY_GOAL)
+
+
+PARTS: dict[str, Callable[[Path, float, int], None]] = {
+    part.__name__: part for part in (start, bulk, short, many)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser.add_argument("--only", action="append", choices=PARTS, help="run just this part")
+    parser.add_argument("--scale", type=float, default=1, help="the goals are for 1")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--dir", help="where to write the data, which is deleted afterwards")
+    options = parser.parse_args()
+    # pip compiles an installed package to bytecode, so a checkout must get to keep its own.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    for name in options.only or PARTS:
+        with tempfile.TemporaryDirectory(prefix="tokshard-", dir=options.dir) as folder:
+            PARTS[name](Path(folder), options.scale, options.rounds)
+
+
+if __name__ == "__main__":
+    main()

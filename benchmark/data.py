@@ -1,0 +1,85 @@
+"""Benchmark data: ids with the skew of text, in documents with the lengths of web pages."""
+
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+VOCAB, EOT = 50257, 50256
+BLOCK_TOKENS = 10_000_000
+
+
+def text(rng: np.random.Generator, count: int) -> NDArray[np.uint16]:
+    """Log-uniform ids, which is Zipf's law."""
+    return (np.exp(rng.random(count, np.float32) * np.log(EOT)) - 1).astype("<u2")
+
+
+def block(mean_length: int) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:
+    """BLOCK_TOKENS tokens of whole documents that end in EOT, and their lengths."""
+    rng = np.random.default_rng(0)
+    lengths = 2 + rng.geometric(1 / (mean_length - 2), 2 * BLOCK_TOKENS // mean_length)
+    ends = np.cumsum(lengths)
+    ends = np.append(ends[ends < BLOCK_TOKENS - 2], BLOCK_TOKENS)
+    tokens = text(rng, BLOCK_TOKENS)
+    tokens[ends - 1] = EOT
+    return tokens, np.diff(ends, prepend=0)
+
+
+def llmc_header(count: int) -> bytes:
+    return struct.pack("<3i", 20240520, 1, count).ljust(1024, b"\0")
+
+
+def llmc_shards(folder: Path, shards: int, blocks: int) -> None:
+    tokens = np.roll(block(700)[0], 1)
+    for number in range(shards):
+        with open(folder / f"train_{number:06}.bin", "wb") as file:
+            file.write(llmc_header(blocks * BLOCK_TOKENS))
+            for _ in range(blocks):
+                file.write(tokens.data)
+
+
+def small_shards(folder: Path, shards: int) -> None:
+    tokens = np.roll(block(100)[0], 1)
+    for number in range(shards):
+        start = number * 997 % (BLOCK_TOKENS - 4096)
+        data = llmc_header(4096) + tokens[start : start + 4096].tobytes()
+        (folder / f"train_{number:06}.bin").write_bytes(data)
+
+
+def long_documents(folder: Path, blocks: int) -> None:
+    tokens, lengths = block(700)
+    lengths = np.tile(lengths, blocks)
+    write_pair(folder, [tokens] * blocks, lengths, np.arange(len(lengths) + 1))
+
+
+def short_sequences(folder: Path, sequences: int) -> None:
+    """Sentences of 25 tokens, 7 to every 6 documents, as in real sets for BART."""
+    tokens, lengths = block(25)
+    starts = np.flatnonzero(np.arange(len(lengths)) % 7 != 1)
+    tokens[np.cumsum(lengths)[:-1:7] - 1] = 13
+    blocks = -(-sequences // len(lengths))
+    documents = (starts + len(lengths) * np.arange(blocks)[:, None]).ravel()
+    lengths = np.tile(lengths, blocks)
+    write_pair(folder, [tokens] * blocks, lengths, np.append(documents, len(lengths)))
+
+
+def write_pair(
+    folder: Path,
+    blocks: list[NDArray[np.uint16]],
+    lengths: NDArray[np.int64],
+    documents: NDArray[np.int64],
+) -> None:
+    with open(folder / "corpus.bin", "wb") as file:
+        for tokens in blocks:
+            file.write(tokens.data)
+    with open(folder / "corpus.idx", "wb") as file:
+        file.write(struct.pack("<9sQBQQ", b"MMIDIDX", 1, 8, len(lengths), len(documents)))
+        file.write(lengths.astype("<i4").data)
+        file.write(((np.cumsum(lengths) - lengths) * 2).astype("<i8").data)
+        file.write(documents.astype("<i8").data)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -1,0 +1,48 @@
+"""The programs that tokshard is timed against: `peers.py NAME FILE...`, each a whole process."""
+
+import os
+import sys
+
+VOCAB, EOT, RUN = 50257, 50256, 2048
+
+
+def numpy_max(paths: list[str]) -> None:
+    import numpy as np
+
+    for path in paths:
+        np.memmap(path, "<u2", "r").max()
+
+
+def numpy_checks(paths: list[str]) -> None:
+    """Range, delimiters and runs, a shard at a time."""
+    import numpy as np
+
+    for path in paths:
+        tokens = np.memmap(path, "<u2", "r", offset=1024)
+        delimiters = np.flatnonzero(tokens == EOT)
+        repeats = np.flatnonzero(tokens[1:] == tokens[:-1])
+        print(
+            tokens.min(),
+            tokens.max() >= VOCAB,
+            len(delimiters),
+            np.count_nonzero(np.diff(delimiters) == 1),
+            np.any(repeats[RUN - 2 :] - repeats[: 2 - RUN] == RUN - 2),
+        )
+
+
+def bare_read(paths: list[str]) -> None:
+    """Every core copies its share from the page cache, and looks at none of it."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def read(path: str) -> None:
+        buffer = bytearray(128 << 10)
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(read, paths))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](sys.argv[2:])
