@@ -68,4 +68,4 @@ def _load_kernels(shards: Iterable[Shard], settings: Settings, workers: Workers)
     if libraries:
         from tokshard.kernels.loader import load  # LLVM takes a while to import
 
-        workers.each(load, sorted(libraries, key=lambda library: library == "index"))
+        list(workers.spread(load, sorted(libraries, reverse=True)))

@@ -1,7 +1,6 @@
 """Telling from the bytes how wide the tokens really are."""
 
 import struct
-from bisect import bisect_left
 from dataclasses import replace
 
 from tokshard.core.dtypes import INT64, UINT16, TokenType
@@ -10,7 +9,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.storage.files import File
 
-_PLACES, _PLACE_BYTES = 8, 256
+_PLACES, _PLACE_BYTES = 4, 256
 _ENOUGH_IDS = 9
 _ORDINARY_IDS = 5 << 16  # above the largest vocabularies in use
 _PLAUSIBLE_IDS = 1 << 20
@@ -22,14 +21,14 @@ def apparent_width(file: File, header_bytes: int, vocab: int | None) -> int | No
     Each distinct value counts once, so that padding and holes do not sway it.
     """
     sample = _sample(file, header_bytes)
-    words = _distinct(sample, "i")
+    words = _distinct(sample, "I")
     if len(words) < _ENOUGH_IDS:
         return None
     if _share_below(words, _ORDINARY_IDS) >= 0.95:
         # Pairs of ids from a tiny vocabulary are small too, but in both halves.
         if len({word & 0xFFFF for word in words}) < _ENOUGH_IDS:
             return None
-        return 8 if _share_below(_distinct(sample, "q"), 1 << 32) >= 0.95 else 4
+        return 8 if _share_below(_distinct(sample, "Q"), 1 << 32) >= 0.95 else 4
     if _share_below(words, max(vocab or _PLAUSIBLE_IDS, 1 << 16)) > 0.5:
         return None
     if vocab and _share_below(_distinct(sample, "H"), vocab) < 0.95:
@@ -94,12 +93,12 @@ def _sample(file: File, header_bytes: int) -> bytes:
     return b"".join(file.read(header_bytes + n * stride, _PLACE_BYTES) for n in range(_PLACES))
 
 
-def _distinct(sample: bytes, code: str) -> list[int]:
-    """Sorted and unsigned, without small negative values, which are markers such as -100."""
+def _distinct(sample: bytes, code: str) -> set[int]:
+    """Unsigned, and without -1 and -100, which are markers."""
     width = struct.calcsize(code)
-    values = sorted(set(struct.unpack(f"<{len(sample) // width}{code.upper()}", sample)))
-    return values[: bisect_left(values, (1 << 8 * width) - 128)]
+    values = set(struct.unpack(f"<{len(sample) // width}{code}", sample))
+    return values - {256**width - 1, 256**width - 100}
 
 
-def _share_below(values: list[int], limit: int) -> float:
-    return bisect_left(values, limit) / max(len(values), 1)
+def _share_below(values: set[int], limit: int) -> float:
+    return len([value for value in values if value < limit]) / max(len(values), 1)

@@ -104,7 +104,7 @@ class TokenJob(ctypes.Structure):
     runs: int  # the first run, all long ones and the last; room for tokens / shortest_run + 2
     run_count: int
     delimiters: int
-    boundaries: int
+    adjacent: int
     repeats: Spots
     pairs: Spots
     triples: int

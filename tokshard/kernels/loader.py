@@ -6,6 +6,7 @@ import hashlib
 import importlib.util
 import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -90,8 +91,8 @@ def _compile(library: str, cpu: str, features: str) -> bytes:
         env=environment,
     )
     if result.returncode:
-        lines = result.stderr.decode(errors="replace").strip().splitlines()
-        cause = lines[-1] if lines else f"exit status {result.returncode}"
+        errors = re.findall(r"^[\w.]+Error: .*", result.stderr.decode(errors="replace"), re.M)
+        cause = errors[-1] if errors else f"exit status {result.returncode}"
         raise TokshardError(
             f"cannot compile the kernels ({cause}); check that this works: "
             f"{sys.executable} -c 'import numba'"

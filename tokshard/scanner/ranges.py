@@ -15,8 +15,8 @@ from tokshard.scanner.merge import RunLimits, append_run
 from tokshard.scanner.query import Query
 from tokshard.storage.files import Stream
 
-WINDOW_BYTES = 128 << 10  # with the pages that it is copied from, this fits a core's L2 cache
-DOCUMENTS_PER_CALL = 16384
+WINDOW_BYTES = 256 << 10  # fits a core's L2 cache; smaller ones cost more in system calls
+DOCUMENTS_PER_CALL = 32768
 _MARGIN_BYTES = 1024  # room for the halos, and for a block that starts in the last one
 
 
@@ -157,7 +157,7 @@ class _Scan:
         return Delimiting(
             occurrences=job.delimiters,
             repeats=self._tally(job.repeats),
-            boundaries=job.boundaries,
+            boundaries=job.delimiters - job.adjacent,
             pairs=self._tally(job.pairs),
             triples=job.triples,
             documents=job.text_documents,

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +12,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_QUICK_SECONDS = 0.001
 _FILES_PER_JOB = 6  # a shard's thread and a range's thread each hold up to three
 
 
@@ -34,7 +36,13 @@ class Workers:
         self._shards.shutdown(cancel_futures=True)
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        return list(self._in_order(self._shards, function, items))
+        """For shards. While they take no time, threads would only fight over the GIL."""
+        items, results, began = iter(items), list[Result](), time.perf_counter()
+        for item in items:
+            results.append(function(item))
+            if time.perf_counter() - began > _QUICK_SECONDS * (len(results) + 5):
+                break
+        return results + list(self._in_order(self._shards, function, items))
 
     def spread(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """For the parts of one shard. A single part is not worth a hand-over."""

@@ -1,5 +1,8 @@
 """How the delimiter lies in the documents that an index marks."""
 
+from numba import int64
+
+from tokshard.core.findings import MAX_EXAMPLES
 from tokshard.kernels.abi import TokenJob
 from tokshard.kernels.loops.machine import (
     Pointer,
@@ -10,7 +13,7 @@ from tokshard.kernels.loops.machine import (
     without_lowest_bit,
 )
 from tokshard.kernels.loops.vectors import equal, lanes_of, load
-from tokshard.kernels.loops.window import note, token_at
+from tokshard.kernels.loops.window import note, note_more, token_at
 
 
 @compiled
@@ -24,17 +27,47 @@ def visit_documents(job: TokenJob, tokens: Pointer, first: int) -> int:
         job.odd_lengths += stop - start != job.usual_length
         if start == stop:
             note(job.zero_length, start, job.delimiter, job.first_document + document)
-        else:
-            examine_ends(job, tokens, start, stop, job.first_document + document)
-            unexplained -= (
-                stop > job.window_start and token_at(job, tokens, stop - 1) == job.delimiter
-            )
-        document += 1
+            document += 1
+            continue
+        examine_ends(job, tokens, start, stop, job.first_document + document)
+        closed = stop > job.window_start and int64(tokens[stop - 1]) == job.delimiter
+        alike = count_alike(job, tokens, document + 1, closed)
+        unexplained -= closed * (1 + alike)
+        document += 1 + alike
     if unexplained:
         for overlapping in range(first, min(document + 1, job.document_count)):
             start, stop = starts[overlapping], starts[overlapping + 1]
             find_inside(job, tokens, start, stop, job.first_document + overlapping)
     return document
+
+
+@compiled
+def count_alike(job: TokenJob, tokens: Pointer, first: int, closed: bool) -> int:
+    """The quick way through ordinary documents that are all closed, or all not: no stores."""
+    if job.unopened.count < MAX_EXAMPLES or (job.unclosed.count < MAX_EXAMPLES and not closed):
+        return 0
+    starts = int64_pointer(job.document_starts)
+    delimiter, pad, usual_length = job.delimiter, job.pad, job.usual_length
+    document, odd_lengths = first, 0
+    while document < job.document_count:
+        start, stop = starts[document], starts[document + 1]
+        if not job.window_start <= start < stop - 2 or stop > job.window_stop:
+            break
+        first_token, last_of_text = int64(tokens[start]), int64(tokens[stop - 1 - closed])
+        if last_of_text == delimiter or last_of_text == pad or first_token == delimiter:
+            break
+        if closed and int64(tokens[stop - 1]) != delimiter:
+            break
+        odd_lengths += stop - start != usual_length
+        document += 1
+    alike = document - first
+    if alike:
+        job.odd_lengths += odd_lengths
+        job.text_documents += alike
+        note_more(job.unopened, alike, starts[document - 1], job.first_document + document - 1)
+        if not closed:
+            note_more(job.unclosed, alike, starts[document] - 1, job.first_document + document - 1)
+    return alike
 
 
 @compiled

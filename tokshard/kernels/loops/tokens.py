@@ -49,8 +49,11 @@ def scan_tokens(job: TokenJob, window: Pointer) -> None:
         if not fill_window(job, tokens):
             return
         if job.window_start < job.window_stop:
-            if sweep(job, tokens):
+            has_bad_ids, has_repeats = sweep(job, tokens)
+            if has_bad_ids:
                 find_bad_ids(job, tokens)
+            if has_repeats or job.bos != job.delimiter:
+                find_repeats(job, tokens)
             follow_runs(job, tokens)
         document = visit_documents(job, tokens, document)
         if job.window_stop >= job.stop or job.source.failed:
@@ -58,53 +61,66 @@ def scan_tokens(job: TokenJob, window: Pointer) -> None:
 
 
 @compiled
-def sweep(job: TokenJob, tokens: Pointer) -> bool:
-    """The hot loop: extremes and delimiters. Tells whether any id is out of range."""
+def sweep(job: TokenJob, tokens: Pointer) -> tuple[bool, bool]:
+    """The hot loop, which has no branch: extremes and the number of delimiters.
+
+    Tells whether any id is out of range, and whether any delimiter follows another.
+    """
     offset, stop, delimiter = job.window_start, job.window_stop, job.delimiter
-    lanes = lanes_of(tokens)
+    lanes, count, repeated = lanes_of(tokens), 0, 0
+    carried = int64(int64(tokens[offset - 1]) == delimiter)
     low = high = splat(tokens, tokens[offset])
     while offset + lanes <= stop:
         block = load(tokens, offset)
         low, high = minimum(low, block), maximum(high, block)
-        if equal(block, delimiter):
-            count_delimiters(job, tokens, offset, first_bits(lanes))
+        found = equal(block, delimiter)
+        count += count_bits(found)
+        repeated |= found & (found << 1 | carried)
+        carried = found >> lanes - 1 & 1
         offset += lanes
     live = first_bits(stop - offset)
     block = where(live, load(tokens, offset), low)
     low, high = minimum(low, block), maximum(high, block)
-    count_delimiters(job, tokens, offset, live)
+    found = equal(block, delimiter) & live
+    repeated |= found & (found << 1 | carried)
 
+    job.delimiters += count + count_bits(found)
     job.lowest = smallest(minimum(low, splat(tokens, job.lowest)))
     job.highest = largest(maximum(high, splat(tokens, job.highest)))
-    return (below(low, job.lowest_valid) | above(high, job.highest_valid)) != 0
+    return (below(low, job.lowest_valid) | above(high, job.highest_valid)) != 0, repeated != 0
 
 
 @compiled
-def count_delimiters(job: TokenJob, tokens: Pointer, offset: int, live: int) -> None:
-    found = equal(load(tokens, offset), job.delimiter) & live
-    previous = load(tokens, offset - 1)
-    later = found & equal(previous, job.delimiter)
-    repeats = later | found & equal(previous, job.bos)
-    if repeats:
-        after_two = later & equal(load(tokens, offset - 2), job.delimiter)
-        after_three = after_two & equal(load(tokens, offset - 3), job.delimiter)
-        note_delimiters(job, job.repeats, offset, repeats, found)
-        note_delimiters(job, job.pairs, offset, later & ~after_two, found)
-        job.triples += count_bits(after_two & ~after_three)
-    job.boundaries += count_bits(found & ~later)
-    job.delimiters += count_bits(found)
+def find_repeats(job: TokenJob, tokens: Pointer) -> None:
+    offset, stop, delimiter = job.window_start, job.window_stop, job.delimiter
+    count = job.delimiters_before_window
+    while offset < stop:
+        found = equal(load(tokens, offset), delimiter) & first_bits(stop - offset)
+        if found:
+            previous = load(tokens, offset - 1)
+            after_one = found & equal(previous, delimiter)
+            repeats = after_one | found & equal(previous, job.bos)
+            if repeats:
+                after_two = after_one & equal(load(tokens, offset - 2), delimiter)
+                after_three = after_two & equal(load(tokens, offset - 3), delimiter)
+                note_each(job.repeats, delimiter, offset, repeats, found, count)
+                note_each(job.pairs, delimiter, offset, after_one & ~after_two, found, count)
+                job.adjacent += count_bits(after_one)
+                job.triples += count_bits(after_two & ~after_three)
+            count += count_bits(found)
+        offset += lanes_of(tokens)
 
 
 @compiled
-def note_delimiters(job: TokenJob, spots: Spots, offset: int, mask: int, found: int) -> None:
+def note_each(spots: Spots, token: int, offset: int, mask: int, found: int, count: int) -> None:
+    """`found` marks a block's delimiters, and `count` of them came before it."""
     while mask:
         # Once the examples are full, only the count and the last place matter.
         if spots.count >= MAX_EXAMPLES:
             spots.count += count_bits(mask) - 1
             mask = 1 << highest_bit(mask)
         lane = lowest_bit(mask)
-        earlier = job.delimiters + count_bits(found & first_bits(lane))
-        note(spots, offset + lane, job.delimiter, earlier)
+        note(spots, offset + lane, token, count + count_bits(found & first_bits(lane)))
         mask = without_lowest_bit(mask)
 
 

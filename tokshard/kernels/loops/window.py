@@ -70,5 +70,11 @@ def note(spots: Spots, offset: int, token: int, document: int) -> None:
         spots.offsets[spots.count] = offset
         spots.tokens[spots.count] = token
         spots.documents[spots.count] = document
-    spots.count += 1
+    note_more(spots, 1, offset, document)
+
+
+@compiled
+def note_more(spots: Spots, count: int, offset: int, document: int) -> None:
+    """Several at once, and where the last of them is."""
+    spots.count += count
     spots.last_offset, spots.last_document = offset, document
