@@ -16,24 +16,28 @@ _PLAUSIBLE_IDS = 1 << 20
 
 
 def apparent_width(file: File, header_bytes: int, vocab: int | None) -> int | None:
-    """2, 4 or 8, from a sample at fixed places, or None if that does not show it.
-
-    Each distinct value counts once, so that padding and holes do not sway it.
-    """
+    """2, 4 or 8, from a sample at fixed places, or None if that does not show it."""
     sample = _sample(file, header_bytes)
+    return _wide(sample) or (2 if _is_narrow(sample, vocab) else None)
+
+
+def _wide(sample: bytes) -> int | None:
+    # The quick way out for nearly all 16-bit data: the high bytes of 32-bit ids hardly vary.
+    if len(set(sample[3::4])) > len(sample) // 64 + 2:
+        return None
     words = _distinct(sample, "I")
-    if len(words) < _ENOUGH_IDS:
+    # Pairs of ids from a tiny vocabulary are small too, but in both halves.
+    low_halves = {word & 0xFFFF for word in words}
+    if _share_below(words, _ORDINARY_IDS) < 0.95 or len(low_halves) < _ENOUGH_IDS:
         return None
-    if _share_below(words, _ORDINARY_IDS) >= 0.95:
-        # Pairs of ids from a tiny vocabulary are small too, but in both halves.
-        if len({word & 0xFFFF for word in words}) < _ENOUGH_IDS:
-            return None
-        return 8 if _share_below(_distinct(sample, "Q"), 1 << 32) >= 0.95 else 4
-    if _share_below(words, max(vocab or _PLAUSIBLE_IDS, 1 << 16)) > 0.5:
-        return None
-    if vocab and _share_below(_distinct(sample, "H"), vocab) < 0.95:
-        return None
-    return 2
+    return 8 if _share_below(_distinct(sample, "Q"), 1 << 32) >= 0.95 else 4
+
+
+def _is_narrow(sample: bytes, vocab: int | None) -> bool:
+    words = _distinct(sample, "I")
+    if len(words) < _ENOUGH_IDS or _share_below(words, max(vocab or _PLAUSIBLE_IDS, 1 << 16)) > 0.5:
+        return False
+    return vocab is None or _share_below(_distinct(sample, "H"), vocab) >= 0.95
 
 
 def type_of_width(width: int, *, signed: bool) -> TokenType:
@@ -58,7 +62,10 @@ def check_contents(shard: Shard, file: File, settings: Settings, declarer: str) 
     if shard.dtype is None or shard.dtype.width == 1 or not shard.extents:
         return shard
     start = shard.extents[0].byte_offset
-    width = apparent_width(file, start, settings.vocab)
+    if shard.dtype.width == 2:
+        width = _wide(_sample(file, start))
+    else:
+        width = apparent_width(file, start, settings.vocab)
     if width is None or width == shard.dtype.width:
         return shard
     real = type_of_width(width, signed=shard.dtype.signed)
@@ -94,7 +101,7 @@ def _sample(file: File, header_bytes: int) -> bytes:
 
 
 def _distinct(sample: bytes, code: str) -> set[int]:
-    """Unsigned, and without -1 and -100, which are markers."""
+    """Each once, so that padding and holes sway nothing. Without the markers -1 and -100."""
     width = struct.calcsize(code)
     values = set(struct.unpack(f"<{len(sample) // width}{code}", sample))
     return values - {256**width - 1, 256**width - 100}

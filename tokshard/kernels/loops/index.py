@@ -1,5 +1,7 @@
 """Passes over an index of lengths, pointers and documents, a chunk at a time."""
 
+from numba import int64
+
 from tokshard.core.findings import MAX_EXAMPLES
 from tokshard.kernels.abi import CHUNK_ENTRIES, Entries, IndexJob
 from tokshard.kernels.loops.machine import compiled, int32_pointer, int64_pointer, lowest_bit
@@ -28,7 +30,7 @@ def read_pointers(job: IndexJob, first: int, count: int) -> bool:
 @compiled
 def check_sequences(job: IndexJob) -> None:
     pointers, lengths = int64_pointer(job.scratch), int32_pointer(job.scratch + SECOND_BUFFER)
-    width, running_sum = job.width, job.expected
+    width, shift, running_sum = job.width, lowest_bit(job.width), job.expected
     for first in range(job.first, job.stop, CHUNK_ENTRIES):
         count = min(CHUNK_ENTRIES, job.stop - first)
         lengths_offset = job.lengths_offset + 4 * first
@@ -40,7 +42,7 @@ def check_sequences(job: IndexJob) -> None:
         faults = pointers[0] ^ running_sum
         for entry in range(count):
             step = pointers[entry + 1] - pointers[entry]
-            faults |= (step ^ lengths[entry] * width) | lengths[entry] >> 31
+            faults |= (step ^ lengths[entry] << shift) | lengths[entry] >> 31
         if not faults:
             running_sum = pointers[count]
             continue
@@ -67,6 +69,13 @@ def check_documents(job: IndexJob) -> None:
         count = min(CHUNK_ENTRIES, job.stop - first)
         if not read(job.source, job.scratch, job.documents_offset + 8 * first, 8 * count):
             return
+        rises, repeats = previous <= entries[0], int64(previous == entries[0])
+        for entry in range(count - 1):
+            rises &= entries[entry] <= entries[entry + 1]
+            repeats += entries[entry] == entries[entry + 1]
+        if rises and entries[count - 1] <= limit:
+            previous, empty = entries[count - 1], empty + repeats
+            continue
         for entry in range(count):
             sequence = entries[entry]
             if not previous <= sequence <= limit:
