@@ -63,7 +63,11 @@ def _query(shard: Shard, expected: Expected | None, settings: Settings) -> Query
         # Texts beside images are padded with the delimiter.
         return query if query.pad is not None else query._replace(pad=usual_last_token(shard, None))
     if shard.index and settings.eot != "none":
-        last = usual_last_token(shard, settings.pad)
+        last = usual_last_token(shard, query.pad)
+        if query.pad is None and (allowed := [*filter(shard.can_hold, query.allowed_ids)]):
+            # A marker such as -100 pads rows too, and must not hide the delimiter before it.
+            query = query._replace(pad=last if last in allowed else min(allowed))
+            last = usual_last_token(shard, query.pad)
         if last is not None and last not in (*candidates, *query.allowed_ids):
             candidates.append(last)
     return query._replace(candidates=tuple(filter(shard.can_hold, candidates)))

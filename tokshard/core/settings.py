@@ -27,6 +27,11 @@ class Settings:
     ignored_rules: frozenset[str] = frozenset()
     jobs: int | None = None
 
+    @property
+    def padding(self) -> frozenset[int]:
+        """The ids that may follow a document's end."""
+        return self.allowed_ids if self.pad is None else self.allowed_ids | {self.pad}
+
 
 def parse_settings(
     *,

@@ -107,7 +107,7 @@ def claims(file: File) -> bool:
 
 def open_llmc(file: File, settings: Settings) -> Shard | Skipped:
     header = Header.read(file)
-    if kind := _neighbour(header):
+    if kind := _neighbour(header, file):
         return Skipped(file.path, f"an llm.c {kind}")
     shown = (("magic", header.magic), ("version", header.version), ("count", header.token_count))
     shard = Shard(file.path, TRAITS, header.declared_type, header=shown)
@@ -133,8 +133,9 @@ def open_llmc(file: File, settings: Settings) -> Shard | Skipped:
     return _holding(shard, file, header.payload_bytes)
 
 
-def _neighbour(header: Header) -> str | None:
-    if header.type_by_size and header.rest_is_zero:
+def _neighbour(header: Header, file: File) -> str | None:
+    # Only a tokenizer of single bytes has both the header and the size of a shard.
+    if header.type_by_size and header.rest_is_zero and set(file.head[HEADER_BYTES::2]) != {1}:
         return None
     fitting = (kind for magic, kind, fits in _NEIGHBOURS if magic == header.magic and fits(header))
     return next(fitting, None)

@@ -1,7 +1,7 @@
 """Which id delimits a series' documents, and on which side."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tokshard.core.report import Delimiter
 from tokshard.core.shard import Position
@@ -60,11 +60,11 @@ def starts_with(scanned: Scanned, token: int) -> bool:
     return runs is not None and runs.head.token - scanned.shard.id_bias == token
 
 
-def ends_with(scanned: Scanned, token: int, pad: int | None = None) -> bool:
+def ends_with(scanned: Scanned, token: int, padding: Collection[int] = ()) -> bool:
     if (runs := scanned.summary.runs) is None:
         return False
     last, before = (value - scanned.shard.id_bias for value in (runs.tail.token, runs.tail.before))
-    return last == token or (last == pad and runs.tail.start > 0 and before == token)
+    return last == token or (last in padding and runs.tail.start > 0 and before == token)
 
 
 def _with_index(summary: Summary, chosen: Expected) -> Delimiter:

@@ -22,7 +22,7 @@ def judge_series(
     series: Sequence[Scanned], expected: Expected | None, settings: Settings
 ) -> list[Verdict]:
     streams = [each for each in series if not (each.shard.index or each.shard.index_is_lost)]
-    siblings = Siblings.of(streams, expected.id, settings.pad) if streams and expected else None
+    siblings = Siblings.of(streams, expected.id, settings.padding) if streams and expected else None
 
     def findings(evidence: Evidence) -> Iterator[Finding]:
         shard = evidence.shard

@@ -1,6 +1,6 @@
 """Delimiter rules that need no index: they see a series as streams of tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,11 +24,11 @@ class Siblings(NamedTuple):
     cut_at_one_size: bool
 
     @classmethod
-    def of(cls, series: Sequence[Scanned], token: int, pad: int | None) -> "Siblings":
+    def of(cls, series: Sequence[Scanned], token: int, padding: Collection[int]) -> "Siblings":
         sizes = [each.shard.token_count for each in series]
         counts = [occurrences(each.summary, token) for each in series]
         delimited = sum(size for size, count in zip(sizes, counts, strict=True) if count)
-        finished = [ends_with(each, token, pad) for each in series]
+        finished = [ends_with(each, token, padding) for each in series]
         regular = len(set(sizes[:-1])) == 1 and sizes[-1] <= sizes[0]
         return cls(
             shard_count=len(series),
@@ -49,7 +49,7 @@ def judge_stream(
         return
     twice = list(doubled(evidence, delimiter, settings))
     yield from twice
-    yield from _unfinished(evidence, delimiter, siblings, settings.pad)
+    yield from _unfinished(evidence, delimiter, siblings, settings.padding)
     if not twice and delimiter.id not in (settings.bos, settings.pad):
         yield from _repeats(evidence, delimiter)
 
@@ -105,14 +105,14 @@ def _absent(evidence: Evidence, expected: Expected, siblings: Siblings) -> Itera
 
 
 def _unfinished(
-    evidence: Evidence, delimiter: Delimiter, siblings: Siblings, pad: int | None
+    evidence: Evidence, delimiter: Delimiter, siblings: Siblings, padding: Collection[int]
 ) -> Iterator[Finding]:
     shard, summary, _ = evidence
     runs = summary.runs
     if shard.traits.declares_size or delimiter.position == "start" or runs is None:
         return
     scanned = Scanned(shard, summary)
-    if ends_with(scanned, delimiter.id, pad) or starts_with(scanned, delimiter.id):
+    if ends_with(scanned, delimiter.id, padding) or starts_with(scanned, delimiter.id):
         return
     if siblings.shard_count > 1 and (siblings.cut_at_one_size or not siblings.finished):
         return  # documents cross files

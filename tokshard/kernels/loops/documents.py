@@ -54,7 +54,7 @@ def count_alike(job: TokenJob, tokens: Pointer, first: int, closed: bool) -> int
         if not job.window_start <= start < stop - 2 or stop > job.window_stop:
             break
         first_token, last_of_text = int64(tokens[start]), int64(tokens[stop - 1 - closed])
-        if last_of_text == delimiter or last_of_text == pad or first_token == delimiter:
+        if first_token == delimiter or last_of_text == delimiter or last_of_text == pad:
             break
         if closed and int64(tokens[stop - 1]) != delimiter:
             break

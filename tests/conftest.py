@@ -1,0 +1,52 @@
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import hypothesis
+import pytest
+
+from tokshard.cli.main import run
+
+ROOT = Path(__file__).parent.parent
+
+hypothesis.settings.register_profile("seeded", deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    def invoke(*arguments):
+        return Result(run([str(argument) for argument in arguments]), *capsys.readouterr())
+
+    return invoke
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def rules_of(report):
+    return [(finding.rule, finding.severity) for finding in report.findings]
+
+
+def only(report, rule, severity="error"):
+    """The report's one finding: a cause, and none of its consequences."""
+    assert rules_of(report) == [(rule, severity)], report.findings
+    return report.findings[0]
+
+
+def place(example):
+    return example.token_offset, example.byte_offset, example.document, example.token

@@ -1,0 +1,130 @@
+"""Writes fixtures/: healthy shards, and for each rule a shard that trips it and no other.
+
+They hold GPT-2 ids, one for each byte of text, so no tokenizer has to be downloaded.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from tests.writers import (
+    EOT,
+    append,
+    as_bytes,
+    cut,
+    flat,
+    llmc_header,
+    patch,
+    start_of,
+    write,
+    write_llmc,
+    write_megatron,
+    write_raw,
+)
+
+TEXTS = """\
+The ferry leaves at six. If the fog has not lifted by then, it leaves anyway, only slower.
+Soak the beans overnight. Boil them hard for ten minutes, then let them simmer until noon.
+A lighthouse needs no opinion about ships. It only has to be where the chart says it is.
+The orchard was planted in rows of nine. Nobody remembers why, and the tractor fits eight.
+Moss grows on every side of this tree. Walkers who trust the old saying go round and round.
+To mend a bicycle tube, first find the hole. A bucket of water will show it as bubbles.
+The night train has four cars. One is for sleeping, and three are for people who cannot.
+Salt lowers the freezing point of water. That is why the harbour stays open after the pond shuts.
+The library lends ladders on Saturdays. They come back late, and speckled with paint.
+Bees dance to give directions. The angle tells the way, and the length tells how far.
+Our clock gains a minute every week. We stop it each spring and wait for the town to catch up.
+Rain is expected after dark. Bring in the washing, and leave the seedlings out.
+""".splitlines()
+
+# GPT-2 numbers the visible bytes first, then the others.
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_ORDER = _VISIBLE + [byte for byte in range(256) if byte not in _VISIBLE]
+
+
+def encode(text):
+    return [_BYTE_ORDER.index(byte) for byte in text.encode()]
+
+
+BARE = [encode(text) for text in TEXTS] * 5
+CLOSED = [[*text, EOT] for text in BARE]
+OPENED = flat([EOT, *text] for text in BARE)
+LENGTHS = np.array([len(doc) for doc in CLOSED])
+POINTERS = 2 * (np.cumsum(LENGTHS) - LENGTHS)
+SHARD, PAIR = "train_000000.bin", "corpus_text_document.bin"
+
+
+def healthy(folder):
+    for number, start in enumerate(range(0, len(OPENED), 2000)):
+        write_llmc(folder / f"llmc/train_{number:06}.bin", OPENED[start : start + 2000])
+    tokenizer = llmc_header(20240328, 2, 256, 0) + b"".join(bytes([1, b]) for b in _BYTE_ORDER)
+    write(folder / "llmc/byte_tokenizer.bin", tokenizer)
+    write_llmc(folder / "llmc/wide.bin", OPENED, "uint32")
+    write_megatron(folder / "megatron" / PAIR, CLOSED)
+    sentences = [encode(part) for text in TEXTS for part in text.replace(". ", ".\n").split("\n")]
+    write_megatron(
+        folder / "megatron/corpus_text_sentence.bin",
+        sentences,
+        "int32",
+        document_indices=range(0, len(sentences) + 1, 2),
+    )
+    write_raw(folder / "nanogpt/val.bin", flat(CLOSED))
+
+
+def replaced(values, number, value):
+    return [*values[:number], value, *values[number + 1 :]]
+
+
+def pair(folder, sequences=CLOSED, *arguments, **index):
+    return write_megatron(folder / PAIR, sequences, *arguments, **index)
+
+
+def shard(folder, tokens=OPENED, *arguments, **header):
+    return write_llmc(folder / SHARD, tokens, *arguments, **header)
+
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%b\nsize 11844\n" % (
+    b"4d" * 32
+)
+DAMAGE = {
+    "empty-shard": lambda at: shard(at, []),
+    "not-token-data": lambda at: write(at / SHARD, LFS_POINTER),
+    "bad-magic": lambda at: patch(shard(at), 0, b"\x89"),
+    "truncated": lambda at: cut(shard(at), 3000),
+    "trailing-data": lambda at: append(shard(at), (at / SHARD).read_bytes()),
+    "unfinished-header": lambda at: shard(at, header=(20240520, 1, 0)),
+    "wrong-width": lambda at: shard(at, OPENED, "uint32", header=(20240520, 1, len(OPENED))),
+    "missing-index": lambda at: pair(at).with_suffix(".idx").unlink(),
+    "missing-data": lambda at: pair(at).unlink(),
+    "bad-index": lambda at: cut(pair(at).with_suffix(".idx"), 100),
+    "bad-pointers": lambda at: pair(at, pointers=replaced(POINTERS, 7, POINTERS[7] - 2**32)),
+    "bad-lengths": lambda at: pair(at, lengths=LENGTHS - 1),
+    "bad-document-index": lambda at: pair(at, document_indices=[0]),
+    "out-of-vocab": lambda at: shard(at, replaced(OPENED, 512, 65436)),
+    "vocab-overflow": lambda at: pair(at, CLOSED, "int16"),
+    "zero-fill": lambda at: patch(shard(at), 4096, bytes(4096)),
+    "constant-run": lambda at: patch(shard(at), 4096, as_bytes(encode(" " * 2500), "uint16")),
+    "eot-absent": lambda at: shard(at, flat(BARE)),
+    "eot-missing": lambda at: pair(at, replaced(CLOSED, 7, BARE[7])),
+    "eot-mismatch": lambda at: pair(at, [[*text, 2] for text in BARE]),
+    "eot-doubled": lambda at: pair(at, [[*doc, EOT] for doc in CLOSED]),
+    "unfinished-document": lambda at: write_raw(at / "train.bin", flat(CLOSED)[:-40]),
+    "eot-inside": lambda at: patch(
+        pair(at), 2 * start_of(CLOSED, 7) + 20, as_bytes([EOT], "uint16")
+    ),
+    "empty-document": lambda at: pair(at, replaced(CLOSED, 7, [EOT])),
+}
+
+
+def write_fixtures(folder):
+    healthy(folder / "healthy")
+    for rule, damage in DAMAGE.items():
+        damage(folder / "damaged" / rule)
+
+
+if __name__ == "__main__":
+    fixtures = Path(__file__).parent.parent / "fixtures"
+    for kind in ("healthy", "damaged"):
+        shutil.rmtree(fixtures / kind, ignore_errors=True)
+    write_fixtures(fixtures)

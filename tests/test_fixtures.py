@@ -1,0 +1,30 @@
+import pytest
+
+import tokshard
+from tests.conftest import ROOT
+from tests.make_fixtures import write_fixtures
+from tests.writers import EOT, VOCAB
+from tokshard.core.catalogue import RULES
+
+FIXTURES = ROOT / "fixtures"
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*/*.*")}
+
+
+def test_the_fixtures_are_what_the_script_writes(tmp_path):
+    write_fixtures(tmp_path)
+    assert contents(FIXTURES) == contents(tmp_path)
+
+
+def test_healthy_fixtures_give_no_finding():
+    report = tokshard.scan(FIXTURES / "healthy", vocab=VOCAB)
+    assert report.findings == ()
+    assert (report.totals.shards, report.totals.documents) == (7, 4 * 60 + 12)
+
+
+@pytest.mark.parametrize("rule", [name for name in RULES if name != "unreadable"])
+def test_every_rule_fires_alone_on_its_fixture(rule):
+    report = tokshard.scan(FIXTURES / "damaged" / rule, vocab=VOCAB, eot=EOT)
+    assert [finding.rule for finding in report.findings] == [rule]
