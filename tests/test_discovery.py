@@ -91,7 +91,7 @@ SPLITS = {
     [
         "data/pair\ndata/train_9.bin\n",
         "\ufeffdata/pair\r\n\r\ndata/train_9.bin",
-        "# the blend\n0.7 data/pair\t3e-1 data/train_9.bin",
+        "# the blend\n0.7 data/pair\t3e-1 data/train_9.bin  # small",
         json.dumps(SPLITS),
         "\ufeff" + json.dumps(SPLITS, indent=2).replace("\n", "\r\n"),
     ],
@@ -106,6 +106,8 @@ def test_path_lists(text):
         (b"\n", "empty"),
         ("data/pair".encode("utf-16"), "UTF-16"),
         (b'{"train": ', "not valid JSON"),
+        (b'/* splits */\n{"train": "data/pair"}', "not valid JSON"),
+        (b"// the blend\ndata/pair", "comments start with #"),
         (b'{"train": {"a": 1}}', "'train' is not a list"),
         (b"[" * 100_000, "not valid JSON"),
     ],

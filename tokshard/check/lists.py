@@ -1,6 +1,7 @@
 """Path lists for `--from`, as Megatron's --data-args-path and --per-split-data-args-path take."""
 
 import json
+import re
 
 from tokshard.core.errors import TokshardError
 
@@ -17,12 +18,14 @@ def read_path_list(path: str) -> list[str]:
         raise TokshardError(f"{path}: holds NUL bytes, so it is UTF-16 or binary; save it as UTF-8")
     if len(text) > MAX_LIST_CHARACTERS:
         raise TokshardError(f"{path}: a list may have 64 MiB; name folders or globs in it instead")
-    if text.lstrip().startswith(("{", "[")):
+    if re.search(r"^[ \t]*[{[]", text, re.MULTILINE):
         blends = _splits(path, text)
     else:
-        lines = (line for line in text.split("\n") if not line.lstrip().startswith("#"))
-        blends = [" ".join(lines).split()]
+        blends = [re.sub(r"(?<!\S)#.*", "", text).split()]
     paths = [entry for blend in blends for entry in _without_weights(blend)]
+    # As a path, a comment mark of another language would send the scan over the whole machine.
+    if marks := {"/", "//", "/*", "/**"}.intersection(paths):
+        raise TokshardError(f"{path}: {min(marks)} is no path of a shard; comments start with #")
     if not paths:
         raise TokshardError(
             f"{path}: the list is empty; put a shard, prefix or folder on each line"

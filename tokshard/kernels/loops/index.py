@@ -56,7 +56,7 @@ def check_sequences(job: IndexJob) -> None:
                 job.wrapped_pointers += (pointer ^ running_sum) & 0xFFFFFFFF == 0
             if step != length * width:
                 note(job.wrong_lengths, first + entry, step // width)
-                job.impossible_steps += step < 0 or step % width != 0
+                job.impossible_steps += step <= 0 or step % width != 0
             running_sum += length * width
     job.expected = running_sum
 
