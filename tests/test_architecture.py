@@ -22,6 +22,7 @@ LAYERS = [
     ["scanner", "vocab"],
     ["rules"],
     ["check"],
+    ["rewrite"],
     ["api"],
     ["cli"],
     ["__init__", "__main__"],
@@ -85,7 +86,7 @@ class TestAFormatOfTwoExtents:
             with File(f"{file.path}.rest") as rest:
                 first = Extent(file.state, 8, file.integer(4, 4))
                 extents = first, Extent(rest.state, 2, rest.size - 2)
-            return Shard(file.path, traits, UINT16, extents, id_bias=1)
+            return Shard(file.path, traits, UINT16, extents=extents, id_bias=1)
 
         halves = Format(traits, lambda file: file.head.startswith(b"HALF"), open_halves)
         monkeypatch.setattr(detect, "FORMATS", {"halves": halves, **detect.FORMATS})

@@ -24,7 +24,9 @@ def test_healthy_fixtures_give_no_finding():
     assert (report.totals.shards, report.totals.documents) == (7, 4 * 60 + 12)
 
 
-@pytest.mark.parametrize("rule", [name for name in RULES if name != "unreadable"])
+@pytest.mark.parametrize(
+    "rule", [name for name in RULES if name not in ("unreadable", "interrupted-repair")]
+)
 def test_every_rule_fires_alone_on_its_fixture(rule):
     report = tokshard.scan(FIXTURES / "damaged" / rule, vocab=VOCAB, eot=EOT)
     assert [finding.rule for finding in report.findings] == [rule]

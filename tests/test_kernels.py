@@ -112,7 +112,7 @@ def test_streams_in_any_number_of_extents(dtype, data):
     for number, (start, stop) in enumerate(pairwise([0, *cuts, len(stored)])):
         with File(str(write(f"{number}.bin", b"pad" + stored[start:stop] + b"pad"))) as file:
             extents.append(Extent(file.state, 3, stop - start))
-    shard = Shard("0.bin", raw.TRAITS, TOKEN_TYPES[dtype], tuple(extents))
+    shard = Shard("0.bin", raw.TRAITS, TOKEN_TYPES[dtype], extents=tuple(extents))
     assert summarise(shard, query, cutting, data) == reference.summarise(tokens, query)
 
 

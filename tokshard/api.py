@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from tokshard.check.describe import glance
 from tokshard.check.examine import expected_delimiter
@@ -13,13 +13,33 @@ from tokshard.check.views import OpenShard
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding
 from tokshard.core.report import Report
-from tokshard.core.settings import parse_settings
+from tokshard.core.settings import Settings, parse_settings
 from tokshard.core.shard import Shard
+from tokshard.core.wording import unknown
 from tokshard.scanner.workers import Workers
 
-__all__ = ["Finding", "Report", "TokshardError", "open", "scan"]
+__all__ = ["Finding", "Report", "TokshardError", "convert", "open", "repair", "scan", "undo"]
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from tokshard.core.rewrites import ConvertReport, RepairReport, UndoReport
 
 StrPath = str | os.PathLike[str]
+
+
+class Stated(TypedDict, total=False):
+    """The keywords of `scan` that `repair` and `convert` take as well."""
+
+    vocab: int | None
+    eot: int | Literal["none"] | None
+    bos: int | None
+    pad: int | None
+    allow_id: int | Iterable[int]
+    format: str | None
+    dtype: str | None
+    ignore: str | Iterable[str]
+    jobs: int | None
 
 
 def scan(
@@ -57,9 +77,7 @@ def scan(
         jobs=jobs,
     )
     report = run_scan(_path_list(paths, from_file), settings)
-    if not report.totals.shards:
-        first = report.findings[0]
-        raise TokshardError(f"{first.path}: {first.message}; {first.advice}")
+    _require_shards(report)
     return report
 
 
@@ -92,6 +110,90 @@ def open(
             )
     expected = expected_delimiter([shard], settings)
     return OpenShard(shard, expected and expected.id)
+
+
+def repair(
+    paths: StrPath | Iterable[StrPath] = (),
+    *,
+    in_place: bool = False,
+    out: StrPath | None = None,
+    allow_loss: bool = False,
+    fix: str | Iterable[str] = (),
+    bad_tokens: str = "drop-document",
+    max_loss: float | str | None = None,
+    from_file: StrPath | None = None,
+    **stated: "Unpack[Stated]",
+) -> "RepairReport":
+    """Plan a repair, and carry it out if `in_place` or `out` is given.
+
+    A fix that is declined is in the report. If this raises, no shard has been changed.
+    """
+    from tokshard.rewrite.choices import parse_choices
+    from tokshard.rewrite.repair import run_repair
+
+    settings = _rewrite_settings(stated)
+    choices = parse_choices(
+        settings, allow_loss=allow_loss, fix=fix, bad_tokens=bad_tokens, max_loss=max_loss
+    )
+    folder = None if out is None else os.fsdecode(out)
+    report = run_repair(
+        _path_list(paths, from_file), settings, choices, in_place=in_place, out=folder
+    )
+    _require_shards(report.scan)
+    return report
+
+
+def undo(
+    paths: StrPath | Iterable[StrPath] = (),
+    *,
+    discard: bool = False,
+    from_file: StrPath | None = None,
+) -> "UndoReport":
+    """Bring back what the last in-place repair of these shards replaced, or `discard` it."""
+    from tokshard.rewrite.undo import run_undo
+
+    return run_undo(_path_list(paths, from_file), discard=discard)
+
+
+def convert(
+    paths: StrPath | Iterable[StrPath] = (),
+    *,
+    to: str,
+    out: StrPath,
+    shard_tokens: int | str | None = None,
+    name: str | None = None,
+    to_dtype: str | None = None,
+    eot_position: Literal["start", "end", "keep"] | None = None,
+    shuffle: int | None = None,
+    from_file: StrPath | None = None,
+    **stated: "Unpack[Stated]",
+) -> "ConvertReport":
+    """Write healthy shards anew in the folder `out`. Raises `TokshardError` for damaged ones."""
+    from tokshard.rewrite.convert import run_convert
+    from tokshard.rewrite.target import parse_target
+
+    target = parse_target(
+        to=to,
+        shard_tokens=shard_tokens,
+        name=name,
+        to_dtype=to_dtype,
+        eot_position=eot_position,
+        shuffle=shuffle,
+    )
+    settings = _rewrite_settings(stated)
+    return run_convert(_path_list(paths, from_file), settings, target, os.fsdecode(out))
+
+
+def _rewrite_settings(stated: Stated) -> Settings:
+    for name in stated.keys() - Stated.__annotations__.keys():
+        raise TypeError(unknown("keyword argument", name, Stated.__annotations__))
+    return parse_settings(**stated)
+
+
+def _require_shards(report: Report) -> None:
+    if not report.totals.shards:
+        first = report.findings[0]
+        raise TokshardError(f"{first.path}: {first.message}; {first.advice}")
 
 
 def _path_list(paths: StrPath | Iterable[StrPath], from_file: StrPath | None) -> list[str]:

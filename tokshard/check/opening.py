@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from tokshard.check.discovery import discover, natural_order
+from tokshard.check.pending import interrupted, pending_shards
 from tokshard.core.errors import UnreadableError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
-from tokshard.formats.detect import find_format, open_shard, reopen_like
+from tokshard.formats.detect import UNKNOWN_TRAITS, find_format, open_shard, reopen_like
 from tokshard.scanner.workers import Workers
 
 Result = TypeVar("Result")
@@ -37,6 +38,10 @@ def open_all(paths: Iterable[str], settings: Settings, workers: Workers) -> Open
     if settings.format is None:
         for series in series_of({p: e for p, e in entries.items() if isinstance(e, Shard)}):
             entries |= _without_fallbacks(series, settings)
+    for path in sorted(pending_shards(files, failures)):
+        entry = entries.get(path)
+        traits = entry.traits if isinstance(entry, Shard) else UNKNOWN_TRAITS
+        entries[path] = Shard(path, traits, findings=(interrupted(path),))
 
     barren = [
         argument

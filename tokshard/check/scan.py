@@ -1,14 +1,16 @@
 """One scan, from paths to a report."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tokshard.check.examine import Examined, examine, expected_delimiter
 from tokshard.check.opening import Unread, attempt, open_all, series_of
 from tokshard.check.results import assemble
+from tokshard.core.errors import UnreadableError
 from tokshard.core.report import Report
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
-from tokshard.rules.evidence import Scanned
+from tokshard.rules.evidence import Expected, Scanned
 from tokshard.rules.series import Verdict, judge_series
 from tokshard.scanner.workers import Workers
 
@@ -23,38 +25,58 @@ class Progress:
         pass
 
 
+class Survey(NamedTuple):
+    """All that was read, and nothing that was concluded from it."""
+
+    outcomes: dict[str, Examined | Skipped | Unread]  # by the path that was discovered, in order
+    series: list[tuple[list[str], Expected | None]]
+    failures: list[UnreadableError]
+
+    def shard_path(self, path: str) -> str:
+        outcome = self.outcomes[path]
+        return outcome.shard.path if isinstance(outcome, Examined) else outcome.path
+
+    def verdicts(self, settings: Settings) -> dict[str, Verdict]:
+        verdicts: dict[str, Verdict] = {}
+        for paths, expected in self.series:
+            scanned = {
+                path: Scanned(outcome.shard, outcome.summary)
+                for path in paths
+                if isinstance(outcome := self.outcomes[path], Examined) and outcome.summary
+            }
+            judged = judge_series([*scanned.values()], expected, settings)
+            verdicts |= zip(scanned, judged, strict=True)
+        return verdicts
+
+    def report(self, settings: Settings) -> Report:
+        return assemble(self.outcomes, self.verdicts(settings), self.failures, settings)
+
+
 def run_scan(paths: Iterable[str], settings: Settings, progress: Progress | None = None) -> Report:
-    progress = progress or Progress()
     with Workers(settings.jobs) as workers:
-        entries, failures = open_all(paths, settings, workers)
-        shards = {path: entry for path, entry in entries.items() if isinstance(entry, Shard)}
-        _load_kernels(shards.values(), settings, workers)
-        all_series = series_of(shards)
-        guesses = workers.each(lambda s: expected_delimiter([*s.values()], settings), all_series)
-        expected = {
-            path: e for series, e in zip(all_series, guesses, strict=True) for path in series
-        }
+        return run_survey(paths, settings, workers, progress or Progress()).report(settings)
 
-        def examine_one(path: str) -> Examined | Unread:
-            arguments = shards[path], expected[path], settings, workers.spread, progress.advance
-            return attempt(shards[path].path, lambda: examine(*arguments))
 
-        progress.begin(0 if settings.quick else sum(s.token_count for s in shards.values()))
-        examined = dict(zip(shards, workers.each(examine_one, shards), strict=True))
+def run_survey(
+    paths: Iterable[str], settings: Settings, workers: Workers, progress: Progress
+) -> Survey:
+    entries, failures = open_all(paths, settings, workers)
+    shards = {path: entry for path, entry in entries.items() if isinstance(entry, Shard)}
+    _load_kernels(shards.values(), settings, workers)
+    all_series = series_of(shards)
+    guesses = workers.each(lambda s: expected_delimiter([*s.values()], settings), all_series)
+    series = [([*members], guess) for members, guess in zip(all_series, guesses, strict=True)]
+    expected = {path: guess for members, guess in series for path in members}
 
-    verdicts: dict[str, Verdict] = {}
-    for series, guess in zip(all_series, guesses, strict=True):
-        scanned = {
-            path: Scanned(result.shard, result.summary)
-            for path in series
-            if isinstance(result := examined[path], Examined) and result.summary
-        }
-        verdicts |= zip(scanned, judge_series([*scanned.values()], guess, settings), strict=True)
-    outcomes: dict[str, Examined | Skipped | Unread] = {
-        path: examined[path] if isinstance(entry, Shard) else entry
-        for path, entry in entries.items()
-    }
-    return assemble(outcomes, verdicts, failures, settings)
+    def examine_one(path: str) -> Examined | Skipped | Unread:
+        if not isinstance(shard := entries[path], Shard):
+            return shard
+        arguments = shard, expected[path], settings, workers.spread, progress.advance
+        return attempt(shard.path, lambda: examine(*arguments))
+
+    progress.begin(0 if settings.quick else sum(shard.token_count for shard in shards.values()))
+    outcomes = dict(zip(entries, workers.each(examine_one, entries), strict=True))
+    return Survey(outcomes, series, failures)
 
 
 def _load_kernels(shards: Iterable[Shard], settings: Settings, workers: Workers) -> None:

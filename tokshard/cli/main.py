@@ -5,17 +5,23 @@ from collections.abc import Sequence
 
 import click
 
+from tokshard.cli.convert import convert
 from tokshard.cli.info import info
+from tokshard.cli.repair import repair
 from tokshard.cli.rules import rules
 from tokshard.cli.scan import scan
 from tokshard.cli.terminal import complain, notices
-from tokshard.core.errors import TokshardError
+from tokshard.cli.undo import undo
+from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.version import VERSION
 
-INCOMPLETE, INTERRUPTED = 2, 130
+BAD_DATA, INCOMPLETE, INTERRUPTED = 1, 2, 130
 
 
-@click.group(commands=[scan, info, rules], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[scan, repair, undo, convert, info, rules],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(VERSION, prog_name="tokshard", message="%(prog)s %(version)s")
 def tokshard() -> None:
     """Inspect and validate the token shards that language models train from.
@@ -41,6 +47,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
         complain(f"see {context.command_path if context else 'tokshard'} --help")
     except TokshardError as error:
         complain(str(error))
+        if isinstance(error, DamagedDataError):
+            return BAD_DATA
     except Exception:
         for line in traceback.format_exc().splitlines():
             complain(line)

@@ -58,6 +58,7 @@ detection = _together(
         help="The tokens' type, such as uint16 or int32.",
     ),
 )
+ignore = click.option("--ignore", multiple=True, metavar="RULE", help="Leave a rule out.")
 jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Threads; by default, one a core.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 

@@ -6,6 +6,7 @@ from tokshard.check.scan import run_scan
 from tokshard.cli import options
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
 from tokshard.core.settings import parse_settings
+from tokshard.reports.commands import repair_command
 from tokshard.reports.text import render_scan
 
 
@@ -15,7 +16,7 @@ from tokshard.reports.text import render_scan
 @options.detection
 @click.option("--quick", is_flag=True, help="Check headers, sizes and indexes only.")
 @click.option("--strict", is_flag=True, help="Fail on warnings, and if the range is unchecked.")
-@click.option("--ignore", multiple=True, metavar="RULE", help="Leave a rule out.")
+@options.ignore
 @options.jobs
 @options.as_json
 def scan(paths: tuple[str, ...], from_file: str | None, as_json: bool, **stated: Any) -> int:
@@ -25,11 +26,11 @@ def scan(paths: tuple[str, ...], from_file: str | None, as_json: bool, **stated:
 
     The exit status is 0 for no error, 1 for bad data, and 2 if the scan is incomplete.
     """
-    settings = parse_settings(**stated)
+    settings, named = parse_settings(**stated), options.all_paths(paths, from_file)
     with progress_bar() as progress:
-        report = run_scan(options.all_paths(paths, from_file), settings, progress)
+        report = run_scan(named, settings, progress)
     if as_json:
         show_json(report.to_dict())
     else:
-        show(render_scan(report, paint))
+        show(render_scan(report, repair_command(named, settings), paint))
     return report.exit_status

@@ -75,6 +75,7 @@ class _Bar(Progress):
         self.begin(0)
 
     def begin(self, total: int) -> None:
+        self.close()
         self._total, self._done, self._began = total, 0, time.monotonic()
 
     def advance(self, done: int) -> None:
@@ -97,6 +98,7 @@ class _Bar(Progress):
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+            self._bar = None
 
 
 @contextmanager

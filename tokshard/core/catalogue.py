@@ -129,6 +129,14 @@ _STRUCTURE = (
         "where every sequence ends in the delimiter.",
     ),
     Rule(
+        "interrupted-repair",
+        "error",
+        "none",
+        "a repair, undo or conversion has begun to replace the files, and has not finished",
+        "The files may be a mix of old and new, so they are not read. Nothing is lost: the next "
+        "repair --in-place or undo first rolls them back.",
+    ),
+    Rule(
         "unreadable",
         "error",
         "none",

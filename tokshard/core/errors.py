@@ -8,6 +8,10 @@ class TokshardError(Exception):
         return printable(super().__str__())
 
 
+class DamagedDataError(TokshardError):
+    """A job was refused because of the data."""
+
+
 class UnreadableError(TokshardError):
     def __init__(self, path: str, cause: str, advice: str) -> None:
         super().__init__(path, cause, advice)

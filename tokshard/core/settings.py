@@ -50,33 +50,33 @@ def parse_settings(
     """Settings from values under the names of the flags."""
     if dtype is not None and str(dtype) not in TOKEN_TYPES:
         raise TokshardError(unknown("dtype", dtype, TOKEN_TYPES))
-    ignored_rules = frozenset(find_rule(name).name for name in _several(ignore))
-    if "unreadable" in ignored_rules:
-        raise TokshardError("unreadable cannot be ignored; leave those paths out instead")
+    ignored_rules = frozenset(find_rule(name).name for name in several(ignore))
+    for rule in ignored_rules & {"unreadable", "interrupted-repair"}:
+        raise TokshardError(f"{rule} cannot be ignored; leave those paths out instead")
     return Settings(
-        vocab=None if vocab is None else _integer("vocab", vocab, 1, INT64.highest),
+        vocab=None if vocab is None else whole_number("vocab", vocab, 1, INT64.highest),
         eot=eot if eot is None or eot == "none" else _token_id("eot", eot),
         bos=None if bos is None else _token_id("bos", bos),
         pad=None if pad is None else _token_id("pad", pad),
-        allowed_ids=frozenset(_token_id("allow-id", value) for value in _several(allow_id)),
+        allowed_ids=frozenset(_token_id("allow-id", value) for value in several(allow_id)),
         format=format,
         dtype=None if dtype is None else TOKEN_TYPES[str(dtype)],
         quick=quick,
         strict=strict,
         ignored_rules=ignored_rules,
-        jobs=None if jobs is None else _integer("jobs", jobs, 1, MAX_JOBS),
+        jobs=None if jobs is None else whole_number("jobs", jobs, 1, MAX_JOBS),
     )
 
 
-def _several(values: Any) -> Iterable[Any]:
+def several(values: Any) -> Iterable[Any]:
     return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
 def _token_id(name: str, value: Any) -> int:
-    return _integer(name, value, INT64.lowest, UINT64.highest)
+    return whole_number(name, value, INT64.lowest, UINT64.highest)
 
 
-def _integer(name: str, value: Any, lowest: int, highest: int) -> int:
+def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TokshardError(f"{name} must be a whole number, not {value!r}")
     if value < lowest:

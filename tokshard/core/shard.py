@@ -56,9 +56,6 @@ class Boundaries(Protocol):
 
 class Index(Protocol):
     @property
-    def file(self) -> FileState: ...
-
-    @property
     def document_count(self) -> int: ...
 
     @property
@@ -74,7 +71,9 @@ class Shard:
     path: str
     traits: Traits
     dtype: TokenType | None = None
+    declared_dtype: TokenType | None = None  # what its loader expects, where the tokens differ
     extents: tuple[Extent, ...] = ()  # none if nothing can be read as tokens
+    companions: tuple[FileState, ...] = ()  # its other files, such as an index, sound or not
     id_bias: int = 0  # what the format adds to each id before it stores it
     index: Index | None = None
     index_is_lost: bool = False  # the format has one, but it is missing or cannot be trusted
@@ -90,8 +89,7 @@ class Shard:
 
     @property
     def files(self) -> list[FileState]:
-        index_files = [self.index.file] if self.index else []
-        return [extent.file for extent in self.extents] + index_files
+        return [*(extent.file for extent in self.extents), *self.companions]
 
     def can_hold(self, token: int) -> bool:
         return self.dtype is not None and self.dtype.holds(token + self.id_bias)

@@ -15,6 +15,7 @@ from tokshard.storage.files import File
 
 # The first that claims a file gets it.
 FORMATS = {each.traits.name: each for each in (megatron.FORMAT, llmc.FORMAT, raw.FORMAT)}
+UNKNOWN_TRAITS = raw.TRAITS
 SUFFIXES = (DATA_SUFFIX, INDEX_SUFFIX, ".npy", ".ds")
 
 

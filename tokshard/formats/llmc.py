@@ -13,9 +13,21 @@ from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard, Skipped, Traits
 from tokshard.core.wording import counted
-from tokshard.formats.base import FETCH_AGAIN, Format, empty_shard, trailing_data, truncated
+from tokshard.formats.base import (
+    FETCH_AGAIN,
+    Clues,
+    Create,
+    Format,
+    Mend,
+    Recovery,
+    Rewriting,
+    Unmendable,
+    empty_shard,
+    trailing_data,
+    truncated,
+)
 from tokshard.formats.foreign import describe_surplus
-from tokshard.formats.raw import likely_type
+from tokshard.formats.raw import FlatWriter, likely_type
 from tokshard.formats.width import apparent_width, check_contents, check_stated, wrong_width
 from tokshard.storage.files import File
 
@@ -184,7 +196,7 @@ def _check_size(
     if real and real.width == apparent_width(file, HEADER_BYTES, settings.vocab):
         message = f"the header says {dtype.name}, but the size and the contents say {real.name}"
         finding = wrong_width(file.path, HEADER_BYTES, message, real, proven=True)
-        return replace(whole, dtype=real).with_finding(finding)
+        return replace(whole, dtype=real, declared_dtype=dtype).with_finding(finding)
     if held < promised:
         return whole.with_finding(truncated(file, "the header", HEADER_BYTES, promised, dtype))
     return _holding(shard, file, promised).with_finding(_surplus(file, promised, dtype))
@@ -197,10 +209,67 @@ def _surplus(file: File, promised: int, dtype: TokenType) -> Finding:
         return trailing_data(file, "the header", HEADER_BYTES, promised, dtype, like)
     like = "another llm.c shard, joined on with cat"
     finding = trailing_data(file, "the header", HEADER_BYTES, promised, dtype, like)
-    while end < file.size and (joined := Header.read(file, end)).declared_type == dtype:
-        end += HEADER_BYTES + joined.token_count * dtype.width
     advice = "use the separate shards: the loader takes a glob, and cannot read joined ones"
-    return replace(finding, advice=advice, fix="lossless" if end == file.size else "lossy")
+    return replace(finding, advice=advice, fix="lossless" if _joined_parts(file) else "lossy")
 
 
-FORMAT = Format(TRAITS, claims, open_llmc)
+def _joined_parts(file: File) -> list[Extent] | None:
+    """The tokens of each, if the file is whole shards of one type, end to end."""
+    dtype, parts, end = Header.read(file).declared_type, [], 0
+    while dtype and end < file.size and (header := Header.read(file, end)).declared_type == dtype:
+        parts.append(Extent(file.state, end + HEADER_BYTES, header.token_count * dtype.width))
+        end += HEADER_BYTES + parts[-1].byte_count
+    return parts if end == file.size else None
+
+
+def recover(shard: Shard, clues: Clues) -> Recovery:
+    mends = {}
+    with File.reopen(shard.extents[0].file) as file:
+        header = Header.read(file)
+        if shard.has("bad-magic"):
+            _require_proof(shard, header, clues)
+            mends["bad-magic"] = Mend("lossless", "write the header anew")
+        if shard.has("unfinished-header"):
+            description = "count the tokens that are there; nothing shows that the job finished"
+            mends["unfinished-header"] = Mend("lossy", description)
+        if shard.has("trailing-data") and (parts := _joined_parts(file)):
+            shard = replace(shard, extents=tuple(parts))
+            description = f"make one shard of the {len(parts):,} that were joined"
+            mends["trailing-data"] = Mend("lossless", description)
+    if shard.token_count > MAX_TOKENS:
+        raise Unmendable(f"an llm.c shard holds at most {MAX_TOKENS:,} tokens")
+    return Recovery(shard, mends)
+
+
+def _require_proof(shard: Shard, header: Header, clues: Clues) -> None:
+    """Writing a header over what may be tokens, or another program's variant, would do harm."""
+    alike = [sibling for sibling in clues.sound_siblings if sibling.dtype == shard.dtype]
+    if header.rest_is_zero and header.token_count:
+        if (header.version, shard.dtype) in {(v, dtype) for (_, v), dtype in VARIANTS.items()}:
+            return
+        if alike and header.type_by_size:
+            return
+        raise Unmendable(
+            f"version {header.version} may be another program's variant; name a healthy shard of "
+            "its series too, to confirm the version"
+        )
+    if not any(sibling.token_count == shard.token_count for sibling in alike):
+        raise Unmendable("too little of the header is left to show what the file should hold")
+
+
+def _writer(create: Create, name: str, dtype: TokenType, like: Shard | None) -> FlatWriter:
+    variant = next(variant for variant, kind in VARIANTS.items() if kind.width == dtype.width)
+    template = struct.pack("<ii", *variant).ljust(HEADER_BYTES, b"\0")
+    if like:
+        with File.reopen(like.extents[0].file) as file:
+            if Header.read(file).declared_type == dtype:
+                template = file.head[:HEADER_BYTES]
+
+    def header(token_count: int) -> bytes:
+        return template[:8] + struct.pack("<i", token_count) + template[12:]
+
+    return FlatWriter(create(name), dtype.width, header)
+
+
+_REWRITING = Rewriting((UINT16, UINT32), _writer, recover, 100_000_000, MAX_TOKENS)
+FORMAT = Format(TRAITS, claims, open_llmc, rewriting=lambda: _REWRITING)

@@ -1,15 +1,20 @@
 """Bare token arrays, as nanoGPT and llama2.c write them."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from tokshard.core.dtypes import UINT16, UINT32, TokenType
+from tokshard.core.dtypes import TOKEN_TYPES, UINT16, UINT32, TokenType
 from tokshard.core.findings import Example, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard, Traits
 from tokshard.core.wording import counted
-from tokshard.formats.base import FETCH_AGAIN, Format
+from tokshard.formats.base import FETCH_AGAIN, Format, Rewriting
 from tokshard.formats.width import apparent_width, check_contents, type_of_width, wrong_width
 from tokshard.storage.files import File
+
+if TYPE_CHECKING:
+    from tokshard.storage.output import Output
 
 TRAITS = Traits("raw", "end", declares_size=False, documents_cross_files=False)
 
@@ -24,7 +29,7 @@ def likely_type(file: File, header_bytes: int, settings: Settings, *, signed: bo
 
 def open_raw(file: File, settings: Settings) -> Shard:
     dtype = likely_type(file, 0, settings, signed=False)
-    shard = Shard(file.path, TRAITS, dtype, (Extent(file.state, 0, file.size),))
+    shard = Shard(file.path, TRAITS, dtype, extents=(Extent(file.state, 0, file.size),))
     if settings.dtype:
         shard = check_contents(shard, file, settings, "--dtype")
     elif settings.vocab and _needed(settings) is UINT16 and dtype.width > 2:
@@ -34,7 +39,7 @@ def open_raw(file: File, settings: Settings) -> Shard:
         )
         finding = wrong_width(file.path, 0, message, dtype, proven=False)
         advice = f"if the loader reads {dtype.name}, say so with --dtype {dtype.name}"
-        shard = shard.with_finding(replace(finding, advice=advice))
+        shard = replace(shard, declared_dtype=UINT16).with_finding(replace(finding, advice=advice))
 
     assert shard.dtype is not None
     if odd_bytes := file.size % shard.dtype.width:
@@ -49,4 +54,31 @@ def _needed(settings: Settings) -> TokenType:
     return UINT16 if UINT16.holds((settings.vocab or 1) - 1) else UINT32
 
 
-FORMAT = Format(TRAITS, claims=lambda _: True, open=open_raw)
+class FlatWriter:
+    """Tokens after a header that depends on their number."""
+
+    def __init__(self, output: "Output", width: int, header: Callable[[int], bytes]) -> None:
+        self._output, self._width, self._header = output, width, header
+        output.write(bytes(len(header(0))))
+        self._header_bytes = output.size
+
+    def add_tokens(self, data: memoryview) -> None:
+        self._output.write(data)
+
+    def add_rows(self, lengths: object, counts: object, modes: object) -> None:
+        """Only delimiters mark the documents."""
+
+    def finish(self) -> None:
+        token_count = (self._output.size - self._header_bytes) // self._width
+        self._output.overwrite(0, self._header(token_count))
+        self._output.finish()
+
+    def close(self) -> None:
+        self._output.close()
+
+
+_REWRITING = Rewriting(
+    types=(UINT16, UINT32, *TOKEN_TYPES.values()),
+    writer=lambda create, name, dtype, _: FlatWriter(create(name), dtype.width, lambda _: b""),
+)
+FORMAT = Format(TRAITS, claims=lambda _: True, open=open_raw, rewriting=lambda: _REWRITING)

@@ -78,7 +78,7 @@ def check_contents(shard: Shard, file: File, settings: Settings, declarer: str) 
     proven = width < shard.dtype.width and settings.vocab is not None
     shard = shard.with_finding(wrong_width(shard.path, start, message, real, proven=proven))
     lost = shard.index_is_lost or shard.index is not None
-    return replace(shard, dtype=real, index=None, index_is_lost=lost)
+    return replace(shard, dtype=real, declared_dtype=shard.dtype, index=None, index_is_lost=lost)
 
 
 def check_stated(shard: Shard, settings: Settings, declarer: str) -> Shard:
@@ -89,7 +89,8 @@ def check_stated(shard: Shard, settings: Settings, declarer: str) -> Shard:
         return replace(shard, dtype=settings.dtype)
     message = f"--dtype says {settings.dtype.name}, but {declarer} says {shard.dtype.name}"
     start = shard.extents[0].byte_offset
-    return shard.with_finding(wrong_width(shard.path, start, message, shard.dtype, proven=True))
+    finding = wrong_width(shard.path, start, message, shard.dtype, proven=True)
+    return shard.with_finding(replace(finding, fix="none"))
 
 
 def _sample(file: File, header_bytes: int) -> bytes:

@@ -20,8 +20,11 @@ _SOURCES = {
 }
 
 
-def render_scan(report: Report, paint: Paint) -> str:
-    paragraphs = [*fault_paragraphs(report.findings, paint), list(_summary(report, paint))]
+def render_scan(report: Report, repair_command: str, paint: Paint) -> str:
+    paragraphs = [
+        *fault_paragraphs(report.findings, paint),
+        list(_summary(report, repair_command, paint)),
+    ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs)
 
 
@@ -78,7 +81,7 @@ def _place(example: Example) -> str:
     return f"{', '.join(place)}: {times}id {example.token}"
 
 
-def _summary(report: Report, paint: Paint) -> Iterator[str]:
+def _summary(report: Report, repair_command: str, paint: Paint) -> Iterator[str]:
     yield from skipped_lines(report.shards)
     if healthy := [shard for shard in report.shards if shard.status == "ok"]:
         yield _healthy(healthy)
@@ -88,10 +91,12 @@ def _summary(report: Report, paint: Paint) -> Iterator[str]:
             f"{token} ({_SOURCES[source]})" for (token, source), _ in delimiters.most_common(SHOWN)
         ]
         yield f"delimiter: {', '.join(told)}{', and others' if len(delimiters) > SHOWN else ''}"
-    yield _verdict(report, paint)
-    worst = min(report.findings, key=lambda f: _SEVERITIES.index(f.severity), default=None)
-    if worst and worst.severity != "note":
-        yield f"next: tokshard rules {worst.rule}"
+    yield verdict_line(report, paint)
+    faults = [finding for finding in report.findings if finding.severity != "note"]
+    if any(finding.fix != "none" for finding in faults):
+        yield f"next: {repair_command}  # prints a plan, and writes nothing"
+    elif faults:
+        yield f"next: tokshard rules {min(faults, key=lambda finding: finding.severity).rule}"
 
 
 def skipped_lines(shards: Sequence[ShardReport]) -> Iterator[str]:
@@ -118,7 +123,7 @@ def _healthy(shards: Sequence[ShardReport]) -> str:
     return f"{counted(len(shards), 'healthy shard')} ({', '.join(kinds)}): {', '.join(facts)}"
 
 
-def _verdict(report: Report, paint: Paint) -> str:
+def verdict_line(report: Report, paint: Paint) -> str:
     totals, status = report.totals, report.exit_status
     word = paint(("OK", "FAILED", "INCOMPLETE")[status], "error" if status else "ok")
     counts = f"{counted(totals.errors, 'error')} and {counted(totals.warnings, 'warning')}"

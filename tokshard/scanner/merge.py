@@ -28,6 +28,12 @@ class RunLimits(NamedTuple):
         # A hole that begins inside a token covers one whole token fewer.
         return min(CONSTANT_RUN_TOKENS, ZERO_FILL_BYTES // self.width - 1)
 
+    def counts(self, run: Run) -> bool:
+        length = run.stop - run.start
+        if length < self.shortest or run.token - self.id_bias in self.expected_ids:
+            return False
+        return length >= CONSTANT_RUN_TOKENS or self.is_zero_fill(run)
+
     def is_zero_fill(self, run: Run) -> bool:
         if run.token != 0:
             return False
@@ -85,12 +91,16 @@ def merge_runs(left: Runs | None, right: Runs | None, limits: RunLimits, shift: 
     )
 
 
+def join(left: Run, right: Run) -> Run | None:
+    is_one = (left.stop, left.token) == (right.start, right.token)
+    return left._replace(stop=right.stop, after=right.after) if is_one else None
+
+
 def append_run(runs: Runs | None, run: Run, limits: RunLimits) -> Runs:
     if runs is None:
         return Runs(run, run)
     tail, is_alone = runs.tail, runs.tail == runs.head
-    if (tail.stop, tail.token) == (run.start, run.token):
-        joined = tail._replace(stop=run.stop, after=run.after)
+    if joined := join(tail, run):
         return runs._replace(head=joined if is_alone else runs.head, tail=joined)
     return (runs if is_alone else _tallied(runs, tail, limits))._replace(tail=run)
 
@@ -111,20 +121,16 @@ def close_runs(runs: Runs, limits: RunLimits) -> Runs:
 
 
 def _tallied(runs: Runs, run: Run, limits: RunLimits) -> Runs:
-    length, token = run.stop - run.start, run.token - limits.id_bias
-    if length < limits.shortest or token in limits.expected_ids:
+    if not limits.counts(run):
         return runs
-    spot = Spot(run.start, token, run.delimiters_before, length)
+    length = run.stop - run.start
+    spot = Spot(run.start, run.token - limits.id_bias, run.delimiters_before, length)
     one = Tally(1, (spot,), spot)
     if limits.is_zero_fill(run):
-        return runs._replace(
-            zero_fills=add(runs.zero_fills, one), zero_tokens=runs.zero_tokens + length
-        )
-    if length >= CONSTANT_RUN_TOKENS:
-        return runs._replace(
-            constant=add(runs.constant, one), constant_tokens=runs.constant_tokens + length
-        )
-    return runs
+        zero_fills = add(runs.zero_fills, one)
+        return runs._replace(zero_fills=zero_fills, zero_tokens=runs.zero_tokens + length)
+    constant = add(runs.constant, one)
+    return runs._replace(constant=constant, constant_tokens=runs.constant_tokens + length)
 
 
 def _merge_bad_ids(left: BadIds | None, right: BadIds | None, shift: int) -> BadIds | None:

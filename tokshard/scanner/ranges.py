@@ -37,22 +37,28 @@ def run_limits(shard: Shard, query: Query) -> RunLimits:
 
 def summarise_range(shard: Shard, query: Query, start: int, stop: int) -> Summary:
     """Opens its own files, so that it can run anywhere."""
-    with (
-        Stream(shard.extents) as stream,
-        shard.index.open() if shard.index else nullcontext() as index,
-    ):
+    first = query.candidates[0] if query.candidates else None
+    scan = _scan(shard, query, first, start, stop)
+    summary = scan.summary()
+    candidates = {} if first is None else {first: scan.delimiting()}
+    for other in query.candidates[1:]:
+        candidates[other] = _scan(shard, query, other, start, stop).delimiting()
+    return summary._replace(candidates=candidates)
+
+
+def runs_in_range(shard: Shard, query: Query, start: int, stop: int) -> list[Run]:
+    """Its first and last, and all that may be long."""
+    return list(_scan(shard, query, None, start, stop).kept_runs())
+
+
+def _scan(shard: Shard, query: Query, candidate: int | None, start: int, stop: int) -> "_Scan":
+    scan = _Scan(shard, query, candidate, stop - start)
+    opened_index = shard.index.open() if shard.index else nullcontext()
+    with Stream(shard.extents) as stream, opened_index as index:
         source = Input([(stream.files[file], at, size) for file, at, size in shard.extents])
-        summary = None
-        for candidate in query.candidates or (None,):
-            scan = _Scan(shard, query, candidate, stop - start)
-            for stretch in _stretches(shard, index, start, stop):
-                scan.run(source, stretch, index)
-            summary = summary or scan.summary()
-            if candidate is not None:
-                candidates = {**summary.candidates, candidate: scan.delimiting()}
-                summary = summary._replace(candidates=candidates)
-    assert summary is not None
-    return summary
+        for stretch in _stretches(shard, index, start, stop):
+            scan.run(source, stretch, index)
+    return scan
 
 
 def document_at(shard: Shard, index: Boundaries, token_offset: int) -> int:
@@ -183,13 +189,16 @@ class _Scan:
         )
         return Tally(count, first, Spot(spots.last_offset, None, spots.last_document))
 
-    def _runs(self) -> Runs | None:
-        runs, wrap = None, self.dtype.wrap
+    def kept_runs(self) -> Iterator[Run]:
+        wrap = self.dtype.wrap
         for run in (StoredRun * self.job.run_count).from_address(self.job.runs):
             values = wrap(run.token), wrap(run.before), wrap(run.after)
-            runs = append_run(
-                runs, Run(run.start, run.stop, *values, run.delimiters_before), self.limits
-            )
+            yield Run(run.start, run.stop, *values, run.delimiters_before)
+
+    def _runs(self) -> Runs | None:
+        runs = None
+        for run in self.kept_runs():
+            runs = append_run(runs, run, self.limits)
         return runs
 
 

@@ -1,14 +1,14 @@
 """A whole shard, as ranges on all cores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
 from tokshard.core.shard import Shard
-from tokshard.core.summary import Summary, Tally
+from tokshard.core.summary import Run, Summary, Tally
 from tokshard.formats.base import Spread
-from tokshard.scanner.merge import close_runs, merge
+from tokshard.scanner.merge import close_runs, join, merge
 from tokshard.scanner.query import Query
-from tokshard.scanner.ranges import document_at, run_limits, summarise_range
+from tokshard.scanner.ranges import document_at, run_limits, runs_in_range, summarise_range
 
 RANGE_BYTES = 64 << 20
 
@@ -32,6 +32,17 @@ def summarise(
     if summary.runs:
         summary = summary._replace(runs=close_runs(summary.runs, limits))
     return _numbered_by_index(shard, summary)
+
+
+def long_runs(shard: Shard, query: Query) -> Iterator[tuple[Run, bool]]:
+    """Every run that a summary counts, and whether it is a zero fill."""
+    assert shard.dtype is not None
+    limits, range_tokens = run_limits(shard, query), RANGE_BYTES // shard.dtype.width
+    runs: list[Run] = []
+    for start in range(0, shard.token_count, range_tokens):
+        for run in runs_in_range(shard, query, start, min(start + range_tokens, shard.token_count)):
+            runs[-1:] = [joined] if runs and (joined := join(runs[-1], run)) else [*runs[-1:], run]
+    return ((run, limits.is_zero_fill(run)) for run in runs if limits.counts(run))
 
 
 def _numbered_by_index(shard: Shard, summary: Summary) -> Summary:

@@ -159,7 +159,8 @@ class _Diagnosis(NamedTuple):
         if index.sequence_count > 1 and _sequences_are_sound(Reader(other, self.reader.file), map):
             witness, shard = "its own pointers", replace(shard, index=other)
         elif apparent_width(self.data, 0, self.settings.vocab) == width:
-            witness, shard = "the contents", replace(shard, index=None, index_is_lost=True)
+            witness = "the contents"
+            shard = replace(shard, declared_dtype=self.dtype, index=None, index_is_lost=True)
         else:
             return None
         message = f"the index says {self.dtype.name}, but the size and {witness} say {real.name}"
@@ -241,7 +242,8 @@ class _Diagnosis(NamedTuple):
             f"the index has {counted(negative.count, 'negative length')}; that of sequence "
             f"{first:,} is {self.reader.length(first):,}"
         )
-        return self._about_lengths("bad-index", message, _numbers(negative), negative.count)
+        finding = self._about_lengths("bad-index", message, _numbers(negative), negative.count)
+        return finding if self.job.impossible_steps else replace(finding, fix="lossless")
 
     def _bad_lengths(self) -> Finding:
         wrong = self.job.wrong_lengths

@@ -45,6 +45,7 @@ def open_pair(data: File, settings: Settings) -> Shard | Skipped:
     if not os.path.lexists(index_path(data.path)):
         return _without_index(shard, data, settings, _missing_index(data.path, "missing"))
     with File(index_path(data.path)) as file:
+        shard = replace(shard, companions=(file.state,))
         if not file.size:
             return _without_index(shard, data, settings, _missing_index(data.path, "empty"))
         if kind := _other_index(file):

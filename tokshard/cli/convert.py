@@ -1,0 +1,51 @@
+from typing import Any
+
+import click
+
+from tokshard.cli import options
+from tokshard.cli.terminal import progress_bar, show, show_json
+from tokshard.core.settings import parse_settings
+from tokshard.formats.detect import FORMATS
+
+_TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle")
+
+
+@click.command()
+@click.option(
+    "--to", required=True, type=click.Choice(sorted(FORMATS)), help="The format to write."
+)
+@click.option("--out", required=True, type=click.Path(), metavar="DIR", help="Where to write it.")
+@click.option("--shard-tokens", metavar="N", help="Tokens a shard, such as 100M.")
+@click.option("--name", help="Merge all series under this name; splits stay apart.")
+@click.option("--to-dtype", metavar="TYPE", help="The type to write.")
+@click.option(
+    "--eot-position",
+    type=click.Choice(["start", "end", "keep"]),
+    help="Where the delimiter goes; by default where the format has it.",
+)
+@click.option("--shuffle", type=int, metavar="SEED", help="Shuffle whole documents.")
+@options.ids
+@options.paths
+@options.detection
+@options.ignore
+@options.jobs
+@options.as_json
+def convert(
+    paths: tuple[str, ...], from_file: str | None, as_json: bool, out: str, **stated: Any
+) -> None:
+    """Write healthy shards in another format, width, size or order.
+
+    The sources are scanned first, and are never changed. No file is overwritten.
+    """
+    from tokshard.reports.rewrites import render_convert
+    from tokshard.rewrite.convert import run_convert
+    from tokshard.rewrite.target import parse_target
+
+    target = parse_target(**{name: stated.pop(name) for name in _TARGET})
+    settings = parse_settings(**stated)
+    with progress_bar() as progress:
+        report = run_convert(options.all_paths(paths, from_file), settings, target, out, progress)
+    if as_json:
+        show_json(report.to_dict())
+    else:
+        show(render_convert(report))

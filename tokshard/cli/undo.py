@@ -1,0 +1,23 @@
+import click
+
+from tokshard.cli import options
+from tokshard.cli.terminal import show, show_json
+
+
+@click.command()
+@click.option("--discard", is_flag=True, help="Keep the repairs, and delete the kept originals.")
+@options.paths
+@options.as_json
+def undo(paths: tuple[str, ...], from_file: str | None, discard: bool, as_json: bool) -> None:
+    """Bring back the bytes that the last in-place repair replaced.
+
+    It refuses if a file has changed since. Run it again to undo the repair before that.
+    """
+    from tokshard.reports.rewrites import render_undo
+    from tokshard.rewrite.undo import run_undo
+
+    report = run_undo(options.all_paths(paths, from_file), discard=discard)
+    if as_json:
+        show_json(report.to_dict())
+    else:
+        show(render_undo(report))

@@ -1,0 +1,111 @@
+"""The results of `repair`, `undo` and `convert`."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tokshard.core.catalogue import Fix
+from tokshard.core.report import SCHEMA, Report
+from tokshard.core.version import VERSION
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    rule: str
+    fix: Fix
+    description: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Declined:
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Drop:
+    """Tokens that a repair leaves out. Offsets are in the file as it was."""
+
+    rule: str
+    token_offset: int
+    byte_offset: int
+    tokens: int
+    document: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ShardRepair:
+    path: str
+    changes: tuple[Change, ...] = ()
+    declined: tuple[Declined, ...] = ()
+    files: tuple[str, ...] = ()  # those that get new content
+    tokens_dropped: int = 0
+    documents_dropped: int = 0
+    tokens_inserted: int = 0
+    tokens_replaced: int = 0
+    drops: tuple[Drop, ...] = ()  # the first ones; the log has all
+    log: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairReport:
+    applied: bool
+    out: str | None
+    rolled_back: tuple[str, ...]
+    shards: tuple[ShardRepair, ...]
+    scan: Report  # of the state that is left: as found after a plan, else as repaired
+
+    @property
+    def ok(self) -> bool:
+        return self.scan.ok
+
+    @property
+    def exit_status(self) -> int:
+        return self.scan.exit_status
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        return _envelope(
+            ok=self.ok,
+            applied=self.applied,
+            out=self.out,
+            rolled_back=self.rolled_back,
+            shards=[asdict(shard) for shard in self.shards],
+            scan=self.scan.to_dict(),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class UndoReport:
+    restored: tuple[str, ...] = ()
+    discarded: tuple[str, ...] = ()
+    bytes_freed: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return _envelope(**asdict(self))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WrittenShard:
+    path: str
+    dtype: str
+    tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertReport:
+    format: str
+    shards: tuple[WrittenShard, ...]
+    tokens: int
+    documents: int | None
+    joined: int  # documents that crossed from one source shard into the next
+    fragments: int  # pieces of documents that became documents of their own
+
+    def to_dict(self) -> dict[str, Any]:
+        return _envelope(**asdict(self))
+
+
+def _envelope(**fields: Any) -> dict[str, Any]:
+    # Through JSON and back, which turns every tuple into a list.
+    return {"schema": SCHEMA, "version": VERSION, **json.loads(json.dumps(fields))}

@@ -1,0 +1,287 @@
+"""Working out a pair's true sequences and documents from whatever survives of its index."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokshard.core.dtypes import INT16, UINT16, TokenType
+from tokshard.core.shard import FileState, Shard
+from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
+from tokshard.formats.megatron.index import HEADER, MAGIC, VERSION, MegatronIndex
+from tokshard.formats.megatron.pair import index_path
+from tokshard.formats.stream import BATCH_DOCUMENTS, Offsets, Rows, Tape, rows_by_delimiter
+from tokshard.storage.files import File
+
+# The lengths of sequences `first` to `stop`.
+Lengths = Callable[[int, int], Offsets]
+# Batches of the sequence numbers at which documents end.
+Ends = Callable[[], Iterator[Offsets]]
+
+_INDEX_RULES = ("missing-index", "bad-index", "bad-pointers", "bad-lengths", "bad-document-index")
+
+
+def sound_rows(shard: Shard) -> Iterator[Rows]:
+    index = shard.index
+    assert isinstance(index, MegatronIndex)
+    return _rows(index, partial(_stored_lengths, index), partial(_stored_ends, index))
+
+
+def recover(shard: Shard, clues: Clues) -> Recovery:
+    assert shard.dtype is not None
+    mends = {}
+    if shard.has("bad-magic"):
+        with File(index_path(shard.path)) as file:
+            if HEADER.unpack_from(file.head)[1] != VERSION and not clues.sound_siblings:
+                raise Unmendable("an index of another version may mean something else; " + _SIBLING)
+        mends["bad-magic"] = Mend("lossless", "write the index's magic and version anew")
+    if "vocab-overflow" in clues.rules and shard.dtype == INT16:
+        mends["vocab-overflow"] = Mend("lossless", "declare the tokens uint16 in the index")
+        shard = replace(shard, dtype=UINT16)
+
+    faults = [rule for rule in _INDEX_RULES if rule in clues.rules]
+    if shard.index and "bad-lengths" not in faults:
+        mends |= dict.fromkeys(faults, Mend("lossless", f"declare the tokens {_name(shard)}"))
+        return Recovery(shard, mends, partial(sound_rows, shard))
+    rows, mend, is_whole = _Salvage(shard, clues).best()
+    if not faults and mend.fix == "lossy":
+        faults = ["wrong-width"]
+    return Recovery(shard, mends | dict.fromkeys(faults, mend), rows, ends_in_fragment=not is_whole)
+
+
+def stale_caches(shard: Shard) -> str:
+    folder, name = os.path.split(shard.path.removesuffix(".bin"))
+    caches = [
+        os.path.join(folder, entry)
+        for entry in sorted(os.listdir(folder or "."))
+        if (entry.startswith(f"{name}_") and "_indexmap_" in entry)
+        or (entry == name and os.path.isdir(os.path.join(folder, entry, "cache")))
+    ]
+    nearby = (
+        f"those at {', '.join(caches[:3])}{' and so on' * (len(caches) > 3)}, and "
+        if caches
+        else ""
+    )
+    return (
+        f"Megatron's cached sample order for this set becomes stale: delete {nearby}any under the "
+        "run's --data-cache-path; a resumed run will then see the data in another order"
+    )
+
+
+_SIBLING = "name a healthy shard of its series too, to confirm it"
+
+
+def _name(shard: Shard) -> str:
+    assert shard.dtype is not None
+    return shard.dtype.name
+
+
+def _array(file: FileState, byte_offset: int, dtype: str, count: int) -> NDArray[np.int64]:
+    with File.reopen(file) as opened:
+        data = opened.read(byte_offset, count * np.dtype(dtype).itemsize)
+    return np.frombuffer(data, dtype).astype(np.int64, copy=False)
+
+
+def _spans(count: int) -> Iterator[tuple[int, int]]:
+    return ((n, min(n + BATCH_DOCUMENTS, count)) for n in range(0, count, BATCH_DOCUMENTS))
+
+
+def _stored_lengths(index: MegatronIndex, first: int, stop: int) -> Offsets:
+    return _array(index.file, index.length_offset(first), "<i4", stop - first)
+
+
+def _pointer_steps(index: MegatronIndex, first: int, stop: int) -> Offsets:
+    """In bytes."""
+    count = min(stop + 1, index.sequence_count) - first
+    pointers = _array(index.file, index.pointer_offset(first), "<i8", count)
+    return np.diff(np.append(pointers, index.data_bytes)[: stop - first + 1])
+
+
+def _stored_ends(index: MegatronIndex) -> Iterator[Offsets]:
+    for first, stop in _spans(index.document_count):
+        yield _array(index.file, index.document_offset(first + 1), "<i8", stop - first)
+
+
+def _rows(index: MegatronIndex, lengths: Lengths, ends: Ends, grow: bool = False) -> Iterator[Rows]:
+    """`grow` adds a token to the last sequence of each document."""
+    first = offset = 0
+    for batch in ends():
+        stop = int(batch[-1])
+        first_sequences, sizes = np.concatenate([[0], batch - first]), lengths(first, stop)
+        if grow:
+            sizes[np.unique(first_sequences)[1:] - 1] += 1
+        edges = np.cumsum(np.concatenate([[offset], sizes]))
+        modes = None
+        if not index.text_only:
+            modes = _array(index.file, index.mode_offset(first), "i1", stop - first).astype(np.int8)
+        yield Rows(edges, first_sequences, modes)
+        first, offset = stop, int(edges[-1])
+
+
+class _Salvage:
+    """Tries the sources of truth from the most certain down. Each is checked in full."""
+
+    def __init__(self, shard: Shard, clues: Clues) -> None:
+        assert shard.dtype is not None
+        self.shard, self.clues, self.dtype = shard, clues, shard.dtype
+        self.tape = Tape(shard.extents, shard.dtype)
+        self.index = _surviving_header(shard, shard.dtype)
+        last_token = self.tape.token_at(self.tape.token_count - 1)
+        # The last token will do as the delimiter where the counts then bear it out.
+        self.closer = last_token if clues.delimiter is None else clues.delimiter
+
+    def best(self) -> tuple[Callable[[], Iterator[Rows]], Mend, bool]:
+        """The rows, what they amount to, and whether the last of them is complete."""
+        if index := self.index:
+            ends: Ends | None = None
+            if self._documents_are_sound(index):
+                ends = partial(_stored_ends, index)
+            if ends and self._delimiters_are_left_out(index, ends):
+                rows = partial(_rows, index, partial(_stored_lengths, index), ends, True)
+                return rows, Mend("lossless", "add the delimiters to the index's lengths"), True
+            if sequences := self._sequences(index):
+                lengths, mend = sequences
+                if ends is None:
+                    ends, grouping = self._documents(index, lengths)
+                    mend = mend if mend.fix == "lossy" else grouping
+                return partial(_rows, index, lengths, ends), mend, True
+        return self._from_delimiters()
+
+    def _sequences(self, index: MegatronIndex) -> tuple[Lengths, Mend] | None:
+        stored, count = partial(_stored_lengths, index), index.sequence_count
+        if "bad-lengths" not in self.clues.rules:
+            sums = [
+                (int(batch.sum()), batch.min()) for batch in (stored(*s) for s in _spans(count))
+            ]
+            total = sum(batch_sum for batch_sum, _ in sums)
+            cut = self.shard.has("truncated")
+            if min(lowest for _, lowest in sums) >= 0 and (total == self.tape.token_count or cut):
+                return stored, Mend("lossless", "rebuild the index from its lengths")
+        if self.shard.index or not self._pointers_are_plausible(index):
+            return None
+
+        def stepped(first: int, stop: int) -> Offsets:
+            return _pointer_steps(index, first, stop) // self.dtype.width
+
+        last = int(stepped(count - 1, count)[0])
+        ends = np.array([self.tape.token_count - last - 1, self.tape.token_count - 1])
+        if last == stored(count - 1, count)[0] or self.tape.equals(ends, self.closer).all():
+            return stepped, Mend("lossless", "rebuild the index's lengths from its pointers")
+        doubt = "rebuild the lengths from the pointers; the last sequence may be incomplete"
+        return stepped, Mend("lossy", doubt)
+
+    def _pointers_are_plausible(self, index: MegatronIndex) -> bool:
+        if index.file.size < index.document_offset(0):
+            return False
+        for span in _spans(index.sequence_count):
+            steps = _pointer_steps(index, *span)
+            stands_still = (steps == 0) & (_stored_lengths(index, *span) != 0)
+            if (
+                (steps < 0)
+                | (steps > index.data_bytes)
+                | (steps % self.dtype.width != 0)
+                | stands_still
+            ).any():
+                return False
+        return _array(index.file, index.pointer_offset(0), "<i8", 1)[0] == 0  # type: ignore[no-any-return]
+
+    def _documents_are_sound(self, index: MegatronIndex) -> bool:
+        if self.shard.has("bad-document-index") or not index.document_count:
+            return False
+        if index.file.size < index.mode_offset(0):
+            return False
+        with index.open() as reader:
+            ends = reader.first_sequence(0), reader.first_sequence(index.document_count)
+            wrong = reader.run("check_documents", 0, index.document_entries).wrong_documents
+        return ends == (0, index.sequence_count) and not wrong.count
+
+    def _delimiters_are_left_out(self, index: MegatronIndex, ends: Ends) -> bool:
+        if "bad-lengths" not in self.clues.rules or self.shard.index:
+            return False
+        end = 0
+        for rows in _rows(index, partial(_stored_lengths, index), ends, grow=True):
+            edges, end = np.unique(rows.edges), int(rows.sequence_edges[-1])
+            if not self.tape.equals(edges[1:] - 1, self.closer).all():
+                return False
+        return end == self.tape.token_count
+
+    def _documents(self, index: MegatronIndex, lengths: Lengths) -> tuple[Ends, Mend]:
+        count = index.sequence_count
+
+        def each() -> Iterator[Offsets]:
+            return (np.arange(first + 1, stop + 1) for first, stop in _spans(count))
+
+        def closed() -> Iterator[Offsets]:
+            first = 0
+            for rows in _rows(index, lengths, each):
+                is_closed = self.tape.equals(rows.edges[1:] - 1, self.closer)
+                is_closed &= np.diff(rows.edges) > 0
+                is_closed[-1] |= first + len(is_closed) == count
+                if is_closed.any():
+                    yield first + 1 + np.flatnonzero(is_closed)
+                first += len(is_closed)
+
+        closed_count = sum(map(len, closed()))
+        is_cut = not self.shard.has("bad-document-index")
+        one_each = "rebuild the index with one document for each sequence"
+        if closed_count == count or (is_cut and index.document_count == count):
+            return each, Mend("lossless", one_each)
+        by_delimiter = f"rebuild the index with a document up to each {self.closer}"
+        if closed_count == index.document_count:
+            return closed, Mend("lossless", by_delimiter)
+        if self.clues.delimiter is not None and closed_count > 1:
+            return closed, Mend("lossy", f"{by_delimiter}; no count survives to confirm that")
+        return each, Mend("lossy", f"{one_each}; which sequences belonged together is lost")
+
+    def _from_delimiters(self) -> tuple[Callable[[], Iterator[Rows]], Mend, bool]:
+        tape, token, index = self.tape, self.closer, self.index
+        if index and not index.text_only:
+            raise Unmendable("without its index, image data cannot be told from tokens")
+        is_closed = tape.token_at(tape.token_count - 1) == token
+        opens = tape.token_at(0) == token and not is_closed
+        rows = partial(rows_by_delimiter, tape, token, "start" if opens else "end")
+        count = sum(len(batch.first_sequences) - 1 for batch in rows())
+        description = f"rebuild the index from the delimiter {token}: {count:,} documents"
+        if (is_closed or opens) and _header_counts(self.shard) == (count, count + 1) and count > 1:
+            return rows, Mend("lossless", f"{description}, as its header says"), True
+        if self.clues.delimiter is None:
+            raise Unmendable("only the delimiter can show the documents now; give it with --eot")
+        if count == 1 and not (is_closed or opens):
+            raise Unmendable(f"the delimiter {token} never occurs, so nothing shows the documents")
+        doubt = "nothing shows that the job finished, or that no text spells the delimiter"
+        return rows, Mend("lossy", f"{description}; {doubt}"), is_closed or opens
+
+
+def _header_counts(shard: Shard) -> tuple[int, int] | None:
+    if shard.has("missing-index"):
+        return None
+    with File(index_path(shard.path)) as file:
+        if file.size < HEADER.size or not (file.head.startswith(MAGIC) or shard.has("bad-magic")):
+            return None
+        return HEADER.unpack_from(file.head)[3:]
+
+
+def _surviving_header(shard: Shard, dtype: TokenType) -> MegatronIndex | None:
+    """The index as its header describes it, if at least the lengths are all there."""
+    if (counts := _header_counts(shard)) is None:
+        return None
+    sequences, entries = counts
+    with File(index_path(shard.path)) as file:
+        data_bytes = shard.extents[0].byte_count
+        index = MegatronIndex(file.state, sequences, entries, dtype.width, data_bytes, True)
+        if not sequences or file.size < index.pointer_offset(0):
+            return None
+        surplus = file.size - index.mode_offset(0)
+        if surplus == sequences:
+            return replace(index, text_only=False)
+        modes = file.read(index.mode_offset(0), 4096) if 0 < surplus < sequences else b""
+        if set(modes) == {0, 1}:
+            raise Unmendable("the modes of a multimodal set are cut short, and cannot be inferred")
+        # If the array ends as it should where the file does, it is its count that is damaged.
+        stored, odd_bytes = divmod(file.size - index.document_offset(0), 8)
+        if surplus and stored > 1 and not odd_bytes and file.integer(file.size - 8, 8) == sequences:
+            return replace(index, document_entries=stored)
+        return index

@@ -1,0 +1,55 @@
+"""What the user allows a repair to do."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from tokshard.core.catalogue import find_rule
+from tokshard.core.errors import TokshardError
+from tokshard.core.settings import Settings, several
+
+
+class Choices(NamedTuple):
+    allow_loss: bool
+    named_rules: frozenset[str]
+    bad_tokens: Literal["drop-document", "drop-token"] | int
+    max_loss: float
+
+
+def parse_choices(
+    settings: Settings,
+    *,
+    allow_loss: bool,
+    fix: str | Iterable[str],
+    bad_tokens: str,
+    max_loss: float | str | None,
+) -> Choices:
+    rules = frozenset(find_rule(name).name for name in several(fix))
+    return Choices(allow_loss, rules, _bad_tokens(bad_tokens, settings), _share(max_loss))
+
+
+def _bad_tokens(text: str, settings: Settings) -> Literal["drop-document", "drop-token"] | int:
+    if text in ("drop-document", "drop-token"):
+        return "drop-token" if text == "drop-token" else "drop-document"
+    if not (match := re.fullmatch(r"replace:(-?[0-9]{1,19})", str(text))):
+        raise TokshardError(f"bad-tokens is drop-document, drop-token or replace:ID, not {text!r}")
+    token = int(match[1])
+    if token not in settings.allowed_ids and not 0 <= token < (settings.vocab or 1 << 63):
+        raise TokshardError(f"the replacement {token} is itself out of the vocabulary")
+    return token
+
+
+def _share(value: float | str | None) -> float:
+    if value is None:
+        return 0.05
+    text = str(value)
+    try:
+        share = float(text.removesuffix("%"))
+    except ValueError:
+        share = -1
+    share /= 100 if text.endswith("%") or share > 1 else 1
+    if not 0 <= share <= 1:
+        raise TokshardError(
+            f"max-loss is a share of the documents, as in 0.2 or 20%, not {value!r}"
+        )
+    return share

@@ -1,0 +1,279 @@
+"""`convert`, from paths to a report."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+from tokshard.check.examine import Examined
+from tokshard.check.scan import Progress, Survey, run_survey
+from tokshard.core.dtypes import TokenType
+from tokshard.core.errors import DamagedDataError, TokshardError
+from tokshard.core.report import Delimiter
+from tokshard.core.rewrites import ConvertReport, WrittenShard
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Position
+from tokshard.formats.base import Writer
+from tokshard.reports.commands import repair_command
+from tokshard.rewrite.sharding import Sharder, Shuffler
+from tokshard.rewrite.sources import Source, Stretch, stretches
+from tokshard.rewrite.target import Label, Target, file_name, label_of
+from tokshard.rewrite.verify import examine_staged, require_counts, unsound
+from tokshard.rules.convention import delimiting
+from tokshard.scanner.workers import Workers
+from tokshard.storage.destination import destination
+from tokshard.storage.files import require_unchanged
+from tokshard.storage.output import Output, require_space, writing
+from tokshard.storage.transaction import (
+    Transaction,
+    all_or_nothing,
+    commit,
+    locked,
+    recover,
+    require_absent,
+)
+
+_MOST_FILES = 1_000_000
+
+
+class _Group(NamedTuple):
+    """What goes into one series of the result."""
+
+    label: Label
+    stretches: list[Stretch]
+    dtype: TokenType
+    position: Position | None  # None leaves the tokens as they are
+    has_documents: bool
+    ids: range
+
+    @property
+    def token_count(self) -> int:
+        return sum(each.shard.token_count for s in self.stretches for each in s.sources)
+
+
+def run_convert(
+    paths: Sequence[str],
+    settings: Settings,
+    target: Target,
+    out: str,
+    progress: Progress | None = None,
+) -> ConvertReport:
+    progress = progress or Progress()
+    with Workers(settings.jobs) as workers:
+        survey = run_survey(paths, settings, workers, progress)
+        _refuse_damage(survey, paths, settings)
+        groups = [
+            _group(label, members, settings, target)
+            for label, members in _labelled(survey, settings, target).items()
+        ]
+        total = sum(group.token_count for group in groups)
+        if target.shard_tokens and total // target.shard_tokens > _MOST_FILES:
+            raise TokshardError(f"that makes over {_MOST_FILES:,} shards; raise --shard-tokens")
+        progress.begin(total)
+        with writing(out), destination(out) as folder, locked(folder):
+            recover(folder)
+            size = sum(group.token_count * group.dtype.width for group in groups)
+            require_space({folder: size * (1 if target.seed is None else 2)})
+            with all_or_nothing() as transactions:
+                transactions.append(Transaction(folder, replaces=False))
+                job = _Conversion(transactions[0], settings, target, workers, progress, out)
+                counts = [job.write(group) for group in groups]
+                commit(transactions, lambda: _require_as_scanned(groups))
+    every = [stretch for group in groups for stretch in group.stretches]
+    return ConvertReport(
+        format=target.traits.name,
+        shards=tuple(job.written),
+        tokens=sum(shard.tokens for shard in job.written),
+        documents=sum(counts) if all(group.has_documents for group in groups) else None,
+        joined=sum(len(stretch.sources) - 1 for stretch in every),
+        fragments=sum(stretch.fragments for stretch in every),
+    )
+
+
+def _refuse_damage(survey: Survey, paths: Sequence[str], settings: Settings) -> None:
+    report = survey.report(settings)
+    # No rule about structure can be ignored here: the result would hide the damage.
+    shards = (each.shard for each in survey.outcomes.values() if isinstance(each, Examined))
+    findings = [*report.findings, *(finding for shard in shards for finding in shard.findings)]
+    for finding in findings:
+        if finding.rule == "unreadable":
+            raise TokshardError(f"{finding.path}: {finding.message}; {finding.advice}")
+    for finding in findings:
+        if finding.severity == "error" or finding.rule == "wrong-width":
+            raise DamagedDataError(
+                f"{finding.path}: {finding.rule}: {finding.message}; nothing was written; for a "
+                f"plan to mend it, run {repair_command(paths, settings)}"
+            )
+
+
+def _labelled(survey: Survey, settings: Settings, target: Target) -> dict[Label, list[Stretch]]:
+    verdicts = survey.verdicts(settings)
+    labelled: dict[Label, list[Stretch]] = {}
+    for paths, _ in survey.series:
+        series = []
+        for path in paths:
+            outcome = survey.outcomes[path]
+            assert isinstance(outcome, Examined)
+            assert outcome.summary is not None
+            source = Source(outcome.shard, outcome.summary, None)
+            series.append(source._replace(delimiter=_marking(source, verdicts[path].delimiter)))
+        is_numbered = len(series) > 1 or series[0].shard.traits.documents_cross_files
+        label = label_of(paths[0], target, numbered=is_numbered)
+        if label.split is None and target.rewriting.shard_tokens:
+            label = label._replace(split="train")
+        labelled.setdefault(label, []).extend(stretches(series))
+    return labelled
+
+
+def _marking(source: Source, delimiter: Delimiter | None) -> Delimiter | None:
+    if delimiter is None or delimiter.source == "guess":
+        return None
+    seen = delimiting(source.summary, delimiter.id)
+    lacking = seen.unopened if delimiter.position == "start" else seen.unclosed
+    # In packed rows it marks documents, but not those of the index.
+    return replace(delimiter, source="stated") if 2 * lacking.total <= seen.documents else None
+
+
+def _group(label: Label, members: list[Stretch], settings: Settings, target: Target) -> _Group:
+    sources = [source for stretch in members for source in stretch.sources]
+    is_indexed = target.rewriting.rows is not None
+    first, unmarked = sources[0].shard, [each.shard for each in sources if each.delimiter is None]
+    kinds = {
+        (
+            each.delimiter and each.delimiter.id,
+            each.shard.index is None or each.shard.index.text_only,
+        )
+        for each in sources
+    }
+    if len(kinds) > 1:
+        raise TokshardError(
+            f"{first.path}: the shards that would make up {label.name} differ in their delimiter "
+            "or modes; give --eot, or convert them separately"
+        )
+    if not is_indexed and first.index and not first.index.text_only:
+        raise TokshardError(f"{first.path}: holds image data, which only an index can set apart")
+
+    position = (
+        None if target.position == "keep" else target.position or target.traits.delimiter_position
+    )
+    has_documents = not unmarked or (is_indexed and all(shard.index for shard in unmarked))
+    if unmarked:
+        as_it_is = target.position == "keep" or settings.eot == "none"
+        is_alike = target.position is None and all(s.traits == target.traits for s in unmarked)
+        must_cut = target.seed is not None or (is_indexed and settings.eot != "none")
+        if (must_cut and not has_documents) or not (as_it_is or is_alike):
+            raise TokshardError(
+                f"{unmarked[0].path}: no delimiter is known for certain to mark its documents; "
+                "give it with --eot ID, or --eot none to copy the tokens as they are"
+            )
+        position = None
+    dtype = _choose_type(sources, settings, target)
+    return _Group(label, members, dtype, position, has_documents, _ids_in(sources))
+
+
+def _ids_in(sources: list[Source]) -> range:
+    ids = [bound for each in sources for bound in (each.summary.lowest, each.summary.highest)]
+    ids += [each.delimiter.id for each in sources if each.delimiter]
+    return range(min(ids), max(ids) + 1)
+
+
+def _choose_type(sources: list[Source], settings: Settings, target: Target) -> TokenType:
+    ids = _ids_in(sources)
+    ids = range(ids.start, max(ids.stop, settings.vocab or 0))
+    own = sources[0].shard
+    assert own.dtype is not None
+    if own.index and not own.index.text_only:
+        choices = [own.dtype]  # image data fills the whole type
+        if target.dtype not in (None, own.dtype):
+            raise TokshardError(f"{own.path}: holds image data, so its type cannot change")
+    elif target.dtype:
+        choices = [target.dtype]
+    else:
+        choices = [
+            dtype
+            for dtype in (own.dtype, *target.rewriting.types)
+            if dtype in target.rewriting.types
+        ]
+    for dtype in choices:
+        if dtype.holds(ids.start) and dtype.holds(ids[-1]):
+            return dtype
+    types = " or ".join(dtype.name for dtype in dict.fromkeys(choices))
+    raise TokshardError(
+        f"{own.path}: ids from {ids.start} to {ids[-1]} do not fit {types}; choose another "
+        "--to-dtype or --to"
+    )
+
+
+def _require_as_scanned(groups: list[_Group]) -> None:
+    for source in (each for group in groups for s in group.stretches for each in s.sources):
+        for file in source.shard.files:
+            require_unchanged(file)
+
+
+class _Conversion:
+    def __init__(
+        self,
+        transaction: Transaction,
+        settings: Settings,
+        target: Target,
+        workers: Workers,
+        progress: Progress,
+        out: str,
+    ) -> None:
+        self.transaction, self.settings, self.target = transaction, settings, target
+        self.workers, self.progress, self.out = workers, progress, out
+        self.written: list[WrittenShard] = []
+
+    def write(self, group: _Group) -> int:
+        """Returns the number of documents."""
+        target, folder = self.target, self.transaction.record.folder
+        is_indexed = target.rewriting.rows is not None
+        staged: dict[str, dict[str, str]] = {}
+
+        def new_writer() -> Writer:
+            name = file_name(group.label, len(staged), target)
+            return target.rewriting.writer(
+                self._creator(staged.setdefault(name, {})), name, group.dtype, None
+            )
+
+        whole = is_indexed or (group.has_documents and not target.traits.documents_cross_files)
+        sharder = Sharder(
+            new_writer, group.dtype.width, target.shard_tokens or 2**62, whole_documents=whole
+        )
+        writer: Writer = sharder
+        if target.seed is not None:
+            writer = Shuffler(sharder, group.dtype.width, target.seed, self.transaction.record.path)
+        documents, padding = 0, [*self.settings.padding]
+        with closing(writer):
+            for stretch in group.stretches:
+                documents += stretch.write(writer, group.dtype, group.position, padding, is_indexed)
+                self.progress.advance(sum(each.shard.token_count for each in stretch.sources))
+            writer.finish()
+        for (name, files), tokens in zip(staged.items(), sharder.token_counts, strict=True):
+            self._verify(os.path.join(folder, name), files, group, tokens)
+            path = os.path.join(self.out, name)
+            self.written.append(WrittenShard(path=path, dtype=group.dtype.name, tokens=tokens))
+        return documents
+
+    def _creator(self, files: dict[str, str]) -> Callable[[str], Output]:
+        def create(name: str) -> Output:
+            require_absent([os.path.join(self.transaction.record.folder, name)])
+            output = self.transaction.create(name)
+            files[name] = output.path
+            return output
+
+        return create
+
+    def _verify(self, path: str, files: dict[str, str], group: _Group, tokens: int) -> None:
+        settings = replace(
+            self.settings, format=self.target.traits.name, dtype=group.dtype, eot="none"
+        )
+        shard, summary = examine_staged(path, files, None, settings, self.workers.spread)
+        require_counts(shard, tokens, None)
+        if (
+            summary
+            and summary.runs
+            and not (summary.lowest in group.ids and summary.highest in group.ids)
+        ):
+            raise unsound(path, "it holds ids that its source does not")

@@ -1,0 +1,285 @@
+"""A repair's edits, in terms of no format. One pass counts them, and the same pass writes them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokshard.core.dtypes import TokenType
+from tokshard.core.report import Delimiter
+from tokshard.formats.base import Writer
+from tokshard.formats.stream import Offsets, Rows, Tape, Tokens
+from tokshard.rewrite.splice import NOWHERE, Spans, Splices, per_sequence, spliced, text_stops
+
+BadTokens = Literal["drop-document", "drop-token"] | int  # or the id to put in their place
+# Hears of dropped spans: the rule, their starts and stops, and their documents if there are any.
+Log = Callable[[str, Offsets, Offsets, Offsets | None], None]
+
+BAD_IDS = "out-of-vocab"
+HOLE_RULES = ("zero-fill", "constant-run")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Fields of type `str | None` hold the rule for whose sake that edit is made."""
+
+    indexed: bool
+    delimiter: Delimiter | None
+    markers: tuple[int, ...] = ()  # the padding and the BOS
+    padding: tuple[int, ...] = ()
+    vocab: int | None = None
+    allowed_ids: tuple[int, ...] = ()
+    bad_ids: BadTokens | None = None
+    bad_range: range = range(0)  # no bad id lies outside it
+    holes: Mapping[str, Spans] = field(default_factory=dict)
+    drop_unfinished: str | None = None  # documents that go on past the last token
+    drop_first: str | None = None
+    drop_last: str | None = None
+    drop_empty: str | None = None
+    drop_numbers: Mapping[str, Offsets] = field(default_factory=dict)
+    add_delimiters: str | None = None
+    wrong_delimiter: int | None = None  # is replaced, and not merely followed, by the right one
+    single_delimiters: str | None = None
+    # The first or last row is part of a document in a neighbouring shard.
+    head_is_shared: bool = False
+    tail_is_shared: bool = False
+    # That neighbour stays as it is, so the delimiter between them must stay too.
+    spare_head_delimiter: bool = False
+    spare_tail_delimiter: bool = False
+
+    @property
+    def has_documents(self) -> bool:
+        return self.indexed or self.delimiter is not None
+
+    @property
+    def edits_anything(self) -> bool:
+        edits = (self.holes, self.drop_numbers, *(getattr(self, name) for name in _RULE_FIELDS))
+        return self.bad_ids is not None or any(edits)
+
+    def without(self, rule: str) -> "Recipe":
+        cleared: dict[str, Any] = {
+            name: None for name in _RULE_FIELDS if getattr(self, name) == rule
+        }
+        holes = {name: spans for name, spans in self.holes.items() if name != rule}
+        return replace(
+            self, bad_ids=None if rule == BAD_IDS else self.bad_ids, holes=holes, **cleared
+        )
+
+
+_RULE_FIELDS = [each.name for each in fields(Recipe) if each.type == str | None]
+
+
+@dataclass
+class Effect:
+    """What a pass did. The counters are by rule."""
+
+    documents: int = 0
+    documents_hit: Counter[str] = field(default_factory=Counter)
+    documents_dropped: Counter[str] = field(default_factory=Counter)
+    tokens_dropped: Counter[str] = field(default_factory=Counter)
+    tokens_inserted: Counter[str] = field(default_factory=Counter)
+    tokens_replaced: Counter[str] = field(default_factory=Counter)
+    first_dropped_by: str | None = None
+    last_dropped_by: str | None = None
+
+    def touches(self, rule: str) -> bool:
+        dropped = self.documents_dropped[rule] or self.tokens_dropped[rule]
+        return bool(dropped or self.tokens_inserted[rule] or self.tokens_replaced[rule])
+
+    @property
+    def changes_rows(self) -> bool:
+        counters = self.documents_dropped, self.tokens_dropped, self.tokens_inserted
+        return any(counter.total() for counter in counters)
+
+    @property
+    def changes_tokens(self) -> bool:
+        counters = self.tokens_dropped, self.tokens_inserted, self.tokens_replaced
+        return any(counter.total() for counter in counters)
+
+
+def edit(
+    tape: Tape,
+    batches: Iterable[Rows],
+    recipe: Recipe,
+    log: Log,
+    writer: Writer | None = None,
+    dtype: TokenType | None = None,
+) -> Effect:
+    """With a writer it writes the rows, and with a `dtype` the tokens too."""
+    effect = Effect()
+    for rows in batches:
+        batch = _Batch(tape, rows, recipe, effect, log)
+        batch.decide()
+        if writer:
+            writer.add_rows(*batch.new_rows())
+        if writer and dtype:
+            for data in spliced(tape, rows, batch.splices(), dtype):
+                writer.add_tokens(data)
+        effect.documents += len(batch.kept)
+    return effect
+
+
+class _Batch:
+    def __init__(self, tape: Tape, rows: Rows, recipe: Recipe, effect: Effect, log: Log) -> None:
+        self.tape, self.rows, self.recipe, self.effect, self.log = tape, rows, recipe, effect, log
+        self.edges = rows.edges
+        self.kept = np.ones(len(self.edges) - 1, bool)
+        self.lengths = np.diff(rows.sequence_edges)
+        self.cuts, self.insertions = Spans(), NOWHERE
+        self.is_first = effect.documents == 0
+        self.is_last = self.edges[-1] == tape.token_count
+
+    def decide(self) -> None:
+        recipe, edges = self.recipe, self.edges
+        if recipe.drop_unfinished:
+            self._drop(recipe.drop_unfinished, edges[1:] > self.tape.token_count)
+        if recipe.drop_first and self.is_first:
+            self._drop(recipe.drop_first, edges[:-1] == 0)
+        if recipe.drop_last and self.is_last:
+            self._drop(recipe.drop_last, edges[1:] == edges[-1])
+        for rule, holes in recipe.holes.items():
+            self._drop_holes(rule, holes)
+        if recipe.drop_empty:
+            self._drop(recipe.drop_empty, self._are_empty())
+        if recipe.bad_ids is not None:
+            self._mend_bad_ids()
+        for rule, numbers in recipe.drop_numbers.items():
+            self._drop(rule, np.isin(self.effect.documents + np.arange(len(self.kept)), numbers))
+        if recipe.add_delimiters:
+            self._add_delimiters(recipe.add_delimiters)
+        if recipe.single_delimiters:
+            self._single_delimiters(recipe.single_delimiters)
+
+    def splices(self) -> Splices:
+        recipe = self.recipe
+        return Splices(
+            self.cuts,
+            self.insertions,
+            recipe.delimiter.id if recipe.delimiter else 0,
+            None if recipe.bad_ids in (None, "drop-document") else self._find_bad,
+            recipe.bad_ids if isinstance(recipe.bad_ids, int) else None,
+        )
+
+    def new_rows(self) -> tuple[Offsets, Offsets, NDArray[np.int8] | None]:
+        counts, modes = np.diff(self.rows.first_sequences), self.rows.modes
+        if self.kept.all():
+            return self.lengths, counts, modes
+        sequences = np.repeat(self.kept, counts)
+        return (
+            self.lengths[sequences],
+            counts[self.kept],
+            None if modes is None else modes[sequences],
+        )
+
+    def _drop(self, rule: str, chosen: NDArray[np.bool_]) -> None:
+        self.effect.documents_hit[rule] += int(chosen.sum())
+        if not len(numbers := np.flatnonzero(chosen & self.kept)):
+            return
+        self.kept[numbers] = False
+        starts, stops = (
+            self.edges[numbers + side].clip(max=self.tape.token_count) for side in (0, 1)
+        )
+        if self.is_first and numbers[0] == 0:
+            self.effect.first_dropped_by = rule
+            stops[0] -= self.recipe.spare_head_delimiter
+        if self.is_last and numbers[-1] == len(self.kept) - 1:
+            self.effect.last_dropped_by = rule
+            starts[-1] += self.recipe.spare_tail_delimiter
+        self.effect.documents_dropped[rule] += len(numbers)
+        self._cut(rule, Spans(starts, stops), numbers)
+
+    def _cut(self, rule: str, spans: Spans, numbers: Offsets) -> None:
+        self.cuts = self.cuts.joined(spans)
+        self._record(rule, spans, numbers)
+
+    def _record(self, rule: str, spans: Spans, numbers: Offsets) -> None:
+        self.effect.tokens_dropped[rule] += int((spans.stops - spans.starts).sum())
+        documents = self.effect.documents + numbers if self.recipe.has_documents else None
+        self.log(rule, *spans, documents)
+
+    def _drop_holes(self, rule: str, holes: Spans) -> None:
+        if self.recipe.has_documents:
+            self._drop(rule, holes.touch(self.edges))
+        else:
+            self.effect.documents_hit[rule] += int(holes.touch(self.edges).sum())
+            self._cut(rule, holes.within(int(self.edges[0]), int(self.edges[-1])), NOWHERE)
+
+    def _are_empty(self) -> NDArray[np.bool_]:
+        recipe = self.recipe
+        markers = [*recipe.markers, *([recipe.delimiter.id] if recipe.delimiter else [])]
+        are_empty: NDArray[np.bool_] = text_stops(self.tape, self.edges, markers) == self.edges[:-1]
+        are_empty[0] &= not (self.is_first and recipe.head_is_shared)
+        are_empty[-1] &= not (self.is_last and recipe.tail_is_shared)
+        return are_empty
+
+    def _find_bad(self, offset: int, tokens: Tokens) -> Offsets:
+        """Their places in the chunk."""
+        recipe, stored = self.recipe, self.tape.dtype
+        if offset >= recipe.bad_range.stop or offset + len(tokens) <= recipe.bad_range.start:
+            return NOWHERE
+        is_bad = tokens > min((recipe.vocab or 1 << 64) - 1, stored.highest)
+        if stored.signed:
+            is_bad |= tokens < 0
+        places = np.flatnonzero(is_bad)
+        places = places[~np.isin(tokens[places], [*filter(stored.holds, recipe.allowed_ids)])]
+        if self.rows.modes is not None:
+            places = places[self.rows.modes[self.rows.sequence_at(offset + places)] == 0]
+        return places
+
+    def _documents_at(self, offsets: Offsets) -> Offsets:
+        return np.searchsorted(self.edges[1:], offsets, "right")
+
+    def _mend_bad_ids(self) -> None:
+        recipe, edges = self.recipe, self.edges
+        is_hit = np.zeros(len(self.kept), bool)
+        start, stop = max(edges[0], recipe.bad_range.start), min(edges[-1], recipe.bad_range.stop)
+        for offset, tokens in self.tape.chunks(int(start), int(stop)):
+            if not len(places := self._find_bad(offset, tokens)):
+                continue
+            is_hit[self._documents_at(offset + places)] = True
+            end = offset + len(tokens)
+            bad = offset + places[self.cuts.within(offset, end).outside(offset, end)[places]]
+            if recipe.bad_ids == "drop-token":
+                self.lengths = self.lengths - per_sequence(self.rows, bad)
+                self._record(BAD_IDS, Spans.at(bad), self._documents_at(bad))
+            elif recipe.bad_ids != "drop-document":
+                self.effect.tokens_replaced[BAD_IDS] += len(bad)
+        if recipe.bad_ids == "drop-document":
+            self._drop(BAD_IDS, is_hit)
+        else:
+            self.effect.documents_hit[BAD_IDS] += int(is_hit.sum())
+
+    def _text_ends(self) -> tuple[int, Offsets, Offsets]:
+        """The delimiter, and each document's start and its end without padding."""
+        assert self.recipe.delimiter is not None
+        token = self.recipe.delimiter.id
+        padding = [pad for pad in self.recipe.padding if pad != token]
+        return token, self.edges[:-1], text_stops(self.tape, self.edges, padding)
+
+    def _add_delimiters(self, rule: str) -> None:
+        recipe = self.recipe
+        token, starts, stops = self._text_ends()
+        opens = recipe.delimiter is not None and recipe.delimiter.position == "start"
+        beside = starts if opens else stops - 1
+        lacking = self.kept & (stops > starts) & ~self.tape.equals(beside, token)
+        self.insertions = (starts if opens else stops)[lacking]
+        if recipe.wrong_delimiter is not None:
+            wrong = lacking & self.tape.equals(beside, recipe.wrong_delimiter)
+            self.cuts = self.cuts.joined(Spans.at(beside[wrong]))
+            self.effect.tokens_replaced[rule] += int(wrong.sum())
+            lacking &= ~wrong
+        self.lengths = self.lengths + per_sequence(self.rows, beside[lacking])
+        self.effect.tokens_inserted[rule] += int(lacking.sum())
+
+    def _single_delimiters(self, rule: str) -> None:
+        token, starts, stops = self._text_ends()
+        first, second = (self.tape.equals(starts + n, token) for n in (0, 1))
+        last, last_but_one = (self.tape.equals(stops - n, token) for n in (1, 2))
+        is_twice = (last & (first | last_but_one)) | (first & second)
+        numbers = np.flatnonzero(self.kept & (stops - starts > 1) & is_twice)
+        surplus = np.where(last & last_but_one, stops - 1, starts)[numbers]
+        self.lengths = self.lengths - per_sequence(self.rows, surplus)
+        self._cut(rule, Spans.at(surplus), numbers)

@@ -1,0 +1,95 @@
+"""One shard's repair: a recipe, with exact counts from a pass that writes nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from tokshard.core.dtypes import TokenType
+from tokshard.core.rewrites import Drop
+from tokshard.core.shard import Shard
+from tokshard.formats.base import Mend, Rewriting, Writer
+from tokshard.formats.stream import Offsets, Rows, Tape, rows_by_delimiter, rows_of_length
+from tokshard.rewrite.edit import Effect, Recipe, edit
+
+LISTED_DROPS = 100
+_STAND_IN_DOCUMENT_TOKENS = 1024  # to judge how widespread damage is where nothing marks documents
+
+
+@dataclass
+class Plan:
+    found: Shard  # as it was scanned, with the identity of its files
+    source: Shard  # as it should be read
+    rewriting: Rewriting
+    indexed_rows: Callable[[], Iterator[Rows]] | None
+    recipe: Recipe
+    dtype: TokenType
+    mends: dict[str, Mend] = field(default_factory=dict)
+    declined: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    surplus: Drop | None = None  # lies beyond the tokens that are read
+    effect: Effect = field(default_factory=Effect)
+    first_drops: list[Drop] = field(default_factory=list)
+
+    def tape(self) -> Tape:
+        assert self.source.dtype is not None
+        return Tape(self.source.extents, self.source.dtype)
+
+    @property
+    def token_count(self) -> int:
+        """Of the result."""
+        change = self.effect.tokens_inserted.total() - self.effect.tokens_dropped.total()
+        return self.source.token_count + change
+
+    @property
+    def rewrites_tokens(self) -> bool:
+        """Otherwise only the index is written."""
+        assert self.source.dtype is not None
+        if self.rewriting.index_writer is None or self.effect.changes_tokens:
+            return True
+        is_whole = self.source.extents[0].file.size == self.token_count * self.source.dtype.width
+        return not is_whole or self.dtype.width != self.source.dtype.width
+
+    def revise(self, **edits: object) -> None:
+        self.recipe = replace(self.recipe, **edits)  # type: ignore[arg-type]
+
+    def count(self) -> None:
+        drops: list[Drop] = []
+        self.effect = Effect()
+        if self.recipe.edits_anything:
+            self.effect = self.run(drops.append, lambda: LISTED_DROPS - len(drops))
+        self.first_drops = sorted(drops, key=lambda drop: drop.token_offset)
+        self.first_drops += filter(None, [self.surplus])
+
+    def run(
+        self,
+        on_drop: Callable[[Drop], None],
+        wanted: Callable[[], int | None] = lambda: None,
+        writer: Writer | None = None,
+    ) -> Effect:
+        """`wanted` tells how many more drops are of interest."""
+        tape, delimiter = self.tape(), self.recipe.delimiter
+        # As in the scan, the head of a shard whose delimiter comes first is none of its documents.
+        uncounted = 0
+        if self.indexed_rows:
+            batches = self.indexed_rows()
+        elif delimiter:
+            batches = rows_by_delimiter(tape, delimiter.id, delimiter.position)
+            uncounted = delimiter.position == "start" and tape.token_at(0) != delimiter.id
+        else:
+            batches = rows_of_length(tape, _STAND_IN_DOCUMENT_TOKENS)
+
+        def log(rule: str, starts: Offsets, stops: Offsets, documents: Offsets | None) -> None:
+            for n in range(len(starts))[: wanted()]:
+                document = -1 if documents is None else int(documents[n]) - uncounted
+                start = int(starts[n])
+                on_drop(
+                    Drop(
+                        rule=rule,
+                        token_offset=start,
+                        byte_offset=self.source.example(start).byte_offset or 0,
+                        tokens=int(stops[n]) - start,
+                        document=None if document < 0 else document,
+                    )
+                )
+
+        dtype = self.dtype if writer and self.rewrites_tokens else None
+        return edit(tape, batches, self.recipe, log, writer, dtype)

@@ -1,0 +1,194 @@
+"""`repair`, from paths to a report."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple
+
+from tokshard.check.discovery import discover
+from tokshard.check.examine import Examined
+from tokshard.check.scan import Progress, Survey, run_survey
+from tokshard.core.errors import TokshardError
+from tokshard.core.rewrites import RepairReport
+from tokshard.core.settings import Settings
+from tokshard.rewrite.choices import Choices
+from tokshard.rewrite.plan import Plan
+from tokshard.rewrite.schedule import Schedule, describe, make_schedule, real_path
+from tokshard.rewrite.staging import bytes_needed, copy_files, files_of, verified, write_plans
+from tokshard.scanner.workers import Workers
+from tokshard.storage import journal
+from tokshard.storage.destination import destination
+from tokshard.storage.files import require_unchanged
+from tokshard.storage.output import require_space, writing
+from tokshard.storage.transaction import (
+    Transaction,
+    all_or_nothing,
+    commit,
+    locked,
+    recover,
+    require_absent,
+)
+
+
+class _Job(NamedTuple):
+    survey: Survey
+    schedule: Schedule
+    settings: Settings
+    workers: Workers
+    progress: Progress
+
+    def plan(self, path: str) -> Plan:
+        plan = self.schedule.plans[path]
+        assert isinstance(plan, Plan)
+        return plan
+
+
+def run_repair(
+    paths: Sequence[str],
+    settings: Settings,
+    choices: Choices,
+    *,
+    in_place: bool,
+    out: str | None,
+    progress: Progress | None = None,
+) -> RepairReport:
+    if in_place and out is not None:
+        raise TokshardError("give --in-place or --out, not both")
+    progress = progress or Progress()
+    logs: dict[str, str | None] = {}
+    with Workers(settings.jobs) as workers:
+        rolled_back = roll_back_interrupted(folders_of(paths)) if in_place else []
+        survey = run_survey(paths, settings, workers, progress)
+        schedule = make_schedule(survey, settings, choices)
+        repairs = [describe(survey.shard_path(path), plan) for path, plan in schedule.plans.items()]
+        job = _Job(survey, schedule, settings, workers, progress)
+        if in_place:
+            with writing(paths[0]):
+                survey, logs = _in_place(job)
+        elif out is not None:
+            with writing(out):
+                survey, logs = _elsewhere(job, paths, out)
+    return RepairReport(
+        applied=in_place or out is not None,
+        out=out,
+        rolled_back=tuple(rolled_back),
+        shards=tuple(replace(r, log=logs.get(r.path)) for r in repairs if r.changes or r.declined),
+        scan=survey.report(settings),
+    )
+
+
+def folders_of(paths: Iterable[str]) -> list[str]:
+    """Also of files that are missing, as they may be in the middle of a repair."""
+    paths = list(paths)
+    folders = [os.path.dirname(file) for file in discover(paths).files]
+    folders += [path if os.path.isdir(path) else os.path.dirname(path) for path in paths]
+    return list({os.path.realpath(folder): folder for folder in dict.fromkeys(folders)}.values())
+
+
+def roll_back_interrupted(folders: Iterable[str]) -> list[str]:
+    rolled_back = []
+    for folder in folders:
+        if any(record.state != journal.DONE for record in journal.records(folder)):
+            with writing(folder), locked(folder):
+                rolled_back += [os.path.join(folder, name) for name in recover(folder)]
+    return rolled_back
+
+
+def _in_place(job: _Job) -> tuple[Survey, dict[str, str | None]]:
+    folders: dict[str, str] = {}
+    needs = Counter[str]()
+    for group in job.schedule.groups:
+        folder = folders.setdefault(os.path.dirname(real_path(group[0])), os.path.dirname(group[0]))
+        needs[folder] += sum(bytes_needed(job.plan(path)) for path in group)
+    require_space(needs)
+    with ExitStack() as stack:
+        for folder in folders.values():
+            stack.enter_context(locked(folder))
+        transactions = stack.enter_context(all_or_nothing())
+        staged, logs = {}, {}
+        _begin_writing(job)
+        for group in job.schedule.groups:
+            transactions.append(Transaction(os.path.dirname(group[0]), replaces=True))
+            log = write_plans([*map(job.plan, group)], transactions[-1], job.progress)
+            for path in group:
+                staged[path], logs[path] = (job.plan(path), transactions[-1]), log
+        return _verify_and_commit(job, staged, transactions), logs
+
+
+def _elsewhere(job: _Job, paths: Sequence[str], out: str) -> tuple[Survey, dict[str, str | None]]:
+    report = job.survey.report(job.settings)
+    for finding in report.findings:
+        if finding.rule in ("unreadable", "interrupted-repair"):
+            raise TokshardError(f"{finding.path}: {finding.message}; {finding.advice}")
+    shards = [
+        path for path, outcome in job.survey.outcomes.items() if isinstance(outcome, Examined)
+    ]
+    named_folders = [path for path in paths if os.path.isdir(path)]
+    sources = [
+        os.path.abspath(folder) for folder in (*named_folders, *map(os.path.dirname, shards))
+    ]
+    root = os.path.commonpath(sources)
+    by_folder: dict[str, list[str]] = {}
+    for path in shards:
+        by_folder.setdefault(
+            os.path.relpath(os.path.dirname(os.path.abspath(path)), root), []
+        ).append(path)
+    changing = {path for group in job.schedule.groups for path in group}
+
+    with destination(out) as top, ExitStack() as stack:
+        for relative in by_folder:
+            folder = os.path.normpath(os.path.join(top, relative))
+            stack.enter_context(locked(folder))
+            recover(folder)
+            names = (os.path.basename(file) for p in by_folder[relative] for file in files_of(p))
+            require_absent([os.path.join(folder, name) for name in names])
+        size = sum(
+            os.path.getsize(file)
+            for path in shards
+            if path not in changing
+            for file in files_of(path)
+        )
+        require_space({top: size + sum(bytes_needed(job.plan(path)) for path in changing)})
+
+        transactions = stack.enter_context(all_or_nothing())
+        staged, logs = {}, {}
+        _begin_writing(job)
+        for relative, members in by_folder.items():
+            transactions.append(
+                Transaction(os.path.normpath(os.path.join(top, relative)), replaces=False)
+            )
+            repaired = [path for path in members if path in changing]
+            log = write_plans([*map(job.plan, repaired)], transactions[-1], job.progress)
+            copy_files([file for path in members for file in files_of(path)], transactions[-1])
+            for path in repaired:
+                staged[path] = job.plan(path), transactions[-1]
+                logs[path] = log and os.path.join(out, os.path.relpath(log, top))
+        for path in shards:
+            _require_as_scanned(job.survey, path)
+        return _verify_and_commit(job, staged, transactions), logs
+
+
+def _begin_writing(job: _Job) -> None:
+    job.progress.begin(sum(job.plan(p).source.token_count for g in job.schedule.groups for p in g))
+
+
+def _verify_and_commit(
+    job: _Job, staged: dict[str, tuple[Plan, Transaction]], transactions: list[Transaction]
+) -> Survey:
+    after = verified(job.survey, staged, job.settings, job.workers)
+
+    def require_sources() -> None:
+        for path in staged:
+            _require_as_scanned(job.survey, path)
+
+    commit(transactions, require_sources)
+    return after
+
+
+def _require_as_scanned(survey: Survey, path: str) -> None:
+    outcome = survey.outcomes[path]
+    assert isinstance(outcome, Examined)
+    for file in outcome.shard.files:
+        require_unchanged(file)

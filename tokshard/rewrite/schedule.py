@@ -1,0 +1,114 @@
+"""The plans of a whole set, and which of them stand or fall together."""
+
+import os
+from typing import NamedTuple
+
+from tokshard.check.examine import Examined
+from tokshard.check.scan import Survey
+from tokshard.core.rewrites import Change, Declined, ShardRepair
+from tokshard.core.settings import Settings
+from tokshard.formats.detect import companions
+from tokshard.rewrite.choices import Choices
+from tokshard.rewrite.neighbours import (
+    adjacent_file,
+    drop_both_pieces,
+    keep_parallel,
+    parallel_file,
+)
+from tokshard.rewrite.plan import Plan
+from tokshard.rewrite.planner import Blocked, Case, cost, plan_shard
+from tokshard.rules.series import Verdict
+
+
+class Schedule(NamedTuple):
+    """By the survey's paths."""
+
+    plans: dict[str, Plan | Blocked]
+    groups: list[list[str]]  # of the plans that change something
+
+
+def real_path(path: str) -> str:
+    """Of the folder only: a shard that is a link is replaced where the link is."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def make_schedule(survey: Survey, settings: Settings, choices: Choices) -> Schedule:
+    cases = _cases(survey, settings)
+    by_real_path = {real_path(path): path for path in cases}
+    involved = {real: None for real, path in by_real_path.items() if _has_findings(cases[path])}
+    for real in list(involved):
+        for other in (adjacent_file(real, -1), adjacent_file(real, 1), parallel_file(real)):
+            involved |= {other: None} if other in by_real_path and other else {}
+
+    plans = {
+        path: plan_shard(cases[path], settings, choices)
+        for real, path in by_real_path.items()
+        if real in involved
+    }
+    # A shard whose structure stays damaged cannot be rewritten for a neighbour's sake either.
+    open_plans = {
+        real_path(path): plan
+        for path, plan in plans.items()
+        if isinstance(plan, Plan) and all(f.rule in plan.mends for f in plan.found.findings)
+    }
+    group_of = {real: [real] for real in open_plans}
+    for first, second in [*drop_both_pieces(open_plans), *keep_parallel(open_plans)]:
+        if (absorbed := group_of[second]) is not (group := group_of[first]):
+            group += absorbed
+            group_of |= dict.fromkeys(absorbed, group)
+    groups = [
+        [by_real_path[real] for real in group if open_plans[real].mends]
+        for group in {id(group): group for group in group_of.values()}.values()
+    ]
+    return Schedule(plans, [group for group in groups if group])
+
+
+def _has_findings(case: Case) -> bool:
+    return bool(case.examined.shard.findings or case.verdict.findings)
+
+
+def _cases(survey: Survey, settings: Settings) -> dict[str, Case]:
+    verdicts, cases = survey.verdicts(settings), {}
+    for paths, expected in survey.series:
+        examined = {p: each for p in paths if isinstance(each := survey.outcomes[p], Examined)}
+        sound = [each.shard for each in examined.values() if not each.shard.findings]
+        for path, each in examined.items():
+            cases[path] = Case(each, verdicts.get(path, Verdict(None, [])), expected, sound)
+    return {path: cases[path] for path in survey.outcomes if path in cases}
+
+
+def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
+    declined = tuple(Declined(rule=rule, reason=reason) for rule, reason in plan.declined.items())
+    if isinstance(plan, Blocked) or not plan.mends:
+        return ShardRepair(path=path, declined=declined)
+    effect, recipe, notes = plan.effect, plan.recipe, []
+    if effect.last_dropped_by and recipe.spare_tail_delimiter:
+        notes.append(
+            "the last document goes on in the next shard, which stays; so does its delimiter"
+        )
+    if effect.first_dropped_by and recipe.spare_head_delimiter:
+        notes.append(
+            "the first document began in the shard before, which stays; so does its delimiter"
+        )
+    new_rows = effect.changes_rows or any(
+        rule in plan.mends
+        for rule in ("missing-index", "bad-index", "bad-lengths", "bad-document-index")
+    )
+    if new_rows and plan.rewriting.after_new_rows:
+        notes.append(plan.rewriting.after_new_rows(plan.found))
+    return ShardRepair(
+        path=path,
+        changes=tuple(
+            Change(rule=rule, fix=mend.fix, description=mend.description + cost(plan, rule))
+            for rule, mend in plan.mends.items()
+        ),
+        declined=declined,
+        files=(*[path] * plan.rewrites_tokens, *(companions(path) if recipe.indexed else [])),
+        tokens_dropped=effect.tokens_dropped.total() + (plan.surplus.tokens if plan.surplus else 0),
+        documents_dropped=effect.documents_dropped.total(),
+        tokens_inserted=effect.tokens_inserted.total(),
+        tokens_replaced=effect.tokens_replaced.total(),
+        drops=tuple(plan.first_drops),
+        notes=tuple(notes),
+    )

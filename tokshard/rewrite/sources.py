@@ -1,0 +1,137 @@
+"""Reading healthy shards as documents, with the delimiter where the target wants it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tokshard.core.dtypes import TokenType
+from tokshard.core.report import Delimiter
+from tokshard.core.shard import Position, Shard
+from tokshard.core.summary import Summary
+from tokshard.formats.base import Writer
+from tokshard.formats.detect import format_of
+from tokshard.formats.stream import Offsets, Rows, Tape, rows_by_delimiter
+from tokshard.rewrite.splice import Spans, Splices, per_sequence, spliced, text_stops
+from tokshard.rules.convention import ends_with, starts_with
+from tokshard.rules.evidence import Scanned
+
+
+class Source(NamedTuple):
+    shard: Shard
+    summary: Summary
+    delimiter: Delimiter | None  # only if it is certain, and does mark the documents
+
+
+class Stretch(NamedTuple):
+    """Shards that read as one stream: an indexed one, or some that documents cross."""
+
+    sources: list[Source]
+
+    @property
+    def delimiter(self) -> Delimiter | None:
+        return self.sources[0].delimiter
+
+    @property
+    def fragments(self) -> int:
+        if self.sources[0].shard.index or self.delimiter is None:
+            return 0
+        if self.delimiter.position == "start":
+            return int(not starts_with(Scanned(*self.sources[0][:2]), self.delimiter.id))
+        return int(not ends_with(Scanned(*self.sources[-1][:2]), self.delimiter.id))
+
+    def write(
+        self,
+        writer: Writer,
+        dtype: TokenType,
+        position: Position | None,
+        padding: list[int],
+        indexed: bool,
+    ) -> int:
+        """With no `position`, the tokens stay as they are. Returns the number of rows."""
+        first = self.sources[0].shard
+        assert first.dtype is not None
+        tape = Tape([extent for each in self.sources for extent in each.shard.extents], first.dtype)
+        count = 0
+        for rows in self._rows(tape):
+            lengths, splices = np.diff(rows.sequence_edges), Splices()
+            if position and self.delimiter:
+                lengths, splices = _moved(tape, rows, self.delimiter, position, padding, indexed)
+            counts = np.diff(rows.first_sequences)
+            if not indexed:  # which needs only the size of each document
+                ends = np.concatenate([[0], np.cumsum(lengths)])[rows.first_sequences]
+                lengths = np.diff(ends) + (np.diff(rows.edges) == 0) * bool(len(splices.insertions))
+                counts = np.ones_like(counts)
+            writer.add_rows(lengths, counts, rows.modes)
+            for data in spliced(tape, rows, splices, dtype):
+                writer.add_tokens(data)
+            count += len(counts)
+        return count
+
+    def _rows(self, tape: Tape) -> Iterator[Rows]:
+        shard = self.sources[0].shard
+        rewriting = format_of(shard).rewriting
+        if shard.index and rewriting and (rows := rewriting().rows):
+            return rows(shard)
+        if self.delimiter:
+            return rows_by_delimiter(tape, self.delimiter.id, self.delimiter.position)
+        return iter([Rows.of_documents(np.array([0, tape.token_count]))])
+
+
+def stretches(series: Sequence[Source]) -> list[Stretch]:
+    largest = max(source.shard.token_count for source in series)
+    result = [Stretch([series[0]])]
+    for before, after in pairwise(series):
+        if _continues(before, after, largest):
+            result[-1].sources.append(after)
+        else:
+            result.append(Stretch([after]))
+    return result
+
+
+def _continues(before: Source, after: Source, largest: int) -> bool:
+    """Whether a document crosses. In doubt not: two halves are better than a false whole."""
+    delimiter = before.delimiter
+    if delimiter is None or before.shard.index or after.shard.index:
+        return False
+    if (after.delimiter, after.shard.dtype) != (delimiter, before.shard.dtype):
+        return False
+    # A shard that is shorter than its siblings has been cut or repaired.
+    if _number(after.shard) != _number(before.shard) + 1 or before.shard.token_count < largest:
+        return False
+    if delimiter.position == "start":
+        return not starts_with(Scanned(*after[:2]), delimiter.id)
+    return not ends_with(Scanned(*before[:2]), delimiter.id)
+
+
+def _number(shard: Shard) -> int:
+    return int(re.findall("[0-9]+", shard.path)[-1])
+
+
+def _moved(
+    tape: Tape,
+    rows: Rows,
+    delimiter: Delimiter,
+    position: Position,
+    padding: list[int],
+    indexed: bool,
+) -> tuple[Offsets, Splices]:
+    """The new lengths of the sequences, and how to get them."""
+    token, edges = delimiter.id, rows.edges
+    starts, stops = edges[:-1], text_stops(tape, edges, [pad for pad in padding if pad != token])
+    has_tokens = edges[1:] > starts
+    old_places = starts if delimiter.position == "start" else stops - 1
+    has_it = (stops > starts) & tape.equals(old_places, token)
+    stays = has_it & (position == delimiter.position)
+    removed = old_places[has_it & ~stays]
+    # An index can mark a document of no tokens, so it gets no delimiter, as in Megatron.
+    gets_it = ~stays & (has_tokens | (not indexed))
+    new_places = starts if position == "start" else stops
+    beside = starts if position == "start" else np.maximum(stops - 1, starts)
+    lengths = np.diff(rows.sequence_edges)
+    lengths = (
+        lengths + per_sequence(rows, beside[gets_it & has_tokens]) - per_sequence(rows, removed)
+    )
+    return lengths, Splices(Spans.at(removed), new_places[gets_it], token)

@@ -1,0 +1,124 @@
+"""Carrying out plans: write beside the files, verify, and only then commit."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
+
+from tokshard.check.examine import Examined
+from tokshard.check.scan import Progress, Survey
+from tokshard.core.rewrites import Drop
+from tokshard.core.settings import Settings
+from tokshard.formats.detect import companions
+from tokshard.rewrite.plan import Plan
+from tokshard.rewrite.verify import examine_staged, require_counts, require_gone, unsound
+from tokshard.scanner.workers import Workers
+from tokshard.storage.files import File
+from tokshard.storage.output import Output
+from tokshard.storage.transaction import Transaction
+
+_LOG_BUFFER_LINES = 4096
+_MUST_NOT_APPEAR = {"out-of-vocab", "zero-fill"}
+
+
+def bytes_needed(plan: Plan) -> int:
+    """An upper estimate, for the check of free space."""
+    tokens = plan.token_count * plan.dtype.width + 1024 if plan.rewrites_tokens else 0
+    if not plan.recipe.indexed:
+        return tokens
+    # Part of an index waits in a temporary file. A rebuilt one is guessed at 100 tokens a document.
+    existing = sum(
+        os.path.getsize(file) for file in companions(plan.found.path) if os.path.isfile(file)
+    )
+    return tokens + 2 * max(existing, 20 * plan.token_count // 100 * plan.found.index_is_lost)
+
+
+def write_plans(plans: Sequence[Plan], transaction: Transaction, progress: Progress) -> str | None:
+    """Returns the path of the log of drops, if there are any."""
+    with ExitStack() as stack:
+        log = None
+        if any(plan.first_drops for plan in plans):
+            log = stack.enter_context(closing(Output(transaction.record.drops_path)))
+        for plan in plans:
+            _write_plan(plan, transaction, log)
+            progress.advance(plan.source.token_count)
+        if log:
+            log.finish()
+        return log.path if log else None
+
+
+def _write_plan(plan: Plan, transaction: Transaction, log: Output | None) -> None:
+    folder, name = os.path.split(plan.found.path)
+    lines: list[str] = []
+
+    def create(new_name: str) -> Output:
+        like = os.path.join(folder, new_name)
+        return transaction.create(new_name, like if os.path.exists(like) else plan.found.path)
+
+    def record(drop: Drop) -> None:
+        lines.append(json.dumps({"file": name, **asdict(drop)}) + "\n")
+        if len(lines) >= _LOG_BUFFER_LINES:
+            flush()
+
+    def flush() -> None:
+        if log:
+            log.write("".join(lines).encode())
+        lines.clear()
+
+    make = plan.rewriting.writer if plan.rewrites_tokens else plan.rewriting.index_writer
+    assert make is not None
+    with closing(make(create, name, plan.dtype, plan.found)) as writer:
+        effect = plan.run(record, writer=writer)
+        writer.finish()
+    if plan.surplus:
+        record(plan.surplus)
+    flush()
+    if effect.tokens_dropped != plan.effect.tokens_dropped and effect.tokens_dropped.total():
+        raise unsound(plan.found.path, "it is not what was planned")
+    plan.effect = effect
+
+
+def copy_files(paths: Sequence[str], transaction: Transaction) -> None:
+    """Those that the transaction has no new content for."""
+    for path in paths:
+        if (name := os.path.basename(path)) not in transaction.outputs:
+            with File(path) as file:
+                state = file.state
+            output = transaction.create(name, path)
+            output.copy(state)
+            output.finish()
+
+
+def verified(
+    survey: Survey,
+    staged: Mapping[str, tuple[Plan, Transaction]],
+    settings: Settings,
+    workers: Workers,
+) -> Survey:
+    """The survey as it will be once the staged files are committed."""
+    expected = {path: delimiter for paths, delimiter in survey.series for path in paths}
+
+    def examine_new(path: str) -> Examined:
+        plan, transaction = staged[path]
+        files = {os.path.basename(file): file for file in files_of(path)}
+        files |= {name: output.path for name, output in transaction.outputs.items()}
+        as_written = replace(settings, format=plan.found.traits.name, dtype=plan.dtype)
+        result = examine_staged(path, files, expected[path], as_written, workers.spread)
+        documents = plan.effect.documents - plan.effect.documents_dropped.total()
+        require_counts(result.shard, plan.token_count, documents)
+        return result
+
+    results = dict(zip(staged, workers.each(examine_new, staged), strict=True))
+    after = survey._replace(outcomes=survey.outcomes | results)
+    was, will_be = survey.verdicts(settings), after.verdicts(settings)
+    for path, (plan, _) in staged.items():
+        known = {finding.rule for finding in was[path].findings} | set(plan.declined)
+        # A neighbour's rule may be in `mends` although this shard's own case of it is declined.
+        forbidden = (set(plan.mends) | (_MUST_NOT_APPEAR - known)) - set(plan.declined)
+        require_gone(path, [f.rule for f in will_be[path].findings if f.rule in forbidden])
+    return after
+
+
+def files_of(path: str) -> list[str]:
+    return [file for file in (path, *companions(path)) if os.path.exists(file)]

@@ -1,0 +1,101 @@
+"""What a conversion is to write, and under which names."""
+
+import os
+import re
+from typing import Literal, NamedTuple
+
+from tokshard.core.dtypes import TOKEN_TYPES, TokenType
+from tokshard.core.errors import TokshardError
+from tokshard.core.settings import whole_number
+from tokshard.core.shard import Position, Traits
+from tokshard.core.wording import unknown
+from tokshard.formats.base import Rewriting
+from tokshard.formats.detect import find_format
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
+_SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "validation"), "val")
+
+
+class Target(NamedTuple):
+    traits: Traits
+    rewriting: Rewriting
+    shard_tokens: int | None
+    name: str | None
+    dtype: TokenType | None
+    position: Position | Literal["keep"] | None
+    seed: int | None
+
+
+class Label(NamedTuple):
+    """Series with the same label are merged."""
+
+    name: str
+    split: str | None
+
+
+def parse_target(
+    *,
+    to: str,
+    shard_tokens: int | str | None,
+    name: str | None,
+    to_dtype: str | None,
+    eot_position: str | None,
+    shuffle: int | None,
+) -> Target:
+    format = find_format(to)
+    assert format.rewriting is not None
+    rewriting = format.rewriting()
+    types = {dtype.name: dtype for dtype in rewriting.types}
+    if to_dtype is not None and str(to_dtype) not in types:
+        raise TokshardError(f"{to} holds {', '.join(types)}, and not {to_dtype}")
+    if eot_position not in (None, "start", "end", "keep"):
+        raise TokshardError(unknown("eot-position", eot_position, ("start", "end", "keep")))
+    if name is not None and not re.fullmatch(r"[^./\0][^/\0]*", name):
+        raise TokshardError(
+            f"the name {name!r} must be a plain file name; give the folder as --out"
+        )
+    if shuffle is not None and eot_position == "keep":
+        raise TokshardError("--eot-position keep leaves the stream as it is, so it cannot shuffle")
+    return Target(
+        format.traits,
+        rewriting,
+        _token_count(shard_tokens, rewriting),
+        name,
+        None if to_dtype is None else TOKEN_TYPES[str(to_dtype)],
+        eot_position,  # type: ignore[arg-type]
+        None if shuffle is None else whole_number("shuffle", shuffle, 0, 2**64 - 1),
+    )
+
+
+def _token_count(value: int | str | None, rewriting: Rewriting) -> int | None:
+    if value is None:
+        return rewriting.shard_tokens
+    if isinstance(value, str):
+        match = re.fullmatch(
+            r"([0-9]{1,19}(?:\.[0-9]+)?)([kmgbt]?)", re.sub("[,_]", "", value.lower())
+        )
+        if match is None:
+            raise TokshardError(f"shard-tokens is a count such as 100M or 5000, not {value!r}")
+        value = round(float(match[1]) * _UNITS[match[2]])
+    return whole_number("shard-tokens", value, 1, rewriting.most_tokens or 2**62)
+
+
+def label_of(path: str, target: Target, *, numbered: bool) -> Label:
+    """Validation and test data never merge with training data."""
+    folder, name = os.path.split(os.path.abspath(path))
+    stem = os.path.splitext(name)[0]
+    if numbered:
+        stem = re.sub(r"[._-]?[0-9]+(?=[^0-9]*$)", "", stem)
+    words = re.split(r"([._-]+)", stem)
+    split = next((_SPLITS[word.lower()] for word in words if word.lower() in _SPLITS), None)
+    stem = "".join(word for word in words if word.lower() not in _SPLITS)
+    if target.rewriting.rows is None:  # this ending announces an index
+        stem = re.sub(r"_(document|sentence)[._-]*$", "", stem)
+    stem = re.sub(r"([._-])[._-]+", r"\1", stem).strip("._-")
+    return Label(target.name or stem or os.path.basename(folder).lstrip(".") or "data", split)
+
+
+def file_name(label: Label, number: int, target: Target) -> str:
+    split = label.split or ("train" if target.rewriting.shard_tokens else None)
+    parts = label.name, split, f"{number:06}" if target.shard_tokens else None
+    return "_".join(filter(None, parts)) + ".bin"

@@ -1,0 +1,87 @@
+"""`undo`: bring back, or let go of, what in-place repairs have kept."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from tokshard.check.discovery import discover
+from tokshard.core.rewrites import UndoReport
+from tokshard.formats.detect import companions
+from tokshard.storage import journal, transaction
+from tokshard.storage.journal import DONE, Record
+from tokshard.storage.output import writing
+
+
+def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
+    with writing(paths[0]), ExitStack() as stack:
+        chosen: list[Record] = []
+        for folder, names in _names_by_folder(paths).items():
+            if journal.records(folder):
+                stack.enter_context(transaction.locked(folder))
+                chosen += _choose(folder, names, all_of_them=discard)
+        files = [os.path.join(r.folder, e.name) for r in chosen if r.state for e in r.entries()]
+        if discard:
+            return _discard(chosen)
+        complete = [record for record in chosen if record.state == DONE]
+        for record in complete:
+            transaction.check_undoable(record)
+        for record in chosen:
+            if record.state != DONE:
+                transaction.roll_back(record)
+        transaction.undo(complete)
+    return UndoReport(restored=tuple(sorted(files)))
+
+
+def _discard(records: list[Record]) -> UndoReport:
+    restored, discarded, freed = [], [], 0
+    for record in records:
+        entries = record.entries() if record.state else []
+        files = [os.path.join(record.folder, entry.name) for entry in entries]
+        if record.state != DONE and transaction.can_roll_back(record):
+            # Half a repair is not a state to keep.
+            transaction.roll_back(record)
+            restored += files
+        else:
+            freed += sum(entry.original[0] for entry in entries if entry.original)
+            transaction.discard(record)
+            discarded += files
+    return UndoReport(
+        restored=tuple(sorted(restored)), discarded=tuple(sorted({*discarded})), bytes_freed=freed
+    )
+
+
+def _names_by_folder(paths: Sequence[str]) -> dict[str, set[str] | None]:
+    """None for a whole folder, which includes files that are missing just now."""
+    files, _, failures = discover(paths)
+    spelling: dict[str, str] = {}
+    names: dict[str, set[str] | None] = {}
+
+    def spelt(folder: str) -> str:
+        return spelling.setdefault(os.path.realpath(folder), folder)
+
+    for path in filter(os.path.isdir, paths):
+        if not any(file.startswith(f"{path}.") for file in files):  # else it is a prefix
+            names[spelt(path)] = None
+    for failure in failures:
+        folder = failure.path if os.path.isdir(failure.path) else os.path.dirname(failure.path)
+        if not journal.records(folder):
+            raise failure
+        files += [failure.path, f"{failure.path}.bin"]
+    for file in files:
+        if (known := names.setdefault(spelt(os.path.dirname(file)), set())) is not None:
+            known.update(map(os.path.basename, (file, *companions(file))))
+    return names
+
+
+def _choose(folder: str, names: set[str] | None, *, all_of_them: bool) -> list[Record]:
+    """Newest first: whatever is unfinished, and the last repair of each shard."""
+    chosen, later = [], set[str]()
+    for record in reversed(journal.records(folder)):
+        entries = record.entries() if record.state else []
+        # By stem, since one repair may have changed a pair's index and another its tokens.
+        shards = {os.path.splitext(entry.name)[0] for entry in entries}
+        is_named = names is None or any(entry.name in names for entry in entries)
+        if record.state != DONE or (is_named and (all_of_them or not shards & later)):
+            chosen.append(record)
+        later |= shards
+    return chosen

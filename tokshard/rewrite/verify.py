@@ -1,0 +1,55 @@
+"""Scanning new files before they get their names."""
+
+import os
+import tempfile
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from tokshard.check.examine import Examined, examine
+from tokshard.core.errors import TokshardError
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
+from tokshard.formats.base import Spread
+from tokshard.formats.detect import open_shard
+from tokshard.rules.evidence import Expected
+
+
+def examine_staged(
+    path: str,
+    files: Mapping[str, str],
+    expected: Expected | None,
+    settings: Settings,
+    spread: Spread,
+) -> Examined:
+    """As if the shard at `path` were made of these files, which are by name."""
+    # Formats find their files by name, and a staged file must not have a shard's name.
+    with tempfile.TemporaryDirectory(prefix="tokshard-") as folder:
+        for name, file in files.items():
+            os.symlink(os.path.abspath(file), os.path.join(folder, name))
+        opened = open_shard(os.path.join(folder, os.path.basename(path)), settings)
+        if not isinstance(opened, Shard):
+            raise unsound(path, f"it is taken for {opened.reason}")
+        shard, summary = examine(opened, expected, settings, spread, lambda _: None)
+    for finding in shard.findings:
+        raise unsound(path, f"{finding.rule}: {finding.message}")
+    extents = tuple(e._replace(file=e.file._replace(path=path)) for e in shard.extents)
+    return Examined(replace(shard, path=path, extents=extents), summary)
+
+
+def require_counts(shard: Shard, tokens: int, documents: int | None) -> None:
+    if shard.token_count != tokens:
+        raise unsound(shard.path, f"it has {shard.token_count:,} tokens, not {tokens:,}")
+    if None not in (documents, shard.declared_documents) and documents != shard.declared_documents:
+        raise unsound(shard.path, f"it has {shard.declared_documents} documents, not {documents}")
+
+
+def require_gone(path: str, rules: Collection[str]) -> None:
+    if rules:
+        raise unsound(path, f"it trips {', '.join(rules)}")
+
+
+def unsound(path: str, cause: str) -> TokshardError:
+    return TokshardError(
+        f"{path}: the new file fails its check ({cause}), so no file was changed; check the "
+        "settings and the disk, and leave this shard out to go on with the others"
+    )

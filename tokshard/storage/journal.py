@@ -1,0 +1,98 @@
+"""The record of a change to some files of one folder. Later releases must go on reading it.
+
+FOLDER/.tokshard/SERIAL/
+    pending.json or done.json   the journal; its name says whether the change is complete
+    N.new                       the Nth file's new content, until it is moved into place
+    N.old                       what that replaced, if anything
+FOLDER/.tokshard/SERIAL.drops.jsonl   what the change left out
+
+A record without a journal has not touched the folder, and may be deleted.
+"""
+
+import json
+import os
+from typing import NamedTuple
+
+from tokshard.core.errors import UnreadableError
+from tokshard.storage.files import unreadable
+
+FORMAT_VERSION = 1
+STATE_FOLDER = ".tokshard"
+PENDING, DONE = "pending.json", "done.json"
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int  # this and the next two are of the new content
+    modified_ns: int
+    xxh3: str | None
+    original: tuple[int, int] | None  # its size and modification time, if there was one
+
+
+class Record(NamedTuple):
+    folder: str
+    serial: int
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.folder, STATE_FOLDER, f"{self.serial:06}")
+
+    @property
+    def drops_path(self) -> str:
+        return f"{self.path}.drops.jsonl"
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def new(self, number: int) -> str:
+        return self.file(f"{number}.new")
+
+    def old(self, number: int) -> str:
+        return self.file(f"{number}.old")
+
+    @property
+    def state(self) -> str | None:
+        return next((name for name in (PENDING, DONE) if os.path.lexists(self.file(name))), None)
+
+    def entries(self) -> list[Entry]:
+        path = self.file(self.state or PENDING)
+        try:
+            with open(path, "rb") as file:
+                return _decode(path, file.read())
+        except OSError as error:
+            raise unreadable(path, error) from error
+
+
+def state_names(folder: str) -> list[str]:
+    path = os.path.join(folder, STATE_FOLDER)
+    try:
+        return os.listdir(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def records(folder: str) -> list[Record]:
+    """Oldest first."""
+    return sorted(Record(folder, int(name)) for name in state_names(folder) if name.isdecimal())
+
+
+def encode(entries: list[Entry]) -> bytes:
+    journal = {"version": FORMAT_VERSION, "files": [entry._asdict() for entry in entries]}
+    return json.dumps(journal, indent=1).encode()
+
+
+def _decode(path: str, data: bytes) -> list[Entry]:
+    try:
+        journal = json.loads(data)
+        if journal["version"] != FORMAT_VERSION:
+            cause = f"is a journal of version {journal['version']}, from a later tokshard"
+            raise UnreadableError(path, cause, "upgrade tokshard")
+        entries = [Entry(**fields) for fields in journal["files"]]
+        if any(os.path.basename(entry.name) != entry.name for entry in entries):
+            raise ValueError("it names a file in another folder")
+        return [e._replace(original=e.original and (e.original[0], e.original[1])) for e in entries]
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        advice = "the .old files beside it are the originals; move them back by hand"
+        raise UnreadableError(path, f"is a damaged journal ({error})", advice) from error

@@ -1,0 +1,123 @@
+"""Writing new files durably."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+
+from tokshard.core.errors import TokshardError
+from tokshard.core.shard import FileState
+from tokshard.storage.files import File, require_unchanged
+
+_FICLONE = 0x40049409
+_COPY_BYTES = 1 << 20
+_WRITEBACK_BYTES = 16 << 20
+
+
+class Output:
+    """A file that did not exist before."""
+
+    def __init__(self, path: str, like: str | None = None) -> None:
+        """It gets the permissions and, if allowed, the owner of `like`."""
+        self.path, self.size, self._written_back = path, 0, 0
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+        self._descriptor = os.open(path, flags, 0o600 if like else 0o666)
+        self._like = like
+
+    def write(self, data: bytes | memoryview) -> None:
+        self.overwrite(self.size, data)
+        self.size += memoryview(data).nbytes
+        if sys.platform == "linux" and self.size - self._written_back >= _WRITEBACK_BYTES:
+            # This sets the disk to work now and not at the fsync. Dirty pages stay cached.
+            length = self.size - self._written_back
+            os.posix_fadvise(self._descriptor, self._written_back, length, os.POSIX_FADV_DONTNEED)
+            self._written_back = self.size
+
+    def overwrite(self, byte_offset: int, data: bytes | memoryview) -> None:
+        rest = memoryview(data).cast("B") if len(data) else b""
+        while rest:
+            written = os.pwrite(self._descriptor, rest, byte_offset)
+            rest, byte_offset = rest[written:], byte_offset + written
+
+    def read(self, byte_offset: int, byte_count: int) -> bytes:
+        return os.pread(self._descriptor, byte_count, byte_offset)
+
+    def copy(self, source: FileState) -> None:
+        """Shares the blocks where the file system can."""
+        with File.reopen(source) as file:
+            if not self._clone(file):
+                for byte_offset in range(0, file.size, _COPY_BYTES):
+                    self.write(file.read(byte_offset, _COPY_BYTES))
+        require_unchanged(source)
+
+    def finish(self) -> None:
+        if self._like:
+            like = os.stat(self._like)
+            for owner in ((-1, like.st_gid), (like.st_uid, -1)):
+                with contextlib.suppress(PermissionError):
+                    os.fchown(self._descriptor, *owner)
+            shutil.copystat(self._like, self.path)
+            os.utime(self.path)  # rsync and caches must see that it changed
+        os.fsync(self._descriptor)
+        self.close()
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    def _clone(self, file: File) -> bool:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                fcntl.ioctl(self._descriptor, _FICLONE, file.descriptor)
+                return True
+        return False
+
+
+def sync_folder(path: str) -> None:
+    descriptor = os.open(path or ".", os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot, and need not
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def content_hash(path: str) -> str:
+    import xxhash
+
+    digest = xxhash.xxh3_128()
+    with File(path) as file:
+        for byte_offset in range(0, file.size, _COPY_BYTES):
+            digest.update(file.read(byte_offset, _COPY_BYTES))
+    return digest.hexdigest()
+
+
+def require_space(needs: dict[str, int]) -> None:
+    """`needs` has the bytes to be written to each folder."""
+    by_device: dict[int, int] = {}
+    for folder, byte_count in needs.items():
+        device = os.stat(folder or ".").st_dev
+        by_device[device] = needed = by_device.get(device, 0) + byte_count
+        if needed > (free := shutil.disk_usage(folder or ".").free):
+            raise TokshardError(
+                f"{folder or '.'}: {needed:,} bytes are needed and {free:,} are free; free some "
+                "(tokshard undo --discard deletes kept originals), or write elsewhere with --out"
+            )
+
+
+@contextlib.contextmanager
+def writing(place: str) -> Iterator[None]:
+    """Turns the failures of a job that writes into one clear error."""
+    try:
+        yield
+    except OSError as error:
+        raise TokshardError(
+            f"{error.filename or place}: cannot write: {error.strerror}; nothing is lost, so mend "
+            "that and run the same command again"
+        ) from error

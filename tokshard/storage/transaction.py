@@ -1,0 +1,240 @@
+"""Changing files so that, after a kill at any point, the old ones can be brought back whole."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+
+from tokshard.core.errors import TokshardError
+from tokshard.storage import journal
+from tokshard.storage.journal import DONE, PENDING, STATE_FOLDER, Entry, Record
+from tokshard.storage.output import Output, content_hash, sync_folder
+
+_NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK, errno.EXDEV}
+
+
+@contextlib.contextmanager
+def locked(folder: str) -> Iterator[None]:
+    """One writer a folder. The lock dies with its process."""
+    state = os.path.join(folder, STATE_FOLDER)
+    path = os.path.join(state, "lock")
+    os.makedirs(state, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have deleted this file after we opened it.
+            is_held = os.path.samestat(os.fstat(descriptor), os.stat(path))
+        except (BlockingIOError, FileNotFoundError):
+            is_held = False
+        if not is_held:
+            raise TokshardError(f"{folder or '.'}: another tokshard is writing here; wait for it")
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+                os.rmdir(state)
+    finally:
+        os.close(descriptor)
+
+
+class Transaction:
+    """New contents for some files of a locked folder, which stand or fall together."""
+
+    def __init__(self, folder: str, *, replaces: bool) -> None:
+        """Only with `replaces` may the files exist already, and can the change be undone."""
+        serials = (name.partition(".")[0] for name in journal.state_names(folder))
+        self.record = Record(folder, max(map(int, filter(str.isdecimal, serials)), default=0) + 1)
+        self.replaces = replaces
+        self.outputs: dict[str, Output] = {}
+        os.mkdir(self.record.path)
+
+    def create(self, name: str, like: str | None = None) -> Output:
+        self.outputs[name] = Output(self.record.new(len(self.outputs)), like)
+        return self.outputs[name]
+
+    def abandon(self) -> None:
+        for output in self.outputs.values():
+            output.close()
+        if self.record.state == DONE:
+            _mark(self.record, DONE, PENDING)
+        roll_back(self.record)
+
+    def _announce(self) -> list[Entry]:
+        record, entries = self.record, []
+        for name, output in self.outputs.items():
+            target, new = os.path.join(record.folder, name), os.stat(output.path)
+            original = _size_and_time(target) if os.path.lexists(target) else None
+            if original and not self.replaces:
+                raise _exists(target)
+            digest = content_hash(output.path) if self.replaces else None
+            entries.append(Entry(name, new.st_size, new.st_mtime_ns, digest, original))
+        with contextlib.closing(Output(record.file("journal.tmp"))) as file:
+            file.write(journal.encode(entries))
+            file.finish()
+        _mark(record, "journal.tmp", PENDING)
+        sync_folder(os.path.dirname(record.path))
+        sync_folder(record.folder)
+        return entries
+
+    def _swap(self, entries: list[Entry]) -> None:
+        record = self.record
+        for number, entry in enumerate(entries):
+            if entry.original:
+                # A symbolic link is itself kept and replaced, so what it points to never changes.
+                _link_or_move(os.path.join(record.folder, entry.name), record.old(number))
+        sync_folder(record.path)
+        for number, entry in enumerate(entries):
+            move = os.replace if entry.original else _link_or_move
+            move(record.new(number), os.path.join(record.folder, entry.name))
+        sync_folder(record.folder)
+
+
+def commit(transactions: Sequence[Transaction], require_sources: Callable[[], None]) -> None:
+    """Their files must be finished. All are announced before any is swapped."""
+    announced = [transaction._announce() for transaction in transactions]
+    require_sources()
+    for transaction, entries in zip(transactions, announced, strict=True):
+        transaction._swap(entries)
+    for transaction in transactions:
+        _mark(transaction.record, PENDING, DONE)
+
+
+@contextlib.contextmanager
+def all_or_nothing() -> Iterator[list[Transaction]]:
+    """If the block fails, rolls back the transactions that it has added to the list."""
+    transactions: list[Transaction] = []
+    try:
+        yield transactions
+    except BaseException:
+        for transaction in reversed(transactions):
+            # What cannot be rolled back now stays pending, and the next run does it.
+            with contextlib.suppress(OSError, TokshardError):
+                transaction.abandon()
+        raise
+    for transaction in transactions:
+        if not transaction.replaces:
+            discard(transaction.record)
+
+
+def recover(folder: str) -> list[str]:
+    """Rolls back what a killed run left in a locked folder. Returns the names of those files."""
+    names = []
+    for record in reversed(journal.records(folder)):
+        if record.state != DONE:
+            names += [entry.name for entry in record.entries()] if record.state else []
+            roll_back(record)
+    return names
+
+
+def check_undoable(record: Record) -> None:
+    for number, entry in enumerate(record.entries()):
+        target = os.path.join(record.folder, entry.name)
+        if not _is_new_content(target, entry):
+            raise _changed(target, record.old(number))
+        old = record.old(number)
+        if entry.original and not (os.path.lexists(old) and _size_and_time(old) == entry.original):
+            raise TokshardError(
+                f"{target}: its kept original, {old}, is gone or has changed; restore it from a "
+                "backup, or give it up with tokshard undo --discard"
+            )
+
+
+def undo(undone: Sequence[Record]) -> None:
+    for record in undone:
+        _mark(record, DONE, PENDING)
+    for record in undone:
+        roll_back(record)
+
+
+def roll_back(record: Record) -> None:
+    """Can be killed and run again."""
+    if record.state:
+        for number, entry in enumerate(record.entries()):
+            _restore(os.path.join(record.folder, entry.name), record.old(number), entry)
+        sync_folder(record.folder)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(record.drops_path)
+    discard(record)
+
+
+def discard(record: Record) -> None:
+    if state := record.state:
+        os.unlink(record.file(state))
+        sync_folder(record.path)
+    shutil.rmtree(record.path)
+
+
+def require_absent(paths: Sequence[str]) -> None:
+    for path in filter(os.path.lexists, paths):
+        raise _exists(path)
+
+
+def can_roll_back(record: Record) -> bool:
+    return not any(
+        _is_someone_elses(os.path.join(record.folder, entry.name), record.old(number), entry)
+        for number, entry in enumerate(record.entries() if record.state else [])
+    )
+
+
+def _restore(target: str, old: str, entry: Entry) -> None:
+    if entry.original is None:
+        if _is_new_content(target, entry):
+            os.unlink(target)
+    elif _is_someone_elses(target, old, entry):
+        raise _changed(target, old)
+    elif os.path.lexists(old):
+        os.replace(old, target)
+
+
+def _is_someone_elses(target: str, old: str, entry: Entry) -> bool:
+    """Whether bringing back the original would overwrite what neither was there nor is ours."""
+    if not (os.path.lexists(old) and os.path.lexists(target)):
+        return False
+    is_original = os.path.samestat(os.lstat(target), os.lstat(old))
+    return not (
+        is_original or _size_and_time(target) == entry.original or _is_new_content(target, entry)
+    )
+
+
+def _is_new_content(path: str, entry: Entry) -> bool:
+    if not os.path.isfile(path) or os.path.getsize(path) != entry.size:
+        return False
+    if entry.xxh3 is None:
+        return os.stat(path).st_mtime_ns == entry.modified_ns
+    return content_hash(path) == entry.xxh3
+
+
+def _size_and_time(path: str) -> tuple[int, int]:
+    status = os.lstat(path)
+    return status.st_size, 0 if os.path.islink(path) else status.st_mtime_ns
+
+
+def _link_or_move(source: str, target: str) -> None:
+    """Never overwrites."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        require_absent([target])
+        os.rename(source, target)
+
+
+def _mark(record: Record, old_name: str, new_name: str) -> None:
+    os.rename(record.file(old_name), record.file(new_name))
+    sync_folder(record.path)
+
+
+def _exists(path: str) -> TokshardError:
+    return TokshardError(f"{path}: exists already, and is never overwritten; choose another --out")
+
+
+def _changed(path: str, old: str) -> TokshardError:
+    return TokshardError(
+        f"{path}: has changed since it was repaired, so it is left alone; any original is {old}, "
+        "and tokshard undo --discard deletes that"
+    )
