@@ -36,6 +36,7 @@ def summarise(tokens, query, starts=None):
         bad = BadIds(places, values[is_bad].min(), values[is_bad].max())
 
     spans = [] if starts is None else [*pairwise(starts)]
+    usual_length = spans and max(np.diff(starts)[[0, len(spans) // 3, 2 * len(spans) // 3]])
     return Summary(
         lowest=values.min(),
         highest=values.max(),
@@ -43,7 +44,7 @@ def summarise(tokens, query, starts=None):
         runs=runs(tokens, query, spot, delimiters_before),
         candidates={delimiter: delimiting(tokens, query, spans, spot, delimiters_before)},
         zero_length_documents=tally([Spot(a, None, n) for n, (a, b) in enumerate(spans) if a == b]),
-        odd_length_documents=sum(b - a != starts[1] for a, b in spans),
+        odd_length_documents=sum(b - a != usual_length for a, b in spans),
     )
 
 

@@ -249,3 +249,56 @@ class TestEmpty:
 
     def test_trailing_delimiters_are_padding(self):
         assert series(write_raw, [[*CLOSED, *[EOT] * 99]]).findings == ()
+
+
+class TestLargerDamageInAnIndexedSet:
+    def test_a_sibling_supplies_the_delimiter_that_the_probe_cannot(self):
+        docs = documents(after=[2])
+        write_megatron("p0.bin", docs)
+        write_megatron("p1.bin", docs[::-1], lengths=[len(doc) for doc in docs])
+        assert only(tokshard.scan("."), "bad-lengths", "warning").path == "./p1.bin"
+
+    def test_a_sibling_whose_text_merely_has_that_id(self):
+        (
+            write_megatron("p0.bin", documents(after=[2])),
+            write_megatron("p1.bin", documents(before=[5, 2, 5], after=[])),
+        )
+        assert tokshard.scan(".").findings == ()
+
+    def test_too_many_lack_it_to_infer_it(self):
+        report = indexed(documents(90, after=[2]) + documents(10, after=[]))
+        assert "--eot 2" in only(report, "eot-missing", "note").advice
+
+    def test_bytes_lost_in_mid_file_are_not_the_fault_of_the_index(self):
+        write_megatron("a.bin", documents()), write_raw("a.bin", np.delete(CLOSED, range(500, 507)))
+        report = tokshard.scan("a", eot=EOT)
+        assert [(f.rule, f.fix) for f in report.findings] == [
+            ("truncated", "lossy"),
+            ("eot-missing", "none"),
+        ]
+
+    def test_one_missing_and_one_inside_far_apart_are_no_shift(self):
+        docs = documents(300)
+        docs[10][-1], docs[200][5] = 77, EOT
+        assert rules_of(indexed(docs, eot=EOT)) == [
+            ("eot-missing", "error"),
+            ("eot-inside", "note"),
+        ]
+
+    def test_doubled_in_packed_rows(self):
+        stream = flat(documents(after=[EOT, EOT]))
+        only(
+            indexed(np.split(stream, range(128, len(stream), 128)), eot=EOT),
+            "eot-doubled",
+            "warning",
+        )
+
+    def test_packed_rows_of_merged_parts(self):
+        rows = np.split(CLOSED, range(32, len(CLOSED), 32))
+        assert indexed([rows[-1], *rows, *rows], eot=EOT).findings == ()
+
+
+def test_one_short_shard_does_not_make_its_siblings_unfinished():
+    parts = np.split(CLOSED, range(250, len(CLOSED), 250))
+    parts[2] = parts[2][:200]
+    assert series(write_raw, parts).findings == ()

@@ -116,3 +116,9 @@ def test_path_lists(text):
 def test_bad_path_lists(data, cause):
     with pytest.raises(tokshard.TokshardError, match=f"list: .*{cause}"):
         tokshard.scan(from_file=write("list", data))
+
+
+@pytest.mark.parametrize("name", ["data/deep/", "data/de*"])
+def test_a_lone_bin_does_not_hide_the_folder_of_its_name(name):
+    write_llmc("data/deep.bin", words(9))
+    assert "data/deep/er/x.bin" in found(name)

@@ -69,6 +69,7 @@ def test_the_head_of_an_llmc_shard_is_none_of_its_documents():
         (slice(0, None, 50), 65535, "-1 stored unsigned"),
         ([5, 9000, 18000], [50257, 50258, 50259], "added tokens"),
         (slice(700, 900), np.arange(60000, 60200), "one burst of 200 tokens"),
+        (slice(700, 4796), 65535, "one burst of 4,096 tokens"),
         ([5, 9000, 18000], [55000, 60000, 65000], "scattered"),
         (slice(0, None, 10), np.arange(60000, 62000), "another tokenizer"),
     ],

@@ -185,3 +185,18 @@ def test_neighbours_are_skipped(reason, header, payload, format):
     report = tokshard.scan("*.bin", vocab=VOCAB, format=format)
     assert (report.shards[1].status, report.shards[1].reason) == ("skipped", f"an llm.c {reason}")
     assert (report.ok, report.totals.shards, report.totals.tokens) == (True, 1, COUNT)
+
+
+@pytest.mark.parametrize("wiped", [bytes(1536), bytes(3584), as_bytes(words(8), "uint16")], ids=len)
+def test_a_header_lost_with_its_sectors_or_its_first_words_is_not_raw(wiped):
+    only(tokshard.scan(patch(write_llmc("a.bin", TOKENS), 0, wiped), vocab=VOCAB), "bad-magic")
+
+
+@pytest.mark.parametrize("real", ["uint32", "int64"])
+@pytest.mark.parametrize("missing", [0, 80])
+def test_wrong_width_at_any_size(real, missing):
+    data = llmc_header(20240520, 1, COUNT) + as_bytes(TOKENS, real)
+    report = tokshard.scan(write("a.bin", data[: len(data) - missing]), vocab=VOCAB)
+    assert [finding.rule for finding in report.findings] == ["truncated"] * bool(missing) + [
+        "wrong-width"
+    ]

@@ -274,3 +274,31 @@ def test_quick_checks_the_whole_index_and_no_token():
     report = tokshard.scan("a", vocab=VOCAB, quick=True)
     only(report, "bad-pointers")
     assert report.shards[0].not_checked == ("range", "runs", "delimiters")
+
+
+def test_a_cut_in_padding_is_not_a_wrong_length():
+    cut(write_megatron("a.bin", [(doc + [EOT] * 99)[:99] for doc in DOCS]), 20)
+    only(tokshard.scan("a", vocab=VOCAB, pad=EOT), "truncated")
+
+
+def test_a_zeroed_block_across_lengths_and_pointers_proves_neither():
+    write_megatron("a.bin", DOCS), patch("a.idx", POINTERS_AT - 80, bytes(200))
+    only(tokshard.scan("a", vocab=VOCAB), "bad-index")
+
+
+def test_wrong_width_and_truncation_together():
+    write_megatron("a.bin", DOCS), cut(write_raw("a.bin", flat(DOCS), "int32"), 400)
+    assert rules_of(tokshard.scan("a", vocab=VOCAB)) == [
+        ("truncated", "error"),
+        ("wrong-width", "error"),
+    ]
+
+
+def test_modes_that_are_cut_short():
+    multimodal(DOCS), cut("a.idx", 10)
+    only(tokshard.scan("a", vocab=VOCAB), "bad-index")
+
+
+def test_a_set_of_nothing_but_images_has_no_range_checked():
+    write_megatron("a.bin", DOCS, modes=[1] * N)
+    assert not tokshard.scan("a", vocab=VOCAB, strict=True).ok

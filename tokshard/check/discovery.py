@@ -43,11 +43,15 @@ def natural_order(path: str) -> list[str | int]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", path))]
 
 
-def _one_file(path: str) -> str | None:
+def _one_file(path: str, *, may_be_prefix: bool = True) -> str | None:
     if os.path.lexists(path) and not os.path.isdir(path):
         return token_file(path)
     # A prefix wins over the folder of that name, in which Megatron keeps its cache.
-    return file_of_prefix(path.rstrip("/")) if os.path.basename(path.rstrip("/")) else None
+    prefix = path.rstrip("/")
+    file = file_of_prefix(prefix) if os.path.basename(prefix) else None
+    if file and os.path.isdir(path) and (path != prefix or not may_be_prefix):
+        return file if any(map(os.path.lexists, companions(file))) else None
+    return file
 
 
 def _search(argument: str, failures: list[UnreadableError]) -> Iterator[str]:
@@ -57,7 +61,7 @@ def _search(argument: str, failures: list[UnreadableError]) -> Iterator[str]:
     for match in (
         [argument] if is_folder else sorted(glob.glob(argument, recursive=True), key=natural_order)
     ):
-        if file := _one_file(match):
+        if file := _one_file(match, may_be_prefix=False):
             yield file
         else:
             yield from _walk(match, failures)

@@ -80,9 +80,11 @@ def _describe(
 def _not_checked(examined: Examined, settings: Settings) -> tuple[str, ...]:
     shard, summary = examined
     wrapped = shard.has("vocab-overflow")
+    has_images = isinstance(settings.eot, int) and bool(shard.index and not shard.index.text_only)
+    saw_ids = summary is not None and summary.runs is not None
     omitted = {
         "range": settings.vocab is None or "out-of-vocab" in settings.ignored_rules or wrapped,
         "runs": False,
-        "delimiters": shard.index_is_lost or wrapped,
+        "delimiters": shard.index_is_lost or wrapped or has_images,
     }
-    return tuple(name for name, is_omitted in omitted.items() if is_omitted or summary is None)
+    return tuple(name for name, is_omitted in omitted.items() if is_omitted or not saw_ids)

@@ -1,6 +1,6 @@
 """One scan, from paths to a report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tokshard.check.examine import Examined, examine, expected_delimiter
@@ -10,6 +10,7 @@ from tokshard.core.errors import UnreadableError
 from tokshard.core.report import Report
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
+from tokshard.rules.convention import common_closer, usual_closer
 from tokshard.rules.evidence import Expected, Scanned
 from tokshard.rules.series import Verdict, judge_series
 from tokshard.scanner.workers import Workers
@@ -36,14 +37,17 @@ class Survey(NamedTuple):
         outcome = self.outcomes[path]
         return outcome.shard.path if isinstance(outcome, Examined) else outcome.path
 
+    def scanned(self, paths: Iterable[str]) -> dict[str, Scanned]:
+        return {
+            path: Scanned(outcome.shard, outcome.summary)
+            for path in paths
+            if isinstance(outcome := self.outcomes[path], Examined) and outcome.summary
+        }
+
     def verdicts(self, settings: Settings) -> dict[str, Verdict]:
         verdicts: dict[str, Verdict] = {}
         for paths, expected in self.series:
-            scanned = {
-                path: Scanned(outcome.shard, outcome.summary)
-                for path in paths
-                if isinstance(outcome := self.outcomes[path], Examined) and outcome.summary
-            }
+            scanned = self.scanned(paths)
             judged = judge_series([*scanned.values()], expected, settings)
             verdicts |= zip(scanned, judged, strict=True)
         return verdicts
@@ -76,7 +80,24 @@ def run_survey(
 
     progress.begin(0 if settings.quick else sum(shard.token_count for shard in shards.values()))
     outcomes = dict(zip(entries, workers.each(examine_one, entries), strict=True))
-    return Survey(outcomes, series, failures)
+    survey = Survey(outcomes, series, failures)
+    if settings.eot is None:
+        # A shard may be too damaged for its own probe to propose the delimiter of its siblings.
+        again = dict(_overlooked(survey, settings))
+        expected |= again
+        outcomes |= zip(again, workers.each(examine_one, again), strict=True)
+    return survey
+
+
+def _overlooked(survey: Survey, settings: Settings) -> Iterator[tuple[str, Expected]]:
+    for paths, _ in survey.series:
+        scanned = survey.scanned(paths)
+        if (token := common_closer([*scanned.values()], settings.pad)) is None:
+            continue
+        for path, (shard, summary) in scanned.items():
+            has_own = usual_closer(summary, settings.pad) is not None
+            if shard.index and not (has_own or token in summary.candidates):
+                yield path, Expected(token, "index")
 
 
 def _load_kernels(shards: Iterable[Shard], settings: Settings, workers: Workers) -> None:

@@ -25,6 +25,8 @@ def paint(text: str, role: str) -> str:
 
 
 def show(text: str) -> None:
+    if sys.stdout is None:  # closed by the caller, who wants only the exit status
+        return
     encoding = sys.stdout.encoding
     try:
         click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
@@ -36,7 +38,7 @@ def show(text: str) -> None:
 
 
 def show_json(value: dict[str, Any]) -> None:
-    show(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+    show(json.dumps(value, indent=2 if sys.stdout and sys.stdout.isatty() else None))
 
 
 def complain(message: str) -> None:
@@ -105,6 +107,6 @@ class _Bar(Progress):
 def progress_bar() -> Iterator[Progress]:
     bar = _Bar()
     try:
-        yield bar if sys.stderr.isatty() else Progress()
+        yield bar if sys.stderr and sys.stderr.isatty() else Progress()
     finally:
         bar.close()

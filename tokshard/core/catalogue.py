@@ -195,7 +195,8 @@ _TOKENS = (
         "error",
         "lossless",
         "some indexed documents lack the delimiter",
-        "An error if --eot was stated, else a warning. Empty documents, trailing padding and "
+        "An error if --eot was stated, else a warning, or a note if so many lack it that it does "
+        "not count as the delimiter. Empty documents, trailing padding and "
         "packed rows of one length do not count.",
     ),
     Rule(

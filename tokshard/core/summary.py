@@ -73,4 +73,4 @@ class Summary(NamedTuple):
     runs: Runs | None  # None if there were no tokens, as in a range of image bytes
     candidates: Mapping[int, Delimiting]
     zero_length_documents: Tally
-    odd_length_documents: int  # those of another length than the shard's first
+    odd_length_documents: int  # those of another length than a sample suggests

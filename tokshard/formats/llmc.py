@@ -28,7 +28,13 @@ from tokshard.formats.base import (
 )
 from tokshard.formats.foreign import describe_surplus
 from tokshard.formats.raw import FlatWriter, likely_type
-from tokshard.formats.width import apparent_width, check_contents, check_stated, wrong_width
+from tokshard.formats.width import (
+    apparent_width,
+    check_contents,
+    check_stated,
+    type_of_width,
+    wrong_width,
+)
 from tokshard.storage.files import File
 
 TRAITS = Traits("llmc", "start", declares_size=True, documents_cross_files=True)
@@ -113,8 +119,11 @@ def claims(file: File) -> bool:
     known_version = header.version in (1, 7)
     if header.type_by_size:
         return header.rest_is_zero or (known_version and not any(header.more))
-    # A hole in headerless tokens would not stop just where a header does.
-    return header.rest_is_zero and (known_version or any(file.read(HEADER_BYTES, 8)))
+    if header.rest_is_zero and known_version:
+        return True
+    # Zeros in headerless tokens would not stop just where a header does, or the next few sectors.
+    zeros_end = len(file.head) - len(file.head[16:].lstrip(b"\0"))
+    return zeros_end >= HEADER_BYTES and zeros_end % 512 < 8 and zeros_end < len(file.head)
 
 
 def open_llmc(file: File, settings: Settings) -> Shard | Skipped:
@@ -160,6 +169,8 @@ def _holding(shard: Shard, file: File, payload_bytes: int) -> Shard:
 def _bad_magic(path: str, header: Header) -> Finding:
     expected = " or ".join(f"{magic} with version {version}" for magic, version in VARIANTS)
     message = f"the header has magic {header.magic} with version {header.version}, not {expected}"
+    if (header.magic, header.version) == _AUTOMODEL:
+        message = f"the header is NeMo's, but gives the tokens' width as {header.more[0]}"
     if header.type_by_size:
         message += f"; its count and the file's size fit {header.type_by_size.name} tokens"
     return found(
@@ -192,11 +203,14 @@ def _check_size(
     if held == promised:
         return check_contents(whole, file, settings, "the header")
 
-    real = header.type_by_size
-    if real and real.width == apparent_width(file, HEADER_BYTES, settings.vocab):
+    width = apparent_width(file, HEADER_BYTES, settings.vocab)
+    # Garbage after the tokens would pass for narrow ones.
+    if width and width != dtype.width and (width > dtype.width or held < promised):
+        real = type_of_width(width, signed=False)
         message = f"the header says {dtype.name}, but the size and the contents say {real.name}"
         finding = wrong_width(file.path, HEADER_BYTES, message, real, proven=True)
-        return replace(whole, dtype=real, declared_dtype=dtype).with_finding(finding)
+        shard = replace(shard, dtype=real, declared_dtype=dtype).with_finding(finding)
+        return _check_size(shard, real, file, header, settings)
     if held < promised:
         return whole.with_finding(truncated(file, "the header", HEADER_BYTES, promised, dtype))
     return _holding(shard, file, promised).with_finding(_surplus(file, promised, dtype))

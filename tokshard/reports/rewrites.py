@@ -50,7 +50,7 @@ def _shard(shard: ShardRepair, common_notes: Collection[str], paint: Paint) -> I
 
 def _closing(report: RepairReport, paths: str, paint: Paint) -> Iterator[str]:
     if report.rolled_back:
-        yield f"first rolled back an interrupted repair of {counted(len(report.rolled_back), 'file')}"
+        yield printable(f"first rolled back an interrupted repair of {_files(report.rolled_back)}")
     changed = [shard for shard in report.shards if shard.changes]
     tokens = counted(sum(shard.tokens_dropped for shard in changed), "token")
     documents = counted(sum(shard.documents_dropped for shard in changed), "document")

@@ -13,7 +13,7 @@ def choose_delimiters(
     series: Sequence[Scanned], expected: Expected | None, pad: int | None
 ) -> list[Delimiter | None]:
     closers = [usual_closer(summary, pad) for _, summary in series]
-    common = Counter(token for token in closers if token is not None).most_common(1)
+    common = common_closer(series, pad)
     unindexed = [each for each in series if not each.shard.index_is_lost and not each.shard.index]
     flat = _without_index(unindexed, expected) if unindexed and expected else None
 
@@ -27,13 +27,34 @@ def choose_delimiters(
             return _with_index(summary, expected)
         if closer is not None:
             return _with_index(summary, Expected(closer, "index"))
-        if common and occurrences(summary, common[0][0]):
-            return _with_index(summary, Expected(common[0][0], "index"))
+        if common is not None and _is_in_use(scanned, common):
+            return _with_index(summary, Expected(common, "index"))
         if expected and occurrences(summary, expected.id):
             return _with_index(summary, expected)
         return None
 
     return list(map(choose, series, closers))
+
+
+def common_closer(series: Sequence[Scanned], pad: int | None) -> int | None:
+    closers = Counter(usual_closer(summary, pad) for _, summary in series)
+    return next((token for token, _ in closers.most_common() if token is not None), None)
+
+
+def _is_in_use(scanned: Scanned, token: int) -> bool:
+    """Whether it sits mostly at the documents' ends, or at least comes once for each."""
+    seen = delimiting(scanned.summary, token)
+    once_each = seen.occurrences == seen.documents and ends_with(scanned, token)
+    return once_each or seen.documents - seen.unclosed.total > seen.inside.total
+
+
+def likely_closer(summary: Summary) -> int | None:
+    """An id that falls short of `usual_closer`, perhaps because the damage is large."""
+    for token, seen in summary.candidates.items():
+        closed = seen.documents - seen.unclosed.total
+        if closed >= max(10, seen.documents / 2) and seen.occurrences <= 1.01 * seen.documents:
+            return token
+    return None
 
 
 def usual_closer(summary: Summary, pad: int | None) -> int | None:

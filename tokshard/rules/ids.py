@@ -57,7 +57,10 @@ def burst(shard: Shard, bad: BadIds) -> range | None:
 def _likely_cause(shard: Shard, bad: BadIds, vocab: int | None) -> tuple[str, str]:
     assert shard.dtype is not None
     as_stored = {shard.dtype.wrap(marker): marker for marker in _MARKERS}
-    if bad.lowest in as_stored and bad.highest in as_stored:
+    span = burst(shard, bad)
+    # Erased flash and failed RAID reads give 0xFF, in one block and not at the ends of rows.
+    is_block = span is not None and len(span) >= 256 and span.stop < shard.token_count
+    if bad.lowest in as_stored and bad.highest in as_stored and not is_block:
         ids = sorted({bad.lowest, bad.highest})
         markers = " and ".join(str(as_stored[token]) for token in ids)
         flags = " ".join(f"--allow-id {token}" for token in ids)
@@ -73,7 +76,7 @@ def _likely_cause(shard: Shard, bad: BadIds, vocab: int | None) -> tuple[str, st
             "if the tokenizer has added tokens, resize the model's embedding and raise --vocab",
         )
     damaged = "copy or download the shard again; if the source is no better, tokenise it again"
-    if span := burst(shard, bad):
+    if span:
         extent = "alone" if len(span) == 1 else f"in one burst of {len(span):,} tokens"
         return f"that looks like damage, {extent}", damaged
     if 1000 * bad.places.total < shard.token_count or bad.places.total < 10:

@@ -8,7 +8,8 @@ from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Delimiting, Tally
 from tokshard.core.wording import counted
-from tokshard.rules.convention import delimiting, ends_with, usual_closer
+from tokshard.formats.base import FETCH_AGAIN
+from tokshard.rules.convention import delimiting, ends_with, likely_closer, usual_closer
 from tokshard.rules.evidence import Evidence, Scanned
 from tokshard.rules.ids import burst
 from tokshard.rules.stream import doubled, empty_documents
@@ -22,6 +23,8 @@ def judge_indexed(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
         seen = delimiting(evidence.summary, delimiter.id)
         empty.append(seen.only_markers)
         yield from _about_the_delimiter(evidence, delimiter, seen, settings)
+    elif (token := likely_closer(evidence.summary)) is not None:
+        yield _unconfirmed(evidence, token)
     spots = sorted((spot for tally in empty for spot in tally.first), key=lambda s: s.document)
     examples = evidence.examples(spots[:MAX_EXAMPLES])
     yield from empty_documents(evidence, sum(tally.total for tally in empty), examples)
@@ -45,7 +48,21 @@ def _about_the_delimiter(
             message = f"the delimiter {token} never occurs"
             yield found("eot-absent", path, message, _APPEND, fix="lossless")
         return
+    yield from doubled(evidence, delimiter, settings)
     if packed and 2 * having < seen.documents:
+        return
+    if evidence.shard.has("truncated", "trailing-data") and _have_slipped(seen):
+        yield found(
+            "eot-missing",
+            path,
+            f"from document {lacking.first[0].document:,} on, the index no longer lines up with "
+            "the delimiters, so the bytes were lost or added in mid-file",
+            FETCH_AGAIN,
+            evidence.examples(lacking.first),
+            count=lacking.total,
+            severity=severity,
+            fix="none",
+        )
         return
     if _are_shifted(evidence, delimiter, seen):
         confirm = "" if stated else f"confirm with --eot {token}; "
@@ -75,7 +92,6 @@ def _about_the_delimiter(
             count=lacking.total,
             severity=severity,
         )
-    yield from doubled(evidence, delimiter, settings)
     if seen.inside.total and not packed and 2 * seen.unopened.total >= seen.documents:
         yield found(
             "eot-inside",
@@ -87,6 +103,20 @@ def _about_the_delimiter(
             count=seen.inside.total,
             severity="warning" if 100 * seen.documents_with_inside > seen.documents else "note",
         )
+
+
+def _unconfirmed(evidence: Evidence, token: int) -> Finding:
+    seen = delimiting(evidence.summary, token)
+    return found(
+        "eot-missing",
+        evidence.shard.path,
+        f"{token} ends all but {seen.unclosed.total:,} of {counted(seen.documents, 'document')}, "
+        "which is too few to be sure that it is the delimiter",
+        f"if it is, this shard is damaged: confirm with --eot {token}",
+        evidence.examples(seen.unclosed.first),
+        count=seen.unclosed.total,
+        severity="note",
+    )
 
 
 def _mismatch(evidence: Evidence, token: int, rival: int | None, lacking: Tally) -> Finding:
@@ -104,16 +134,24 @@ def _mismatch(evidence: Evidence, token: int, rival: int | None, lacking: Tally)
 
 
 def _is_packed(evidence: Evidence) -> bool:
-    """Rows of one length, but for the odd remainder."""
+    """Rows of one length, but for the odd remainder of each part."""
     assert evidence.shard.index is not None
     rows = evidence.shard.index.document_count
-    return evidence.summary.odd_length_documents <= max(rows // 100, rows > 3)
+    return evidence.summary.odd_length_documents <= max(rows // 20, rows > 3)
+
+
+def _have_slipped(seen: Delimiting) -> bool:
+    """Whether the delimiters that documents lack turn up inside those same documents."""
+    if not (seen.unclosed.last and seen.inside.last):
+        return False
+    lacking = range(seen.unclosed.first[0].document - 1, seen.unclosed.last.document + 2)
+    return seen.inside.last.document in lacking and 2 * seen.inside.total >= seen.unclosed.total
 
 
 def _are_shifted(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> bool:
     return (
         delimiter.position == "end"
-        and seen.unclosed.total > 0
+        and _have_slipped(seen)
         and seen.occurrences == seen.documents + seen.only_markers.total
         and ends_with(Scanned(evidence.shard, evidence.summary), delimiter.id)
     )

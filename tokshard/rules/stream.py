@@ -29,7 +29,7 @@ class Siblings(NamedTuple):
         counts = [occurrences(each.summary, token) for each in series]
         delimited = sum(size for size, count in zip(sizes, counts, strict=True) if count)
         finished = [ends_with(each, token, padding) for each in series]
-        regular = len(set(sizes[:-1])) == 1 and sizes[-1] <= sizes[0]
+        regular = 2 * sizes[:-1].count(max(sizes)) > len(series) - 1
         return cls(
             shard_count=len(series),
             last_path=series[-1].shard.path,

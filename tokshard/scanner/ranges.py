@@ -67,6 +67,13 @@ def document_at(shard: Shard, index: Boundaries, token_offset: int) -> int:
     return bisect_right(range(1, shard.index.document_count + 1), token_offset, key=index.start_of)
 
 
+def _usual_length(shard: Shard, index: Boundaries) -> int:
+    """If rows are packed to one length, this is it: a remainder is shorter, and rare."""
+    assert shard.index is not None
+    documents = {shard.index.document_count * third // 3 for third in range(3)}
+    return max(index.start_of(document + 1) - index.start_of(document) for document in documents)
+
+
 def _stretches(shard: Shard, index: Boundaries | None, start: int, stop: int) -> Iterator[_Stretch]:
     if index is None or shard.index is None:
         yield _Stretch(start, stop)
@@ -138,7 +145,7 @@ class _Scan:
             job.document_starts = address_of(stretch.document_starts)
             job.document_count = len(stretch.document_starts) - 1
             job.first_document = stretch.first_document
-            job.usual_length = index.start_of(1)
+            job.usual_length = job.usual_length or _usual_length(self.shard, index)
         source.run(self.dtype.name, "scan_tokens", job)
 
     def summary(self) -> Summary:

@@ -94,7 +94,11 @@ def _check_documents(path: str, reader: Reader, spread: Spread) -> Finding | Non
         problem = f"entry {entries[0]:,} is {reader.first_sequence(entries[0]):,}"
         return finding(f"{problem}, after {wrong.expected[0]:,}", entries, wrong.count)
     if (last := reader.first_sequence(index.document_count)) != index.sequence_count:
-        problem = f"it ends at {last:,}" if last else "it holds only 0, as after gpt-neox's merge"
+        problem = (
+            f"it ends at {last:,}"
+            if index.document_count
+            else "it is [0], as after gpt-neox's merge"
+        )
         return finding(problem, [index.document_count])
     return None
 
@@ -181,8 +185,24 @@ class _Diagnosis(NamedTuple):
             )
         if self._only_the_last_length_is_wrong():
             return _distrusted(self.shard, self._bad_lengths())
+        if (width := apparent_width(self.data, 0, self.settings.vocab)) and self._is_also(width):
+            return self._of_another_width_and_size(width)
         index = replace(self.reader.index, data_bytes=self.promised_bytes)
         return replace(self._of_another_size(), index=index)
+
+    def _is_also(self, width: int) -> bool:
+        # Garbage after the tokens would pass for narrow ones, and images for anything.
+        is_short, declared = self.data.size < self.promised_bytes, self.job.width
+        may_differ = self.reader.index.text_only and declared > 1
+        return may_differ and (width > declared or (width < declared and is_short))
+
+    def _of_another_width_and_size(self, width: int) -> Shard:
+        real = type_of_width(width, signed=True)
+        message = f"the index says {self.dtype.name}, but the contents say {real.name}"
+        finding = wrong_width(self.shard.path, 0, message, real, proven=True)
+        shard = _distrusted(replace(self.shard, dtype=real, declared_dtype=self.dtype), finding)
+        job = IndexJob(expected=self.promised_bytes // self.job.width * width)
+        return self._replace(shard=shard, job=job)._of_another_size()
 
     def _of_another_size(self) -> Shard:
         shard, data, promised = self.shard, self.data, self.promised_bytes
@@ -224,6 +244,7 @@ class _Diagnosis(NamedTuple):
             and self.data.size % self.job.width == 0
             and all(map(self._ends_like_the_file, starts))
             and not self._ends_like_the_file(self.promised_bytes)
+            and not self._ends_like_the_file(self.data.size - self.job.width)  # cut in padding
         )
 
     def _delimiters_back_the_pointers(self) -> bool:

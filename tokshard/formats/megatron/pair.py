@@ -110,6 +110,12 @@ def _read_header(shard: Shard, data: File, file: File, settings: Settings) -> Sh
             f"and {counted(max(entries - 1, 0), 'document')} need {expected_size:,}"
         )
         finding = bad_index(problem, min(file.size, expected_size))
+        modes = file.read(expected_size, 4096) if file.size < expected_size + sequences else b""
+        if set(modes) == {0, 1}:  # image data would be read as bad ids
+            finding = replace(bad_index("is cut short in its modes", file.size), fix="none")
+            shard = replace(shard, extents=())
+        elif entries == sequences + 1 and file.size >= HEADER.size + 4 * sequences:
+            finding = replace(finding, fix="lossless")
         return _without_index(shard, data, settings, finding, dtype)
 
     if (magic, version) != (MAGIC, VERSION):

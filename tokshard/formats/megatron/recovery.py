@@ -277,9 +277,6 @@ def _surviving_header(shard: Shard, dtype: TokenType) -> MegatronIndex | None:
         surplus = file.size - index.mode_offset(0)
         if surplus == sequences:
             return replace(index, text_only=False)
-        modes = file.read(index.mode_offset(0), 4096) if 0 < surplus < sequences else b""
-        if set(modes) == {0, 1}:
-            raise Unmendable("the modes of a multimodal set are cut short, and cannot be inferred")
         # If the array ends as it should where the file does, it is its count that is damaged.
         stored, odd_bytes = divmod(file.size - index.document_offset(0), 8)
         if surplus and stored > 1 and not odd_bytes and file.integer(file.size - 8, 8) == sequences:
