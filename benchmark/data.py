@@ -40,6 +40,23 @@ def llmc_shards(folder: Path, shards: int, blocks: int) -> None:
                 file.write(tokens.data)
 
 
+def shard_with_bad_ids(folder: Path, blocks: int) -> None:
+    llmc_shards(folder, 1, blocks)
+    with open(folder / "train_000000.bin", "r+b") as file:
+        for tenth in range(10):
+            file.seek(1024 + 2 * (tenth * blocks * BLOCK_TOKENS // 10 + 12_345))
+            file.write(struct.pack("<H", 60_000))
+
+
+def wrapped_pointers(folder: Path, sequences: int) -> None:
+    """From a quarter of the way on, as if they had overflowed there."""
+    short_sequences(folder, sequences)
+    count = int(np.fromfile(folder / "corpus.idx", "<u8", 1, offset=18)[0])
+    pointers = np.memmap(folder / "corpus.idx", "<i8", "r+", 34 + 4 * count, count)
+    pointers[count // 4 :] -= 2**32
+    pointers.flush()
+
+
 def small_shards(folder: Path, shards: int) -> None:
     tokens = np.roll(block(100)[0], 1)
     for number in range(shards):

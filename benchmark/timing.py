@@ -4,7 +4,7 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -33,13 +33,21 @@ def run_once(command: Sequence[str]) -> Timing:
     return Timing([seconds], usage.ru_maxrss * unit / 1e6)
 
 
-def take_turns(commands: Mapping[str, Sequence[str]], rounds: int) -> dict[str, Timing]:
-    """A first round, which is not counted, fills the page cache."""
-    runs = [{name: run_once(each) for name, each in commands.items()} for _ in range(rounds + 1)]
+def take_turns(
+    commands: Mapping[str, Sequence[str]], rounds: int, tidy: Callable[[], None] = lambda: None
+) -> dict[str, Timing]:
+    """A first round, which is not counted, fills the page cache. `tidy` follows each command."""
+
+    def turn(command: Sequence[str]) -> Timing:
+        timing = run_once(command)
+        tidy()
+        return timing
+
+    runs = [{name: turn(each) for name, each in commands.items()} for _ in range(rounds + 1)]
     timings = {
         name: Timing(
             [run[name].seconds[0] for run in runs[1:]],
-            max(run[name].peak_megabytes for run in runs),
+            max(run[name].peak_megabytes for run in runs[1:]),
         )
         for name in commands
     }

@@ -50,3 +50,12 @@ def only(report, rule, severity="error"):
 
 def place(example):
     return example.token_offset, example.byte_offset, example.document, example.token
+
+
+@pytest.fixture(params=[(1 << 20, 1 << 16), (53, 7)], ids=["whole", "in small pieces"])
+def _any_chunks(request, monkeypatch):
+    """So that documents and edits cross the edges of chunks and batches."""
+    tokens, documents = request.param
+    monkeypatch.setattr("tokshard.formats.stream.CHUNK_TOKENS", tokens)
+    for module in ("formats.megatron.recovery", "rewrite.sharding"):
+        monkeypatch.setattr(f"tokshard.{module}.BATCH_DOCUMENTS", documents)

@@ -5,37 +5,56 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from tokshard.core.errors import UnreadableError
 from tokshard.formats.detect import SUFFIXES, companions, file_of_prefix, token_file
 from tokshard.storage.files import unreadable
 
 
-class Discovery(NamedTuple):
-    files: list[str]
+@dataclass
+class Discovery:
+    files: list[str] = field(default_factory=list)
     # Folders and globs, with the files that each gave, to notice one that gives no shard.
-    searches: dict[str, list[str]]
-    failures: list[UnreadableError]
+    searches: dict[str, list[str]] = field(default_factory=dict)
+    walked: list[str] = field(default_factory=list)
+    failures: list[UnreadableError] = field(default_factory=list)
+
+    @property
+    def folders(self) -> list[str]:
+        """All that were looked into, each once. In mid-repair, one may hold none of its shards."""
+        paths = (*self.files, *(failure.path for failure in self.failures))
+        spellings = dict.fromkeys([*map(os.path.dirname, paths), *self.walked])
+        by_real_path: dict[str, str] = {}
+        for folder in spellings:
+            if os.path.isdir(folder or "."):
+                by_real_path.setdefault(os.path.realpath(folder), folder)
+        return list(by_real_path.values())
 
 
 def discover(arguments: Iterable[str]) -> Discovery:
+    found = Discovery()
     by_identity: dict[tuple[str, ...], str] = {}
-    searches: dict[str, list[str]] = {}
-    failures: list[UnreadableError] = []
     real_folder = functools.cache(os.path.realpath)
     for argument in dict.fromkeys(arguments):
         if file := _one_file(argument):
             files = [file]
         else:
-            failed_before = len(failures)
-            files = list(_search(argument, failures))
-            if not files and len(failures) == failed_before:
-                failures.append(_nothing_at(argument))
+            failed_before = len(found.failures)
+            files = list(_search(argument, found))
+            if not files and len(found.failures) == failed_before:
+                found.failures.append(_nothing_at(argument))
         files = [by_identity.setdefault(_identity(path, real_folder), path) for path in files]
         if files and not file:
-            searches[argument] = files
-    return Discovery(list(by_identity.values()), searches, failures)
+            found.searches[argument] = files
+    found.files = list(by_identity.values())
+    return found
+
+
+def real_path(path: str) -> str:
+    """Of the folder only: a shard that is a link is replaced where the link is."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
 
 
 def natural_order(path: str) -> list[str | int]:
@@ -54,7 +73,7 @@ def _one_file(path: str, *, may_be_prefix: bool = True) -> str | None:
     return file
 
 
-def _search(argument: str, failures: list[UnreadableError]) -> Iterator[str]:
+def _search(argument: str, found: Discovery) -> Iterator[str]:
     if "\0" in argument:
         return
     is_folder = os.path.isdir(argument)
@@ -64,12 +83,12 @@ def _search(argument: str, failures: list[UnreadableError]) -> Iterator[str]:
         if file := _one_file(match, may_be_prefix=False):
             yield file
         else:
-            yield from _walk(match, failures)
+            yield from _walk(match, found)
 
 
-def _walk(top: str, failures: list[UnreadableError]) -> Iterator[str]:
+def _walk(top: str, found: Discovery) -> Iterator[str]:
     def fail(error: OSError) -> None:
-        failures.append(unreadable(error.filename, error))
+        found.failures.append(unreadable(error.filename, error))
 
     visited = set()
     for folder, subfolders, names in os.walk(top, onerror=fail, followlinks=True):
@@ -77,6 +96,7 @@ def _walk(top: str, failures: list[UnreadableError]) -> Iterator[str]:
             subfolders.clear()
             continue
         visited.add(real)
+        found.walked.append(folder)
         subfolders[:] = sorted((name for name in subfolders if name[0] != "."), key=natural_order)
         for name in sorted(names, key=natural_order):
             if name[0] != "." and name.endswith(SUFFIXES):

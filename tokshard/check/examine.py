@@ -49,7 +49,7 @@ def examine(
     for finding in vocab_overflow(shard, settings.vocab):
         shard = shard.with_finding(finding)
     summary = None
-    if shard.token_count and not settings.quick:
+    if shard.token_count and shard.is_scannable and not settings.quick:
         summary = summarise(shard, _query(shard, expected, settings), spread, advance)
     for file in files:
         require_unchanged(file)

@@ -32,21 +32,22 @@ class Opened(NamedTuple):
 def open_all(paths: Iterable[str], settings: Settings, workers: Workers) -> Opened:
     if settings.format is not None:
         find_format(settings.format)
-    files, searches, failures = discover(paths)
+    found = discover(paths)
+    files, searches, failures = found.files, found.searches, found.failures
     opened = workers.each(lambda path: attempt(path, lambda: open_shard(path, settings)), files)
     entries = dict(zip(files, opened, strict=True))
     if settings.format is None:
         for series in series_of({p: e for p, e in entries.items() if isinstance(e, Shard)}):
             entries |= _without_fallbacks(series, settings)
-    for path in sorted(pending_shards(files, failures)):
+    for path in sorted(pending_shards(found)):
         entry = entries.get(path)
         traits = entry.traits if isinstance(entry, Shard) else UNKNOWN_TRAITS
         entries[path] = Shard(path, traits, findings=(interrupted(path),))
 
     barren = [
         argument
-        for argument, found in searches.items()
-        if all(isinstance(entries[path], Skipped) for path in found)
+        for argument, members in searches.items()
+        if all(isinstance(entries[path], Skipped) for path in members)
     ]
     if not barren and not failures and all(isinstance(e, Skipped) for e in entries.values()):
         barren = files[:1]

@@ -1,27 +1,34 @@
 """Shards that a repair has begun to replace."""
 
 import os
-from collections.abc import Iterable
 
+from tokshard.check.discovery import Discovery, real_path
 from tokshard.core.errors import UnreadableError
 from tokshard.core.findings import Finding, found
 from tokshard.formats.detect import token_file
 from tokshard.storage import journal
 
 
-def pending_shards(files: Iterable[str], failures: list[UnreadableError]) -> set[str]:
+def pending_shards(found: Discovery) -> set[str]:
     """Those among the files, and any in their folders that are missing just now."""
-    files, pending = set(files), set()
-    for folder in sorted({os.path.dirname(file) for file in files}):
+    pending: dict[str, str] = {}
+    for folder in found.folders:
         try:
             unfinished = (each for each in journal.records(folder) if each.state == journal.PENDING)
             names = [entry.name for record in unfinished for entry in record.entries()]
         except UnreadableError as error:
-            failures.append(error)
+            found.failures.append(error)
             continue
-        paths = (token_file(os.path.join(folder, name)) for name in names)
-        pending |= {path for path in paths if path in files or not os.path.lexists(path)}
-    return pending
+        real_folder = os.path.realpath(folder)
+        pending |= {token_file(os.path.join(real_folder, name)): folder for name in names}
+    if not pending:
+        return set()
+    named = {real_path(file): file for file in found.files}
+    return {
+        named.get(path) or os.path.join(folder, os.path.basename(path))
+        for path, folder in pending.items()
+        if path in named or not os.path.lexists(path)
+    }
 
 
 def interrupted(path: str) -> Finding:

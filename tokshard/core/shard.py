@@ -77,6 +77,7 @@ class Shard:
     id_bias: int = 0  # what the format adds to each id before it stores it
     index: Index | None = None
     index_is_lost: bool = False  # the format has one, but it is missing or cannot be trusted
+    is_scannable: bool = True  # not so if only the lost index could tell tokens from other data
     declared_documents: int | None = None
     findings: tuple[Finding, ...] = ()
     header: tuple[tuple[str, int | str], ...] = ()  # for `info`

@@ -13,7 +13,7 @@ from tokshard.core.report import Delimiter
 from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.core.summary import Summary
+from tokshard.core.summary import Summary, Tally
 from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Mend, Unmendable
 from tokshard.formats.detect import format_of
@@ -32,6 +32,7 @@ from tokshard.vocab.known import tokenizers_of_size
 _INSERTING_RULES = ("eot-absent", "eot-missing", "eot-mismatch")
 _DELIMITER_RULES = (*_INSERTING_RULES, "eot-doubled", "empty-document")
 _FEW_DOCUMENTS = 10
+_NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
 _NO_DOCUMENTS = (
     "{}, so no document can be dropped; give the delimiter with --eot, or choose --bad-tokens "
     "drop-token or replace:ID"
@@ -64,11 +65,11 @@ def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Block
     wanted = [rule for rule in findings if rule not in declined]
     # A rewrite gives the shard a sound structure, so it must not pass over a fault in that.
     stuck = [finding.rule for finding in shard.findings if finding.rule in declined]
-    if stuck or summary is None:
+    if stuck or not shard.token_count:
         cause = f"{stuck[0]} has to be mended first" if stuck else "no token can be read"
         return Blocked(dict.fromkeys(wanted, cause) | declined)
     try:
-        plan = _Planner(case, summary, wanted, settings, choices).plan()
+        plan = _Planner(case, summary or _NOTHING_SEEN, wanted, settings, choices).plan()
     except Unmendable as refusal:
         return Blocked(dict.fromkeys(wanted, str(refusal)) | declined)
     plan.declined |= declined

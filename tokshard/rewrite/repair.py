@@ -7,20 +7,21 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
-from tokshard.check.discovery import discover
+from tokshard.check.discovery import discover, real_path
 from tokshard.check.examine import Examined
 from tokshard.check.scan import Progress, Survey, run_survey
 from tokshard.core.errors import TokshardError
 from tokshard.core.rewrites import RepairReport
 from tokshard.core.settings import Settings
+from tokshard.formats.detect import companions
 from tokshard.rewrite.choices import Choices
 from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.schedule import Schedule, describe, make_schedule, real_path
+from tokshard.rewrite.schedule import Schedule, describe, make_schedule
 from tokshard.rewrite.staging import bytes_needed, copy_files, files_of, verified, write_plans
 from tokshard.scanner.workers import Workers
 from tokshard.storage import journal
 from tokshard.storage.destination import destination
-from tokshard.storage.files import require_unchanged
+from tokshard.storage.files import changed, require_unchanged
 from tokshard.storage.output import require_space, writing
 from tokshard.storage.transaction import (
     Transaction,
@@ -59,7 +60,7 @@ def run_repair(
     progress = progress or Progress()
     logs: dict[str, str | None] = {}
     with Workers(settings.jobs) as workers:
-        rolled_back = roll_back_interrupted(folders_of(paths)) if in_place else []
+        rolled_back = roll_back_interrupted(discover(paths).folders) if in_place else []
         survey = run_survey(paths, settings, workers, progress)
         schedule = make_schedule(survey, settings, choices)
         repairs = [describe(survey.shard_path(path), plan) for path, plan in schedule.plans.items()]
@@ -77,14 +78,6 @@ def run_repair(
         shards=tuple(replace(r, log=logs.get(r.path)) for r in repairs if r.changes or r.declined),
         scan=survey.report(settings),
     )
-
-
-def folders_of(paths: Iterable[str]) -> list[str]:
-    """Also of files that are missing, as they may be in the middle of a repair."""
-    paths = list(paths)
-    folders = [os.path.dirname(file) for file in discover(paths).files]
-    folders += [path if os.path.isdir(path) else os.path.dirname(path) for path in paths]
-    return list({os.path.realpath(folder): folder for folder in dict.fromkeys(folders)}.values())
 
 
 def roll_back_interrupted(folders: Iterable[str]) -> list[str]:
@@ -192,3 +185,6 @@ def _require_as_scanned(survey: Survey, path: str) -> None:
     assert isinstance(outcome, Examined)
     for file in outcome.shard.files:
         require_unchanged(file)
+    if outcome.shard.has("missing-index") and not outcome.shard.companions:
+        for newcomer in filter(os.path.lexists, companions(path)):
+            raise changed(newcomer)

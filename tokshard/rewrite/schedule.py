@@ -1,8 +1,8 @@
 """The plans of a whole set, and which of them stand or fall together."""
 
-import os
 from typing import NamedTuple
 
+from tokshard.check.discovery import real_path
 from tokshard.check.examine import Examined
 from tokshard.check.scan import Survey
 from tokshard.core.rewrites import Change, Declined, ShardRepair
@@ -25,12 +25,6 @@ class Schedule(NamedTuple):
 
     plans: dict[str, Plan | Blocked]
     groups: list[list[str]]  # of the plans that change something
-
-
-def real_path(path: str) -> str:
-    """Of the folder only: a shard that is a link is replaced where the link is."""
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
 
 
 def make_schedule(survey: Survey, settings: Settings, choices: Choices) -> Schedule:

@@ -113,7 +113,10 @@ def verified(
     after = survey._replace(outcomes=survey.outcomes | results)
     was, will_be = survey.verdicts(settings), after.verdicts(settings)
     for path, (plan, _) in staged.items():
-        known = {finding.rule for finding in was[path].findings} | set(plan.declined)
+        # If the tokens could not be scanned before, their faults are news, but not ours.
+        known = (
+            {finding.rule for finding in was[path].findings} if path in was else _MUST_NOT_APPEAR
+        )
         # A neighbour's rule may be in `mends` although this shard's own case of it is declined.
         forbidden = (set(plan.mends) | (_MUST_NOT_APPEAR - known)) - set(plan.declined)
         require_gone(path, [f.rule for f in will_be[path].findings if f.rule in forbidden])

@@ -1,5 +1,6 @@
 """`undo`: bring back, or let go of, what in-place repairs have kept."""
 
+import functools
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -52,25 +53,23 @@ def _discard(records: list[Record]) -> UndoReport:
 
 def _names_by_folder(paths: Sequence[str]) -> dict[str, set[str] | None]:
     """None for a whole folder, which includes files that are missing just now."""
-    files, _, failures = discover(paths)
-    spelling: dict[str, str] = {}
-    names: dict[str, set[str] | None] = {}
-
-    def spelt(folder: str) -> str:
-        return spelling.setdefault(os.path.realpath(folder), folder)
-
-    for path in filter(os.path.isdir, paths):
-        if not any(file.startswith(f"{path}.") for file in files):  # else it is a prefix
-            names[spelt(path)] = None
-    for failure in failures:
+    found = discover(paths)
+    real_folder = functools.cache(os.path.realpath)
+    files = list(found.files)
+    for failure in found.failures:
         folder = failure.path if os.path.isdir(failure.path) else os.path.dirname(failure.path)
-        if not journal.records(folder):
+        if not any(map(journal.records, (folder, *found.walked))):
             raise failure
-        files += [failure.path, f"{failure.path}.bin"]
+        files.append(failure.path)
+    names: dict[str, set[str]] = {}
     for file in files:
-        if (known := names.setdefault(spelt(os.path.dirname(file)), set())) is not None:
-            known.update(map(os.path.basename, (file, *companions(file))))
-    return names
+        folder, name = os.path.split(file)
+        names.setdefault(real_folder(folder), set()).update((name, *companions(name)))
+    whole = set(map(real_folder, found.walked))
+    return {
+        folder: None if real_folder(folder) in whole else names.get(real_folder(folder), set())
+        for folder in found.folders
+    }
 
 
 def _choose(folder: str, names: set[str] | None, *, all_of_them: bool) -> list[Record]:

@@ -100,10 +100,11 @@ def _without_index(series: Sequence[Scanned], expected: Expected) -> Delimiter |
     if expected.source != "stated" and not any(occurrences(each.summary, token) for each in series):
         return None
     position: Position = series[0].shard.traits.delimiter_position
-    if starts_with(series[0], token) or 2 * sum(starts_with(e, token) for e in series) > len(
-        series
-    ):
+    opens = starts_with(series[0], token)
+    if opens != ends_with(series[-1], token):
+        position = "start" if opens else "end"
+    elif not opens and 2 * sum(starts_with(each, token) for each in series) > len(series):
         position = "start"
-    elif all(ends_with(each, token) for each in series):
+    elif not opens and 2 * sum(ends_with(each, token) for each in series) > len(series):
         position = "end"
     return Delimiter(id=token, source=expected.source, position=position)

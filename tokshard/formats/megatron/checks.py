@@ -42,7 +42,7 @@ def check_index(shard: Shard, settings: Settings, spread: Spread) -> Shard:
         if finding := _check_documents(shard.path, reader, spread):
             shard = _distrusted(shard, finding)
     # Without the index, image bytes cannot be told from tokens.
-    return shard if shard.index or index.text_only else replace(shard, extents=())
+    return shard if shard.index or index.text_only else replace(shard, is_scannable=False)
 
 
 def _distrusted(shard: Shard, cause: Finding) -> Shard:

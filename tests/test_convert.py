@@ -1,0 +1,226 @@
+import json
+import os
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tokshard
+from tests.readers import read_llmc, read_megatron, read_raw, read_sentences, snapshot, texts
+from tests.writers import (
+    EOT,
+    VOCAB,
+    cut,
+    documents,
+    flat,
+    start_of,
+    write_llmc,
+    write_megatron,
+    write_raw,
+)
+from tokshard.formats import stream
+from tokshard.formats.megatron import recovery
+from tokshard.rewrite import sharding
+
+DOCS, BARE = documents(), documents(after=[])
+OPENED = documents(before=[EOT], after=[])
+USUAL_POSITION = {"llmc": "start", "megatron": "end", "raw": "end"}
+
+
+def convert(paths="in", out="out", **options):
+    report = tokshard.convert(paths, out=out, **options)
+    assert sorted(map(str, Path(out).glob("*.bin"))) == sorted(
+        shard.path for shard in report.shards
+    )
+    return report, [shard.path for shard in report.shards]
+
+
+def read_texts(report, position):
+    if report.format == "megatron":
+        docs = [doc for shard in report.shards for doc in read_megatron(shard.path)]
+        assert all(doc[0 if position == "start" else -1] == EOT for doc in docs)
+        return [[token for token in doc if token != EOT] for doc in docs]
+    read = (
+        read_llmc
+        if report.format == "llmc"
+        else lambda path: read_raw(path, report.shards[0].dtype)
+    )
+    return texts([token for shard in report.shards for token in read(shard.path)], position)
+
+
+HOPS = st.fixed_dictionaries(
+    {"to": st.sampled_from([*USUAL_POSITION])},
+    optional={
+        "shard_tokens": st.integers(8, 200),
+        "eot_position": st.sampled_from(["start", "end"]),
+        "shuffle": st.integers(0, 9),
+        "wide": st.booleans(),
+    },
+)
+
+
+@settings(max_examples=100)
+@given(
+    bare=st.lists(st.lists(st.integers(1, EOT - 1), max_size=30), min_size=1, max_size=12),
+    hops=st.lists(HOPS, min_size=1, max_size=4),
+    chunk=st.sampled_from([5, 64, 1 << 20]),
+)
+def test_round_trips_keep_every_document(bare, hops, chunk):
+    # A stream that starts and ends with the delimiter does not show which side it is on.
+    bare = [[7, *doc] if doc else doc for doc in bare]
+    shutil.rmtree("work", ignore_errors=True)
+    write_megatron("work/0/a.bin", [[*doc, EOT] for doc in bare])
+    dtype = None
+    with (
+        mock.patch.object(stream, "CHUNK_TOKENS", chunk),
+        mock.patch.object(recovery, "BATCH_DOCUMENTS", chunk),
+        mock.patch.object(sharding, "BATCH_DOCUMENTS", chunk),
+    ):
+        for number, hop in enumerate(map(dict, hops)):
+            wide = {"megatron": "int32"}.get(hop["to"], "uint32")
+            to_dtype = wide if hop.pop("wide", False) else "uint16"
+            stated = {"eot": EOT, "dtype": dtype, "ignore": "eot-absent"}
+            report, _ = convert(
+                f"work/{number}", f"work/{number + 1}", to_dtype=to_dtype, **stated, **hop
+            )
+            result = read_texts(report, hop.get("eot_position", USUAL_POSITION[hop["to"]]))
+            assert sorted(result) == sorted(bare) if "shuffle" in hop else result == bare
+            assert report.documents == len(bare)
+            bare, dtype = result, to_dtype
+            if hop["to"] != "megatron" and [] in (bare[0], bare[-1]):
+                return
+
+
+@pytest.mark.usefixtures("_any_chunks")
+class TestConventions:
+    def test_to_llmc(self):
+        write_megatron("in/web_text_document.bin", DOCS, "int32")
+        _, paths = convert(to="llmc", vocab=VOCAB)
+        assert paths == ["out/web_text_train_000000.bin"]
+        assert Path(paths[0]).read_bytes() == write_llmc("expected", flat(OPENED)).read_bytes()
+
+    def test_llmc_shards_are_cut_at_an_exact_count(self):
+        write_raw("in/val.bin", flat(DOCS))
+        _, paths = convert(to="llmc", vocab=VOCAB, shard_tokens="0.5k", name="web")
+        assert paths == [f"out/web_val_{n:06}.bin" for n in range(4)]
+        assert [*map(read_llmc, paths)] == [
+            p.tolist() for p in np.split(flat(OPENED), [500, 1000, 1500])
+        ]
+
+    def test_to_megatron_joins_what_llmc_cut_and_keeps_validation_apart(self):
+        names = "x_val_000000", "x_train_000001", "x_train_000002", "x_train_000003"
+        for name, part in zip(names, np.split(flat(OPENED), [500, 1000, 1500]), strict=True):
+            write_llmc(f"in/{name}.bin", part)
+        report, paths = convert(to="megatron", vocab=VOCAB)
+        assert (paths, report.joined, report.fragments) == (
+            ["out/x_train.bin", "out/x_val.bin"],
+            2,
+            1,
+        )
+        n = next(n for n in range(50) if start_of(OPENED, n + 1) > 500)
+        kept = 500 - start_of(OPENED, n) - 1
+        write_megatron("expected/x_val.bin", [*DOCS[:n], [*BARE[n][:kept], EOT]])
+        write_megatron("expected/x_train.bin", [DOCS[n][kept:], *DOCS[n + 1 :]])
+        assert snapshot("out", hidden=True) == snapshot("expected")
+
+    @pytest.mark.parametrize("mishap", ["gap", "repaired cut"])
+    def test_a_fragment_is_never_glued_to_another_document(self, mishap):
+        parts = np.split(flat(OPENED), [600, 1200])
+        paths = [write_llmc(f"in/t_{n}.bin", part) for n, part in enumerate(parts)]
+        if mishap == "gap":
+            paths[1].unlink()
+        else:
+            cut(paths[1], 300)
+            assert tokshard.repair("in", vocab=VOCAB, allow_loss=True, in_place=True).ok
+        report, [path] = convert(to="megatron", vocab=VOCAB)
+        spelt = [" ".join(map(str, doc)) for doc in BARE]
+        assert report.fragments == 1
+        assert all(
+            any(" ".join(map(str, doc[:-1])) in whole for whole in spelt)
+            for doc in read_megatron(path)
+        )
+
+    @pytest.mark.parametrize("shuffle", [None, 1])
+    def test_sentences_and_empty_documents_survive(self, shuffle):
+        docs = [[doc[:3], doc[3:9], doc[9:]] if n % 9 else [] for n, doc in enumerate(BARE)]
+        indices = np.cumsum([0, *map(len, docs)])
+        write_megatron("in/a.bin", [part for doc in docs for part in doc], document_indices=indices)
+        _, paths = convert(to="megatron", to_dtype="int32", shard_tokens=300, shuffle=shuffle)
+        result = [doc for path in paths for doc in read_sentences(path)]
+        assert (sorted(result), result == docs) == (sorted(docs), shuffle is None)
+        assert all(0 < os.path.getsize(path) <= 4 * 300 for path in paths)
+
+    def test_keep_leaves_the_stream_as_it_is(self):
+        tokens = flat(OPENED)[5:]
+        write_llmc("in/a.bin", tokens)
+        _, [path] = convert(to="raw", eot_position="keep")
+        assert read_raw(path) == tokens.tolist()
+        _, [path] = convert(to="megatron", eot_position="keep", eot=EOT, out="pairs")
+        assert read_megatron(path) == [OPENED[0][5:], *OPENED[1:]]
+
+    def test_a_name_merges_series(self):
+        write_megatron("in/a.bin", DOCS), write_llmc("in/b.bin", flat(OPENED), "uint32")
+        assert len(convert(to="megatron", eot=EOT)[1]) == 2
+        _, [path] = convert(to="megatron", eot=EOT, name="all", out="merged")
+        assert (path, read_megatron(path)) == ("merged/all.bin", DOCS * 2)
+
+
+def test_a_seed_gives_one_order():
+    write_megatron("in/a.bin", DOCS)
+    orders = [
+        read_megatron(convert(to="megatron", shuffle=seed, out=f"o{n}")[1][0])
+        for n, seed in enumerate([1, 1, 2])
+    ]
+    assert orders[0] == orders[1] != orders[2]
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (
+            lambda: cut(write_llmc("in/a.bin", flat(OPENED)), 9),
+            {"eot": EOT},
+            "tokshard repair in --eot",
+        ),
+        (
+            lambda: cut(write_llmc("in/a.bin", flat(OPENED)), 9),
+            {"ignore": "truncated"},
+            "truncated",
+        ),
+        (lambda: write_llmc("in/a.bin", flat(OPENED)), {"vocab": 50304}, "--eot ID"),
+        (lambda: write_megatron("in/a.bin", BARE), {"to": "llmc"}, "--eot ID"),
+        (lambda: write_megatron("in/a.bin", DOCS), {"to_dtype": "int16"}, "do not fit int16"),
+        (lambda: write_megatron("in/a.bin", DOCS), {"to_dtype": "uint32"}, "not uint32"),
+        (
+            lambda: write_megatron("in/a_label.bin", [[-100]], "int32"),
+            {"to": "llmc", "eot": "none"},
+            "do not fit",
+        ),
+        (lambda: write_megatron("in/a.bin", DOCS[:2], modes=[0, 1]), {"to": "raw"}, "image data"),
+        (lambda: write_megatron("in/a.bin", DOCS), {"to": "llmc", "shard_tokens": "3G"}, "at most"),
+        (lambda: write_megatron("in/a.bin", DOCS), {"shard_tokens": "lots"}, "such as 100M"),
+        (lambda: write_megatron("in/a.bin", DOCS), {"name": "../x"}, "plain file name"),
+        (lambda: write_megatron("in/a.bin", DOCS), {"out": "in"}, "never overwritten"),
+        (lambda: write_megatron("in/a.bin", DOCS), {"out": "in/a.idx"}, "not a folder"),
+    ],
+)
+def test_refusals_write_nothing(make, options, message):
+    make()
+    before = snapshot(hidden=True)
+    with pytest.raises(tokshard.TokshardError, match=message):
+        tokshard.convert("in", **{"to": "megatron", "out": "out"} | options)
+    assert (snapshot(hidden=True), os.listdir()) == (before, ["in"])
+
+
+def test_the_command(cli):
+    write_megatron("in/a.bin", DOCS)
+    result = cli(
+        "convert", "in", "--to", "llmc", "--out", "out", "--shard-tokens", "100M", "--json"
+    )
+    assert (result.status, json.loads(result.out)["documents"]) == (0, 50)
+    cut("in/a.bin", 2)
+    assert cli("convert", "in", "--to", "llmc", "--out", "other").status == 1
