@@ -130,6 +130,17 @@ def _any_file_system(request, monkeypatch):
         monkeypatch.setattr(os, "link", refuse)
 
 
+@pytest.mark.parametrize("how", ["one failure", "full disk"])
+def test_a_failure_in_the_writing_thread(how, old, monkeypatch):
+    monkeypatch.setattr(output, "_BACKGROUND_BYTES", 0)
+    for step in interruptions(
+        lambda: tokshard.repair("data", in_place=True, **OPTIONS), how, monkeypatch
+    ):
+        tokshard.undo("data")
+        assert snapshot("data") == old, step
+        reset()
+
+
 HOWS = ["kill", "one failure", "full disk", "ctrl-c"]
 
 

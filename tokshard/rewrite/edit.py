@@ -220,10 +220,10 @@ class _Batch:
         recipe, stored = self.recipe, self.tape.dtype
         if offset >= recipe.bad_range.stop or offset + len(tokens) <= recipe.bad_range.start:
             return NOWHERE
-        is_bad = tokens > min((recipe.vocab or 1 << 64) - 1, stored.highest)
-        if stored.signed:
-            is_bad |= tokens < 0
-        places = np.flatnonzero(is_bad)
+        highest = min((recipe.vocab or 1 << 64) - 1, stored.highest)
+        if tokens.max() <= highest and not (stored.signed and tokens.min() < 0):
+            return NOWHERE
+        places = np.flatnonzero((tokens > highest) | (tokens < 0))
         places = places[~np.isin(tokens[places], [*filter(stored.holds, recipe.allowed_ids)])]
         if self.rows.modes is not None:
             places = places[self.rows.modes[self.rows.sequence_at(offset + places)] == 0]

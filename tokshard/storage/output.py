@@ -6,7 +6,9 @@ import fcntl
 import os
 import shutil
 import sys
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.shard import FileState
@@ -14,6 +16,7 @@ from tokshard.storage.files import File, require_unchanged
 
 _FICLONE = 0x40049409
 _COPY_BYTES = 1 << 20
+_BACKGROUND_BYTES, _QUEUED_WRITES = 1 << 16, 8
 _WRITEBACK_BYTES = 16 << 20
 
 
@@ -22,27 +25,31 @@ class Output:
 
     def __init__(self, path: str, like: str | None = None) -> None:
         """It gets the permissions and, if allowed, the owner of `like`."""
-        self.path, self.size, self._written_back = path, 0, 0
+        self.path, self.size, self._appended, self._written_back = path, 0, 0, 0
+        self._thread: ThreadPoolExecutor | None = None
+        self._queued: deque[Future[None]] = deque()
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
         self._descriptor = os.open(path, flags, 0o600 if like else 0o666)
         self._like = like
 
     def write(self, data: bytes | memoryview) -> None:
-        self.overwrite(self.size, data)
-        self.size += memoryview(data).nbytes
-        if sys.platform == "linux" and self.size - self._written_back >= _WRITEBACK_BYTES:
-            # This sets the disk to work now and not at the fsync. Dirty pages stay cached.
-            length = self.size - self._written_back
-            os.posix_fadvise(self._descriptor, self._written_back, length, os.POSIX_FADV_DONTNEED)
-            self._written_back = self.size
+        """The data must not change afterwards: a thread may write it while more is prepared."""
+        byte_offset, byte_count = self.size, memoryview(data).nbytes
+        self.size += byte_count
+        if byte_count < _BACKGROUND_BYTES and not self._queued:
+            self._append(byte_offset, data)
+            return
+        self._thread = self._thread or ThreadPoolExecutor(1, "tokshard-write")
+        self._queued.append(self._thread.submit(self._append, byte_offset, data))
+        self._drain(_QUEUED_WRITES)
 
-    def overwrite(self, byte_offset: int, data: bytes | memoryview) -> None:
-        rest = memoryview(data).cast("B") if len(data) else b""
-        while rest:
-            written = os.pwrite(self._descriptor, rest, byte_offset)
-            rest, byte_offset = rest[written:], byte_offset + written
+    def overwrite(self, byte_offset: int, data: bytes) -> None:
+        self._drain()
+        self._write_at(byte_offset, data)
 
     def read(self, byte_offset: int, byte_count: int) -> bytes:
+        if byte_offset + byte_count > self._appended:
+            self._drain()
         return os.pread(self._descriptor, byte_count, byte_offset)
 
     def copy(self, source: FileState) -> None:
@@ -54,6 +61,7 @@ class Output:
         require_unchanged(source)
 
     def finish(self) -> None:
+        self._drain()
         if self._like:
             like = os.stat(self._like)
             for owner in ((-1, like.st_gid), (like.st_uid, -1)):
@@ -65,9 +73,32 @@ class Output:
         self.close()
 
     def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+    def _drain(self, keep: int = 0) -> None:
+        while len(self._queued) > keep:
+            self._queued.popleft().result()
+
+    def _append(self, byte_offset: int, data: bytes | memoryview) -> None:
+        self._appended = self._write_at(byte_offset, data)
+        if (
+            sys.platform == "linux"
+            and (due := self._appended - self._written_back) >= _WRITEBACK_BYTES
+        ):
+            # This sets the disk to work now and not at the fsync. Dirty pages stay cached.
+            os.posix_fadvise(self._descriptor, self._written_back, due, os.POSIX_FADV_DONTNEED)
+            self._written_back = self._appended
+
+    def _write_at(self, byte_offset: int, data: bytes | memoryview) -> int:
+        rest = memoryview(data).cast("B") if len(data) else b""
+        while rest:
+            written = os.pwrite(self._descriptor, rest, byte_offset)
+            rest, byte_offset = rest[written:], byte_offset + written
+        return byte_offset
 
     def _clone(self, file: File) -> bool:
         if sys.platform == "linux":
