@@ -1,4 +1,4 @@
-"""Inspect and validate the binary token shards that language models train from.
+"""Inspect, validate and repair the binary token shards that language models train from.
 
 The names in `__all__` are the whole public interface; every submodule is private.
 """

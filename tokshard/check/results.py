@@ -1,12 +1,13 @@
 """Putting together what is known of each path, as a `Report`."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from tokshard.check.examine import Examined
 from tokshard.check.opening import Unread
 from tokshard.core.catalogue import RULES
 from tokshard.core.errors import UnreadableError
-from tokshard.core.findings import Finding, found
+from tokshard.core.findings import Finding, found, is_mended_by_default
 from tokshard.core.report import Report, ShardReport, Status
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Skipped
@@ -40,10 +41,23 @@ def assemble(
                 if finding.rule not in settings.ignored_rules
             ]
             shards.append(_describe(outcome, verdict, kept, settings))
-            findings += sorted(kept, key=lambda finding: _RULE_ORDER[finding.rule])
+            findings += sorted(
+                map(_with_repair, kept), key=lambda finding: _RULE_ORDER[finding.rule]
+            )
     return Report(
         shards=tuple(shards), findings=tuple(findings), vocab=settings.vocab, strict=settings.strict
     )
+
+
+def _with_repair(finding: Finding) -> Finding:
+    if finding.fix == "none":
+        return finding
+    command = "tokshard repair" + " --allow-loss" * (finding.fix == "lossy")
+    if not is_mended_by_default(finding):
+        command += f" --fix {finding.rule}"
+    if command == "tokshard repair":
+        return replace(finding, advice=f"{command} mends this without loss; or {finding.advice}")
+    return replace(finding, advice=f"{finding.advice}; or use {command}")
 
 
 def _unreadable(path: str, error: UnreadableError) -> Finding:

@@ -24,7 +24,7 @@ BAD_DATA, INCOMPLETE, INTERRUPTED = 1, 2, 130
 )
 @click.version_option(VERSION, prog_name="tokshard", message="%(prog)s %(version)s")
 def tokshard() -> None:
-    """Inspect and validate the token shards that language models train from.
+    """Inspect, validate and repair the token shards that language models train from.
 
     \b
     Start with:  tokshard scan data/*.bin --vocab 50257

@@ -242,6 +242,7 @@ _TOKENS = (
 )
 
 RULES = {rule.name: rule for rule in (*_STRUCTURE, *_TOKENS)}
+INSERTING_RULES = ("eot-absent", "eot-missing", "eot-mismatch")  # their fixes add tokens
 
 
 def find_rule(name: str) -> Rule:

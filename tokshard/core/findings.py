@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tokshard.core.catalogue import RULES, Fix, Severity
+from tokshard.core.catalogue import INSERTING_RULES, RULES, Fix, Severity
 
 MAX_EXAMPLES = 5
 
@@ -40,6 +40,11 @@ class Finding:
             for example in fields["examples"]
         ]
         return fields
+
+
+def is_mended_by_default(finding: Finding) -> bool:
+    """Otherwise `repair` wants the rule named, so that one wrong setting rewrites no corpus."""
+    return finding.severity == "error" and finding.rule not in INSERTING_RULES
 
 
 _ALWAYS = ("token_offset", "byte_offset", "document", "token")

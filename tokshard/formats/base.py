@@ -19,7 +19,7 @@ Create = Callable[[str], "Output"]  # makes a new file of this name
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-FETCH_AGAIN = "copy or download it again; if the source is no better, tokenise this shard again"
+FETCH_AGAIN = "copy, download or tokenise it again"
 
 
 class Spread(Protocol):

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokshard.check.examine import Examined, examine
+from tokshard.core.catalogue import INSERTING_RULES
 from tokshard.core.dtypes import TokenType
-from tokshard.core.findings import Finding
+from tokshard.core.findings import Finding, is_mended_by_default
 from tokshard.core.report import Delimiter
 from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
@@ -29,8 +30,7 @@ from tokshard.scanner.query import Query
 from tokshard.scanner.shards import long_runs
 from tokshard.vocab.known import tokenizers_of_size
 
-_INSERTING_RULES = ("eot-absent", "eot-missing", "eot-mismatch")
-_DELIMITER_RULES = (*_INSERTING_RULES, "eot-doubled", "empty-document")
+_DELIMITER_RULES = (*INSERTING_RULES, "eot-doubled", "empty-document")
 _FEW_DOCUMENTS = 10
 _NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
 _NO_DOCUMENTS = (
@@ -81,8 +81,7 @@ def _why_not(finding: Finding, settings: Settings, choices: Choices) -> str | No
         return "it is ignored"
     if finding.fix == "none" and finding.rule != "bad-magic":  # for which siblings may vouch
         return f"there is no fix; {finding.advice}"
-    is_default = finding.severity == "error" and finding.rule not in _INSERTING_RULES
-    if is_default or finding.rule in choices.named_rules:
+    if is_mended_by_default(finding) or finding.rule in choices.named_rules:
         return None
     return f"runs only with --fix {finding.rule}"
 

@@ -7,6 +7,7 @@ from tokshard.core.findings import Finding, found
 from tokshard.core.shard import Shard
 from tokshard.core.summary import BadIds
 from tokshard.core.wording import counted
+from tokshard.formats.base import FETCH_AGAIN
 from tokshard.rules.evidence import Evidence
 
 _MARKERS = (-1, -100)
@@ -22,7 +23,7 @@ def vocab_overflow(shard: Shard, vocab: int | None) -> Iterator[Finding]:
         shard.path,
         f"{vocab:,} ids do not fit {shard.dtype.name}, so the high ones have wrapped: "
         f"{vocab - 1} would show as {shard.dtype.wrap(vocab - 1)}",
-        "the bytes are intact, but have to be read as uint16"
+        "make the loader read them as uint16: the bytes are intact"
         if reversible
         else "check --vocab; if it is right, tokenise again with a wider type",
         fix="lossless" if reversible else "none",
@@ -75,12 +76,11 @@ def _likely_cause(shard: Shard, bad: BadIds, vocab: int | None) -> tuple[str, st
             "they lie just above the limit, like added tokens",
             "if the tokenizer has added tokens, resize the model's embedding and raise --vocab",
         )
-    damaged = "copy or download the shard again; if the source is no better, tokenise it again"
     if span:
         extent = "alone" if len(span) == 1 else f"in one burst of {len(span):,} tokens"
-        return f"that looks like damage, {extent}", damaged
+        return f"that looks like damage, {extent}", FETCH_AGAIN
     if 1000 * bad.places.total < shard.token_count or bad.places.total < 10:
-        return "they are few and scattered, like damage", damaged
+        return "they are few and scattered, like damage", FETCH_AGAIN
     return (
         "they are everywhere, as if another tokenizer wrote this shard",
         "check --vocab, and which tokenizer wrote the data",
