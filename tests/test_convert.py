@@ -224,3 +224,30 @@ def test_the_command(cli):
     assert (result.status, json.loads(result.out)["documents"]) == (0, 50)
     cut("in/a.bin", 2)
     assert cli("convert", "in", "--to", "llmc", "--out", "other").status == 1
+
+
+@pytest.mark.parametrize("how", [{"in_place": True}, {"out": "mended"}])
+def test_a_repaired_cut_in_the_largest_shard(how):
+    (
+        write_llmc("in/t_2.bin", flat(OPENED)[1200:]),
+        cut(write_llmc("in/t_1.bin", flat(OPENED)[:1200]), 200),
+    )
+    tokshard.repair("in", vocab=VOCAB, allow_loss=True, **how)
+    source = how.get("out", "in")
+    report, _ = convert(source, to="megatron", vocab=VOCAB)
+    assert (report.joined, report.fragments) == (0, 1)
+    with pytest.raises(tokshard.TokshardError, match="--eot ID"):
+        tokshard.convert(source, to="llmc", out="unsure", vocab=50304)
+
+
+def test_an_unfinished_document_is_not_joined_to_the_next_shard():
+    for number, tokens in enumerate([flat(DOCS)[:-7], flat(DOCS[:40]), flat(DOCS[:30])]):
+        write_raw(f"in/p_{number}.bin", tokens)
+    report, _ = convert(to="megatron", vocab=VOCAB)
+    assert (report.documents, report.joined, report.fragments) == (120, 0, 1)
+
+
+def test_a_delimiter_on_both_sides_stays_so():
+    docs = documents(before=[EOT])
+    write_megatron("in/a.bin", docs)
+    assert read_llmc(convert(to="llmc", eot=EOT, bos=EOT)[1][0]) == flat(docs).tolist()

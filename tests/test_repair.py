@@ -98,6 +98,7 @@ INDEX_DAMAGE = {
     "type code": lambda: patch("a.idx", 17, b"\x63"),
     "other type code": lambda: patch("a.idx", 17, b"\x04"),
     "document count": lambda: patch("a.idx", 26, struct.pack("<Q", 2**40)),
+    "sequence count": lambda: patch("a.idx", 18, struct.pack("<Q", N + 1)),
     "pointers": lambda: write("a.idx", index_bytes(LENGTHS, pointers=POINTERS % 1024)),
     "one length": lambda: patch("a.idx", 34 + 4 * 9, b"\x01"),
     "last length": lambda: patch("a.idx", 34 + 4 * (N - 1), b"\x01"),
@@ -454,3 +455,36 @@ def test_the_command(cli):
     assert cli("undo", ".")[:2] == (0, "restored ./a\\x1b.bin\n")
     assert cli("undo", ".").out.startswith("nothing to undo")
     assert cli("undo", "typo").status == 2
+
+
+def test_validation_does_not_run_into_training_that_has_its_own_start():
+    write_llmc("x_val_0.bin", flat(spoilt(OPENED, N - 1)))
+    (
+        write_llmc("x_train_0.bin", flat(OPENED)[:1000]),
+        write_llmc("x_train_1.bin", flat(OPENED)[1000:]),
+    )
+    assert [shard.path for shard in repaired(**LOSSY).shards] == ["./x_val_0.bin"]
+    assert read_llmc("x_val_0.bin") == flat(OPENED[:-1]).tolist()
+
+
+def test_losing_the_places_of_empty_documents_is_lossy():
+    write_megatron("a.bin", DOCS, document_indices=[0, 1, 1, *range(1, N + 1)]), cut("a.idx", 16)
+    assert "2 empty documents" in declined(eot=EOT)
+
+
+def test_a_surplus_is_not_taken_into_the_last_document():
+    write_megatron("a.bin", DOCS), cut("a.idx", 16), append("a.bin", b"\7\0" * 15)
+    assert repaired(eot=EOT, **LOSSY).shards[0].tokens_dropped == 15
+    assert read_megatron("a.bin") == DOCS
+
+
+def test_a_wrong_width_beside_another_fault():
+    cut(write_megatron("a.bin", DOCS, "int32"), 40), patch("a.idx", 17, b"\x08")
+    write_llmc("b.bin", flat(OPENED), "uint32", header=(20240520, 1, 0))
+    repaired(fix="wrong-width", **LOSSY)
+    assert (read_megatron("a.bin"), read_llmc("b.bin")) == (DOCS[:-1], flat(OPENED).tolist())
+
+
+def test_says_when_nemos_offsets_go_stale():
+    write_llmc("a.bin", flat(spoilt(OPENED, 3))), write("a.bos.idx", bytes(8))
+    assert "a.bos.idx becomes stale" in tokshard.repair("a.bin", **LOSSY).shards[0].notes[0]

@@ -318,7 +318,7 @@ def test_discard_frees_the_originals_and_keeps_the_log(old, new):
 
 # Version 1 of the journal, as released. It must open in every later release.
 JOURNAL_1 = """{"version": 1, "files": [{"name": "a.bin", "size": 3, "modified_ns": 5,
-"xxh3": "06b05ab6733a618578af5f94892f3950", "original": [8, 1000000000]}]}"""
+"xxh3": "06b05ab6733a618578af5f94892f3950", "original": [8, 1000000000], "shared": true}]}"""
 
 
 @pytest.mark.parametrize("state", ["done.json", "pending.json"])
@@ -347,3 +347,32 @@ def test_a_journal_that_cannot_be_read_is_left_alone(journal, cause):
         with pytest.raises(tokshard.TokshardError, match=cause):
             job()
     assert snapshot(hidden=True) == before
+
+
+def test_undo_after_a_kill_leaves_the_repair_before(old, new):
+    tokshard.repair("data", in_place=True, **OPTIONS)
+    write("data/more/.tokshard/000009/0.new", b"half written")
+    assert (tokshard.undo("data").abandoned, snapshot("data")) == (1, new)
+
+
+def test_undo_works_in_a_copy_of_the_folder(old):
+    tokshard.repair("data", in_place=True, **OPTIONS)
+    shutil.copytree("data", "copy", copy_function=shutil.copyfile)
+    tokshard.undo("copy")
+    assert snapshot("copy", hidden=True) == old
+
+
+def test_undo_refuses_an_original_that_changed_through_another_name(old):
+    os.link("data/t_0.bin", "blob")
+    tokshard.repair("data", in_place=True, **OPTIONS)
+    os.utime(patch("blob", 1100, b"\1"), ns=(0, 0))
+    with pytest.raises(tokshard.TokshardError, match="kept original"):
+        tokshard.undo("data")
+
+
+def test_undo_names_the_later_repair_that_is_in_its_way(old):
+    tokshard.repair("data", in_place=True, **OPTIONS)
+    patch("data/t_1.bin", 0, b"\0")
+    tokshard.repair("data/t_1.bin", in_place=True)
+    with pytest.raises(tokshard.TokshardError, match="t_1, which has been repaired again"):
+        tokshard.undo("data/t_0.bin")

@@ -81,6 +81,7 @@ class UndoReport:
     restored: tuple[str, ...] = ()
     discarded: tuple[str, ...] = ()
     bytes_freed: int = 0
+    abandoned: int = 0  # records of a killed run that had not yet changed anything
 
     def to_dict(self) -> dict[str, Any]:
         return _envelope(**asdict(self))

@@ -79,10 +79,10 @@ class Rewriting(NamedTuple):
     recover: Callable[[Shard, Clues], Recovery] = lambda shard, _: Recovery(shard, {})
     shard_tokens: int | None = None  # the usual size
     most_tokens: int | None = None
+    after_new_rows: Callable[[Shard], str | None] = lambda _: None  # what the user has to know
     # For formats with an index:
     rows: "Callable[[Shard], Iterator[Rows]] | None" = None
     index_writer: MakeWriter | None = None
-    after_new_rows: Callable[[Shard], str] | None = None  # what the user then has to know
 
 
 class Format(NamedTuple):

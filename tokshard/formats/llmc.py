@@ -3,6 +3,7 @@
 256 int32, then the tokens. Slot 0 is the magic, 1 the version, 2 the token count; the rest are 0.
 """
 
+import os
 import struct
 from collections.abc import Callable
 from dataclasses import replace
@@ -194,7 +195,8 @@ def _check_size(
         message = f"the header counts 0 tokens, but {counted(held // dtype.width, 'token')} follow"
         advice = "the writer was stopped before it finished; tokenise this shard again"
         slot = [Example(byte_offset=8)]
-        return whole.with_finding(found("unfinished-header", file.path, message, advice, slot))
+        whole = whole.with_finding(found("unfinished-header", file.path, message, advice, slot))
+        return check_contents(whole, file, settings, "the header")
     if held == promised and header.token_count > MAX_TOKENS:
         message = f"the count {header.token_count:,} overflows int32; loaders read it as negative"
         advice = f"write shards of at most {MAX_TOKENS:,} tokens"
@@ -285,5 +287,13 @@ def _writer(create: Create, name: str, dtype: TokenType, like: Shard | None) -> 
     return FlatWriter(create(name), dtype.width, header)
 
 
-_REWRITING = Rewriting((UINT16, UINT32), _writer, recover, 100_000_000, MAX_TOKENS)
+def _stale_offsets(shard: Shard) -> str | None:
+    offsets = os.path.splitext(shard.path)[0] + ".bos.idx"
+    advice = f"NeMo's {offsets} becomes stale; delete it, or make it anew"
+    return advice if os.path.exists(offsets) else None
+
+
+_REWRITING = Rewriting(
+    (UINT16, UINT32), _writer, recover, 100_000_000, MAX_TOKENS, after_new_rows=_stale_offsets
+)
 FORMAT = Format(TRAITS, claims, open_llmc, rewriting=lambda: _REWRITING)

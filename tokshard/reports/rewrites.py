@@ -72,6 +72,8 @@ def render_undo(report: UndoReport) -> str:
     lines = []
     if report.restored:
         lines.append(f"restored {_files(report.restored)}")
+    if report.abandoned:
+        lines.append("cleared away a killed repair that had changed nothing; earlier ones stand")
     if report.discarded:
         freed = counted(report.bytes_freed, "byte")
         lines.append(f"deleted {freed} of originals, those of {_files(report.discarded)}")

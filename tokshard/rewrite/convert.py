@@ -1,5 +1,6 @@
 """`convert`, from paths to a report."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -24,6 +25,7 @@ from tokshard.rules.convention import delimiting
 from tokshard.scanner.workers import Workers
 from tokshard.storage.destination import destination
 from tokshard.storage.files import require_unchanged
+from tokshard.storage.journal import logged_drops
 from tokshard.storage.output import Output, require_space, writing
 from tokshard.storage.transaction import (
     Transaction,
@@ -101,22 +103,36 @@ def _refuse_damage(survey: Survey, paths: Sequence[str], settings: Settings) -> 
             raise TokshardError(f"{finding.path}: {finding.message}; {finding.advice}")
     for finding in findings:
         if finding.severity == "error" or finding.rule == "wrong-width":
+            mend = f"for a plan to mend it, run {repair_command(paths, settings)}"
             raise DamagedDataError(
-                f"{finding.path}: {finding.rule}: {finding.message}; nothing was written; for a "
-                f"plan to mend it, run {repair_command(paths, settings)}"
+                f"{finding.path}: {finding.rule}: {finding.message}; nothing was written; "
+                + (
+                    f"tokshard repair has no fix; {finding.advice}"
+                    if finding.fix == "none"
+                    else mend
+                )
             )
 
 
 def _labelled(survey: Survey, settings: Settings, target: Target) -> dict[Label, list[Stretch]]:
     verdicts = survey.verdicts(settings)
     labelled: dict[Label, list[Stretch]] = {}
+
+    @functools.cache
+    def repaired_cuts(folder: str) -> dict[str, int]:
+        return {drop["file"]: drop["token_offset"] for drop in logged_drops(folder, "truncated")}
+
     for paths, _ in survey.series:
         series = []
         for path in paths:
             outcome = survey.outcomes[path]
             assert isinstance(outcome, Examined)
             assert outcome.summary is not None
-            source = Source(outcome.shard, outcome.summary, None)
+            folder, name = os.path.split(path)
+            is_cut = outcome.shard.token_count <= repaired_cuts(folder).get(name, 0) or any(
+                finding.rule == "unfinished-document" for finding in verdicts[path].findings
+            )
+            source = Source(outcome.shard, outcome.summary, None, is_cut)
             series.append(source._replace(delimiter=_marking(source, verdicts[path].delimiter)))
         is_numbered = len(series) > 1 or series[0].shard.traits.documents_cross_files
         label = label_of(paths[0], target, numbered=is_numbered)
@@ -161,6 +177,7 @@ def _group(label: Label, members: list[Stretch], settings: Settings, target: Tar
     if unmarked:
         as_it_is = target.position == "keep" or settings.eot == "none"
         is_alike = target.position is None and all(s.traits == target.traits for s in unmarked)
+        is_alike &= is_indexed or all(stretch.follows for stretch in members[1:])
         must_cut = target.seed is not None or (is_indexed and settings.eot != "none")
         if (must_cut and not has_documents) or not (as_it_is or is_alike):
             raise TokshardError(
@@ -168,6 +185,15 @@ def _group(label: Label, members: list[Stretch], settings: Settings, target: Tar
                 "give it with --eot ID, or --eot none to copy the tokens as they are"
             )
         position = None
+    elif any(each.delimiter and each.delimiter.id == settings.bos for each in sources):
+        if (is_indexed or target.seed is not None) and not all(
+            each.shard.index for each in sources
+        ):
+            raise TokshardError(
+                f"{first.path}: one id both opens and closes its documents; first keep one of each "
+                "two with tokshard repair --fix eot-doubled, without --bos"
+            )
+        position = None  # it is on both sides already
     dtype = _choose_type(sources, settings, target)
     return _Group(label, members, dtype, position, has_documents, _ids_in(sources))
 

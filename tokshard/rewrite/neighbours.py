@@ -23,7 +23,10 @@ def adjacent_file(path: str, step: int) -> str | None:
         return None
     stem, number = match[1], int(match[2]) + step
     across = stem.replace("val", "train") if step > 0 else stem.replace("train", "val")
-    stems = (stem, across) if min(number, int(match[2])) == 0 else (stem,)
+    # Where training has a shard 0 of its own, the two splits were written apart.
+    has_own_start = os.path.exists(os.path.join(folder, across + match[2] + match[3]))
+    is_edge = min(number, int(match[2])) == 0 and not (step > 0 and has_own_start)
+    stems = (stem, across) if is_edge else (stem,)
     names = (
         f"{each}{number:0{width}}{match[3]}" for each, width in product(stems, (len(match[2]), 1))
     )

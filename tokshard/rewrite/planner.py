@@ -33,10 +33,6 @@ from tokshard.vocab.known import tokenizers_of_size
 _DELIMITER_RULES = (*INSERTING_RULES, "eot-doubled", "empty-document")
 _FEW_DOCUMENTS = 10
 _NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
-_NO_DOCUMENTS = (
-    "{}, so no document can be dropped; give the delimiter with --eot, or choose --bad-tokens "
-    "drop-token or replace:ID"
-)
 
 
 class Case(NamedTuple):
@@ -209,13 +205,7 @@ class _Planner:
         choice, recipe = self.choices.bad_tokens, plan.recipe
         for rule in filter(self.wanted.__contains__, (BAD_IDS, *HOLE_RULES)):
             if choice == "drop-document" and not recipe.has_documents:
-                guessed = (
-                    self.case.verdict.delimiter and self.case.verdict.delimiter.source == "guess"
-                )
-                cause = (
-                    "the delimiter is only a guess" if guessed else "nothing marks the documents"
-                )
-                plan.declined[rule] = _NO_DOCUMENTS.format(cause)
+                plan.declined[rule] = self._why_no_documents()
             elif rule in HOLE_RULES:
                 plan.revise(holes={**plan.recipe.holes, rule: self._holes(plan, rule)})
                 what = "documents that the runs touch" if recipe.has_documents else "runs"
@@ -231,6 +221,13 @@ class _Planner:
                 }
                 description = descriptions.get(str(choice), f"replace the bad ids with {choice}")
                 plan.mends[rule] = Mend("lossy", description)
+
+    def _why_no_documents(self) -> str:
+        delimiter, others = self.case.verdict.delimiter, "--bad-tokens drop-token or replace:ID"
+        if delimiter and delimiter.source != "guess":
+            return f"{delimiter.id} never occurs in this shard; check --eot, or choose {others}"
+        cause = "the delimiter is only a guess" if delimiter else "nothing marks the documents"
+        return f"{cause}; give the delimiter with --eot, or choose {others}"
 
     def _holes(self, plan: Plan, rule: str) -> Spans:
         delimiter, runs = None if plan.recipe.indexed else plan.recipe.delimiter, []

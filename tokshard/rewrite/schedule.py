@@ -89,8 +89,8 @@ def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
         rule in plan.mends
         for rule in ("missing-index", "bad-index", "bad-lengths", "bad-document-index")
     )
-    if new_rows and plan.rewriting.after_new_rows:
-        notes.append(plan.rewriting.after_new_rows(plan.found))
+    if new_rows and (note := plan.rewriting.after_new_rows(plan.found)):
+        notes.append(note)
     return ShardRepair(
         path=path,
         changes=tuple(

@@ -23,12 +23,14 @@ class Source(NamedTuple):
     shard: Shard
     summary: Summary
     delimiter: Delimiter | None  # only if it is certain, and does mark the documents
+    is_cut: bool = False  # its last document is known not to go on in the next shard
 
 
 class Stretch(NamedTuple):
     """Shards that read as one stream: an indexed one, or some that documents cross."""
 
     sources: list[Source]
+    follows: bool = False  # no token is missing between the stretch before and this one
 
     @property
     def delimiter(self) -> Delimiter | None:
@@ -84,22 +86,22 @@ def stretches(series: Sequence[Source]) -> list[Stretch]:
     largest = max(source.shard.token_count for source in series)
     result = [Stretch([series[0]])]
     for before, after in pairwise(series):
-        if _continues(before, after, largest):
+        # A shard that is shorter than its siblings has been cut or repaired.
+        is_whole = not before.is_cut and before.shard.token_count == largest
+        follows = is_whole and _number(after.shard) == _number(before.shard) + 1
+        if follows and _share_a_document(before, after):
             result[-1].sources.append(after)
         else:
-            result.append(Stretch([after]))
+            result.append(Stretch([after], follows))
     return result
 
 
-def _continues(before: Source, after: Source, largest: int) -> bool:
-    """Whether a document crosses. In doubt not: two halves are better than a false whole."""
+def _share_a_document(before: Source, after: Source) -> bool:
+    """In doubt they do not: two halves are better than a false whole."""
     delimiter = before.delimiter
     if delimiter is None or before.shard.index or after.shard.index:
         return False
     if (after.delimiter, after.shard.dtype) != (delimiter, before.shard.dtype):
-        return False
-    # A shard that is shorter than its siblings has been cut or repaired.
-    if _number(after.shard) != _number(before.shard) + 1 or before.shard.token_count < largest:
         return False
     if delimiter.position == "start":
         return not starts_with(Scanned(*after[:2]), delimiter.id)

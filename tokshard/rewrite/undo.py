@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from tokshard.check.discovery import discover
+from tokshard.core.errors import TokshardError
 from tokshard.core.rewrites import UndoReport
 from tokshard.formats.detect import companions
 from tokshard.storage import journal, transaction
@@ -20,6 +21,10 @@ def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
             if journal.records(folder):
                 stack.enter_context(transaction.locked(folder))
                 chosen += _choose(folder, names, all_of_them=discard)
+        # A run that was killed while it wrote has changed nothing, so that is all there is to undo.
+        unbegun = [r for r in chosen if r.state is None and os.path.exists(r.new(0))]
+        if unbegun and not discard:
+            chosen = [record for record in chosen if record.state != DONE]
         files = [os.path.join(r.folder, e.name) for r in chosen if r.state for e in r.entries()]
         if discard:
             return _discard(chosen)
@@ -30,7 +35,7 @@ def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
             if record.state != DONE:
                 transaction.roll_back(record)
         transaction.undo(complete)
-    return UndoReport(restored=tuple(sorted(files)))
+    return UndoReport(restored=tuple(sorted(files)), abandoned=len(unbegun))
 
 
 def _discard(records: list[Record]) -> UndoReport:
@@ -82,5 +87,10 @@ def _choose(folder: str, names: set[str] | None, *, all_of_them: bool) -> list[R
         is_named = names is None or any(entry.name in names for entry in entries)
         if record.state != DONE or (is_named and (all_of_them or not shards & later)):
             chosen.append(record)
+        elif is_named and not chosen:
+            raise TokshardError(
+                f"{os.path.join(folder, entries[0].name)}: was repaired together with "
+                f"{min(shards & later)}, which has been repaired again since; undo that first"
+            )
         later |= shards
     return chosen

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tokshard.core.catalogue import Severity
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
@@ -92,12 +93,13 @@ def _absent(evidence: Evidence, expected: Expected, siblings: Siblings) -> Itera
         return
     message = f"the delimiter {token} never occurs"
     advice = "documents run into each other; if that is meant, say --eot none"
-    if expected.source == "stated":
-        yield found("eot-absent", shard.path, message, f"check --eot; without it, {advice}")
-    elif siblings.usual_document_tokens:
+    if siblings.usual_document_tokens:
         message += ", although other shards of its series have it"
-        advice = "find out how this shard was written differently, and tokenise it again"
-        yield found("eot-absent", shard.path, message, advice, severity="warning")
+        advice = "tokenise it again; or, if one document spans it whole, --ignore eot-absent"
+        severity: Severity = "error" if expected.source == "stated" else "warning"
+        yield found("eot-absent", shard.path, message, advice, severity=severity)
+    elif expected.source == "stated":
+        yield found("eot-absent", shard.path, message, f"check --eot; without it, {advice}")
     else:
         message = f"the usual delimiter for this vocabulary, {token}, never occurs"
         advice = "state the delimiter with --eot ID, or that there is none with --eot none"

@@ -11,7 +11,8 @@ A record without a journal has not touched the folder, and may be deleted.
 
 import json
 import os
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from tokshard.core.errors import UnreadableError
 from tokshard.storage.files import unreadable
@@ -27,6 +28,7 @@ class Entry(NamedTuple):
     modified_ns: int
     xxh3: str | None
     original: tuple[int, int] | None  # its size and modification time, if there was one
+    shared: bool  # the original has another name, through which it may still be changed
 
 
 class Record(NamedTuple):
@@ -76,6 +78,21 @@ def state_names(folder: str) -> list[str]:
 def records(folder: str) -> list[Record]:
     """Oldest first."""
     return sorted(Record(folder, int(name)) for name in state_names(folder) if name.isdecimal())
+
+
+def logged_drops(folder: str, rule: str) -> Iterator[dict[str, Any]]:
+    for name in state_names(folder):
+        if name.endswith(".drops.jsonl"):
+            path = os.path.join(folder, STATE_FOLDER, name)
+            try:
+                with open(path, "rb") as log:
+                    # A line without its end was cut by a kill.
+                    wanted = (line for line in log if rule.encode() in line and line[-1:] == b"\n")
+                    yield from (drop for drop in map(json.loads, wanted) if drop["rule"] == rule)
+            except OSError as error:
+                raise unreadable(path, error) from error
+            except (ValueError, LookupError) as error:
+                raise UnreadableError(path, "is a damaged log", "move it away") from error
 
 
 def encode(entries: list[Entry]) -> bytes:

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import filecmp
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -71,7 +72,8 @@ class Transaction:
             if original and not self.replaces:
                 raise _exists(target)
             digest = content_hash(output.path) if self.replaces else None
-            entries.append(Entry(name, new.st_size, new.st_mtime_ns, digest, original))
+            shared = original is not None and os.lstat(target).st_nlink > 1
+            entries.append(Entry(name, new.st_size, new.st_mtime_ns, digest, original, shared))
         with contextlib.closing(Output(record.file("journal.tmp"))) as file:
             file.write(journal.encode(entries))
             file.finish()
@@ -136,7 +138,7 @@ def check_undoable(record: Record) -> None:
         if not _is_new_content(target, entry):
             raise _changed(target, record.old(number))
         old = record.old(number)
-        if entry.original and not (os.path.lexists(old) and _size_and_time(old) == entry.original):
+        if entry.original and not _is_intact(old, entry.original, entry.shared):
             raise TokshardError(
                 f"{target}: its kept original, {old}, is gone or has changed; restore it from a "
                 "backup, or give it up with tokshard undo --discard"
@@ -194,10 +196,16 @@ def _is_someone_elses(target: str, old: str, entry: Entry) -> bool:
     """Whether bringing back the original would overwrite what neither was there nor is ours."""
     if not (os.path.lexists(old) and os.path.lexists(target)):
         return False
-    is_original = os.path.samestat(os.lstat(target), os.lstat(old))
-    return not (
-        is_original or _size_and_time(target) == entry.original or _is_new_content(target, entry)
-    )
+    if os.path.samestat(os.lstat(target), os.lstat(old)) or _is_new_content(target, entry):
+        return False
+    return not (os.path.isfile(target) and os.path.isfile(old) and filecmp.cmp(target, old, False))
+
+
+def _is_intact(old: str, original: tuple[int, int], shared: bool) -> bool:
+    if not os.path.lexists(old):
+        return False
+    # Copying the folder changes the time too, so that counts only where someone could write.
+    return _size_and_time(old) == original if shared else os.lstat(old).st_size == original[0]
 
 
 def _is_new_content(path: str, entry: Entry) -> bool:

@@ -138,6 +138,8 @@ class _Diagnosis(NamedTuple):
             return shard
         if not job.wrong_pointers.count:
             return self._sound_index_of_another_size()
+        if other := self._at_the_pointers_width():
+            return other.verdict()
 
         pointers_are_plausible = reader.pointer(0) == 0 and not job.impossible_steps
         last = reader.index.sequence_count - 1
@@ -171,6 +173,20 @@ class _Diagnosis(NamedTuple):
         if not shard.has("bad-index"):  # then the type was only a guess
             shard = shard.with_finding(wrong_width(shard.path, 0, message, real, proven=True))
         return replace(shard, dtype=real)
+
+    def _at_the_pointers_width(self) -> "_Diagnosis | None":
+        """For a damaged type code beside a file whose size cannot vouch for it."""
+        first = self.job.wrong_pointers.numbers[0]
+        tokens_before = self.job.wrong_pointers.expected[0] // self.job.width
+        width = self.reader.pointer(first) // max(tokens_before, 1)
+        if width == self.job.width or width not in (1, 2, 4, 8):
+            return None
+        index, real = replace(self.reader.index, width=width), type_of_width(width, signed=True)
+        message = f"the index says {self.dtype.name}, but its own pointers say {real.name}"
+        shard = replace(self.shard, index=index, dtype=real)
+        shard = shard.with_finding(wrong_width(shard.path, 0, message, real, proven=True))
+        other = self.of(shard, Reader(index, self.reader.file), self.data, self.settings)
+        return None if other.job.wrong_pointers.count or index.sequence_count < 3 else other
 
     def _sound_index_of_another_size(self) -> Shard:
         if self._delimiters_are_left_out():

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tokshard.core.dtypes import INT16, UINT16, TokenType
 from tokshard.core.shard import FileState, Shard
+from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.megatron.index import HEADER, MAGIC, VERSION, MegatronIndex
 from tokshard.formats.megatron.pair import index_path
@@ -166,9 +167,11 @@ class _Salvage:
         def stepped(first: int, stop: int) -> Offsets:
             return _pointer_steps(index, first, stop) // self.dtype.width
 
-        last = int(stepped(count - 1, count)[0])
-        ends = np.array([self.tape.token_count - last - 1, self.tape.token_count - 1])
-        if last == stored(count - 1, count)[0] or self.tape.equals(ends, self.closer).all():
+        last, declared = (int(lengths(count - 1, count)[0]) for lengths in (stepped, stored))
+        end = self.tape.token_count - 1
+        if 0 < declared < last and self.tape.token_at(end - last + declared) == self.closer:
+            return None  # the last sequence ends as declared, and something else follows it
+        if last == declared or self.tape.equals(np.array([end - last, end]), self.closer).all():
             return stepped, Mend("lossless", "rebuild the index's lengths from its pointers")
         doubt = "rebuild the lengths from the pointers; the last sequence may be incomplete"
         return stepped, Mend("lossy", doubt)
@@ -227,6 +230,9 @@ class _Salvage:
         closed_count = sum(map(len, closed()))
         is_cut = not self.shard.has("bad-document-index")
         one_each = "rebuild the index with one document for each sequence"
+        if closed_count == count < index.document_count:
+            lost = counted(index.document_count - count, "empty document")
+            return each, Mend("lossy", f"{one_each}; where its {lost} stood is lost")
         if closed_count == count or (is_cut and index.document_count == count):
             return each, Mend("lossless", one_each)
         by_delimiter = f"rebuild the index with a document up to each {self.closer}"
@@ -272,13 +278,17 @@ def _surviving_header(shard: Shard, dtype: TokenType) -> MegatronIndex | None:
     with File(index_path(shard.path)) as file:
         data_bytes = shard.extents[0].byte_count
         index = MegatronIndex(file.state, sequences, entries, dtype.width, data_bytes, True)
+        # The last entry is the number of sequences, so it shows which count is the damaged one.
+        last_entry = file.integer(file.size - 8, 8)
+        recounted = replace(index, sequence_count=last_entry)
+        if last_entry > 0 and entries > 1 and recounted.mode_offset(0) == file.size:
+            return recounted
         if not sequences or file.size < index.pointer_offset(0):
             return None
         surplus = file.size - index.mode_offset(0)
         if surplus == sequences:
             return replace(index, text_only=False)
-        # If the array ends as it should where the file does, it is its count that is damaged.
         stored, odd_bytes = divmod(file.size - index.document_offset(0), 8)
-        if surplus and stored > 1 and not odd_bytes and file.integer(file.size - 8, 8) == sequences:
+        if surplus and stored > 1 and not odd_bytes and last_entry == sequences:
             return replace(index, document_entries=stored)
         return index
