@@ -421,7 +421,7 @@ def test_says_when_megatrons_caches_go_stale():
     write_megatron("a.bin", DOCS, pointers=POINTERS[::-1]), write("a/cache/x-description.txt", b"")
     assert tokshard.repair("a").shards[0].notes == ()
     write_megatron("a.bin", spoilt(DOCS, 3))
-    assert "stale: delete those at a," in tokshard.repair("a", **LOSSY).shards[0].notes[0]
+    assert "stale: delete a/cache, and" in tokshard.repair("a", **LOSSY).shards[0].notes[0]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """A shard as NumPy chunks and batches of documents, for rewriting it. A scan never imports this."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +48,8 @@ class Tape:
 
     def __init__(self, extents: Sequence[Extent], dtype: TokenType) -> None:
         self.extents, self.dtype = extents, dtype
-        self.token_count = sum(extent.byte_count for extent in extents) // dtype.width
+        self._byte_edges = [0, *accumulate(extent.byte_count for extent in extents)]
+        self.token_count = self._byte_edges[-1] // dtype.width
         self._chunk = lru_cache(4)(self._read_chunk)
 
     def chunks(self, start: int, stop: int) -> Iterator[tuple[int, Tokens]]:
@@ -77,8 +80,12 @@ class Tape:
         return np.frombuffer(self._read(start * width, stop * width), numpy_type(self.dtype))
 
     def _read(self, start: int, stop: int) -> bytes:
-        parts = []
-        for piece in pieces(self.extents, start, stop):
+        first, last = (
+            bisect_right(self._byte_edges, start) - 1,
+            bisect_right(self._byte_edges, stop),
+        )
+        skipped, parts = self._byte_edges[first], []
+        for piece in pieces(self.extents[first:last], start - skipped, stop - skipped):
             with File.reopen(piece.file) as file:
                 parts.append(file.read(piece.byte_offset, piece.byte_count))
         return b"".join(parts)

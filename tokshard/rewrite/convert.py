@@ -25,7 +25,7 @@ from tokshard.rules.convention import delimiting
 from tokshard.scanner.workers import Workers
 from tokshard.storage.destination import destination
 from tokshard.storage.files import require_unchanged
-from tokshard.storage.journal import logged_drops
+from tokshard.storage.journal import logged_drops, unused_records
 from tokshard.storage.output import Output, require_space, writing
 from tokshard.storage.transaction import (
     Transaction,
@@ -78,7 +78,7 @@ def run_convert(
             size = sum(group.token_count * group.dtype.width for group in groups)
             require_space({folder: size * (1 if target.seed is None else 2)})
             with all_or_nothing() as transactions:
-                transactions.append(Transaction(folder, replaces=False))
+                transactions.append(Transaction(next(unused_records(folder)), replaces=False))
                 job = _Conversion(transactions[0], settings, target, workers, progress, out)
                 counts = [job.write(group) for group in groups]
                 commit(transactions, lambda: _require_as_scanned(groups))

@@ -1,7 +1,6 @@
 """`repair`, from paths to a report."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -90,20 +89,26 @@ def roll_back_interrupted(folders: Iterable[str]) -> list[str]:
 
 
 def _in_place(job: _Job) -> tuple[Survey, dict[str, str | None]]:
-    folders: dict[str, str] = {}
-    needs = Counter[str]()
+    by_folder: dict[str, list[list[str]]] = {}
     for group in job.schedule.groups:
-        folder = folders.setdefault(os.path.dirname(real_path(group[0])), os.path.dirname(group[0]))
-        needs[folder] += sum(bytes_needed(job.plan(path)) for path in group)
-    require_space(needs)
+        by_folder.setdefault(os.path.dirname(real_path(group[0])), []).append(group)
+    require_space(
+        {
+            folder: sum(bytes_needed(job.plan(path)) for group in groups for path in group)
+            for folder, groups in by_folder.items()
+        }
+    )
     with ExitStack() as stack:
-        for folder in folders.values():
+        work: list[tuple[list[str], journal.Record]] = []
+        for groups in by_folder.values():
+            folder = os.path.dirname(groups[0][0])
             stack.enter_context(locked(folder))
+            work += zip(groups, journal.unused_records(folder), strict=False)
         transactions = stack.enter_context(all_or_nothing())
         staged, logs = {}, {}
         _begin_writing(job)
-        for group in job.schedule.groups:
-            transactions.append(Transaction(os.path.dirname(group[0]), replaces=True))
+        for group, record in work:
+            transactions.append(Transaction(record, replaces=True))
             log = write_plans([*map(job.plan, group)], transactions[-1], job.progress)
             for path in group:
                 staged[path], logs[path] = (job.plan(path), transactions[-1]), log
@@ -149,9 +154,8 @@ def _elsewhere(job: _Job, paths: Sequence[str], out: str) -> tuple[Survey, dict[
         staged, logs = {}, {}
         _begin_writing(job)
         for relative, members in by_folder.items():
-            transactions.append(
-                Transaction(os.path.normpath(os.path.join(top, relative)), replaces=False)
-            )
+            record = next(journal.unused_records(os.path.normpath(os.path.join(top, relative))))
+            transactions.append(Transaction(record, replaces=False))
             repaired = [path for path in members if path in changing]
             log = write_plans([*map(job.plan, repaired)], transactions[-1], job.progress)
             copy_files([file for path in members for file in files_of(path)], transactions[-1])

@@ -9,6 +9,7 @@ FOLDER/.tokshard/SERIAL.drops.jsonl   what the change left out
 A record without a journal has not touched the folder, and may be deleted.
 """
 
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -78,6 +79,13 @@ def state_names(folder: str) -> list[str]:
 def records(folder: str) -> list[Record]:
     """Oldest first."""
     return sorted(Record(folder, int(name)) for name in state_names(folder) if name.isdecimal())
+
+
+def unused_records(folder: str) -> Iterator[Record]:
+    """For as long as the folder is locked."""
+    serials = (name.partition(".")[0] for name in state_names(folder))
+    latest = max(map(int, filter(str.isdecimal, serials)), default=0)
+    return (Record(folder, serial) for serial in itertools.count(latest + 1))
 
 
 def logged_drops(folder: str, rule: str) -> Iterator[dict[str, Any]]:

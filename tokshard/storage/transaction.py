@@ -45,11 +45,9 @@ def locked(folder: str) -> Iterator[None]:
 class Transaction:
     """New contents for some files of a locked folder, which stand or fall together."""
 
-    def __init__(self, folder: str, *, replaces: bool) -> None:
+    def __init__(self, record: Record, *, replaces: bool) -> None:
         """Only with `replaces` may the files exist already, and can the change be undone."""
-        serials = (name.partition(".")[0] for name in journal.state_names(folder))
-        self.record = Record(folder, max(map(int, filter(str.isdecimal, serials)), default=0) + 1)
-        self.replaces = replaces
+        self.record, self.replaces = record, replaces
         self.outputs: dict[str, Output] = {}
         os.mkdir(self.record.path)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,22 +54,22 @@ def recover(shard: Shard, clues: Clues) -> Recovery:
 
 
 def stale_caches(shard: Shard) -> str:
-    folder, name = os.path.split(shard.path.removesuffix(".bin"))
-    caches = [
-        os.path.join(folder, entry)
-        for entry in sorted(os.listdir(folder or "."))
-        if (entry.startswith(f"{name}_") and "_indexmap_" in entry)
-        or (entry == name and os.path.isdir(os.path.join(folder, entry, "cache")))
-    ]
-    nearby = (
-        f"those at {', '.join(caches[:3])}{' and so on' * (len(caches) > 3)}, and "
-        if caches
-        else ""
-    )
+    prefix = shard.path.removesuffix(".bin")
+    folder, name = os.path.split(prefix)
+    maps = _index_maps(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
+    places = [f"{prefix}_*_indexmap_*"] * any(each.startswith(f"{name}_") for each in maps)
+    places += filter(os.path.isdir, [os.path.join(prefix, "cache")])
+    nearby = "".join(f"{place}, and " for place in places)
     return (
         f"Megatron's cached sample order for this set becomes stale: delete {nearby}any under the "
         "run's --data-cache-path; a resumed run will then see the data in another order"
     )
+
+
+@lru_cache(1)
+def _index_maps(folder: str, _modified_ns: int) -> list[str]:
+    """Listed once for all the pairs of a folder."""
+    return [name for name in os.listdir(folder) if "_indexmap_" in name]
 
 
 _SIBLING = "name a healthy shard of its series too, to confirm it"
