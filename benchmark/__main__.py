@@ -80,12 +80,15 @@ def short(folder: Path, scale: float, rounds: int) -> None:
 
 def many(folder: Path, scale: float, rounds: int) -> None:
     count = max(round(10_000 * scale), 1)
-    print(f"{count:,} shards of 4,096 tokens, with at most 256 open files")
-    make(folder / "shards", "small_shards", count)
-    limited = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", *scan([str(folder / "shards")])]
-    [timing] = take_turns({"tokshard": limited}, min(rounds, 3)).values()
-    report("seconds", timing.median, 5)
-    report("peak MB", timing.peak_megabytes, MEMORY_GOAL)
+    print(f"{count:,} shards of about 4,000 tokens, with at most 256 open files")
+    commands = {}
+    for name, maker in (("llm.c shards", "small_shards"), ("Megatron pairs", "small_pairs")):
+        make(folder / maker, maker, count)
+        limit = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh"]
+        commands[name] = [*limit, *scan([str(folder / maker)])]
+    for name, timing in take_turns(commands, min(rounds, 3)).items():
+        report(f"{name}, s", timing.median, 5)
+        report(f"{name}, peak MB", timing.peak_megabytes, MEMORY_GOAL)
 
 
 def rewrite(folder: Path, scale: float, rounds: int) -> None:

@@ -65,6 +65,15 @@ def small_shards(folder: Path, shards: int) -> None:
         (folder / f"train_{number:06}.bin").write_bytes(data)
 
 
+def small_pairs(folder: Path, pairs: int) -> None:
+    tokens, lengths = block(100)
+    edges = np.append(0, np.cumsum(lengths))
+    for number in range(pairs):
+        first = number * 7 % (len(lengths) - 40)
+        part = [tokens[edges[first] : edges[first + 40]]]
+        write_pair(folder, part, lengths[first : first + 40], np.arange(41), f"part_{number}")
+
+
 def long_documents(folder: Path, blocks: int) -> None:
     tokens, lengths = block(700)
     lengths = np.tile(lengths, blocks)
@@ -87,11 +96,12 @@ def write_pair(
     blocks: list[NDArray[np.uint16]],
     lengths: NDArray[np.int64],
     documents: NDArray[np.int64],
+    name: str = "corpus",
 ) -> None:
-    with open(folder / "corpus.bin", "wb") as file:
+    with open(folder / f"{name}.bin", "wb") as file:
         for tokens in blocks:
             file.write(tokens.data)
-    with open(folder / "corpus.idx", "wb") as file:
+    with open(folder / f"{name}.idx", "wb") as file:
         file.write(struct.pack("<9sQBQQ", b"MMIDIDX", 1, 8, len(lengths), len(documents)))
         file.write(lengths.astype("<i4").data)
         file.write(((np.cumsum(lengths) - lengths) * 2).astype("<i8").data)

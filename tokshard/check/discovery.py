@@ -105,15 +105,10 @@ def _walk(top: str, found: Discovery) -> Iterator[str]:
 
 def _identity(path: str, real_folder: Callable[[str], str]) -> tuple[str, ...]:
     """Two pairs may share their tokens and differ in their index, so companions count."""
-    if os.path.islink(path):
-        return tuple(
-            os.path.realpath(file)
-            for file in (path, *companions(path))
-            if file == path or os.path.lexists(file)
-        )
     folder, name = os.path.split(path)
-    real = os.path.join(real_folder(folder), name)
-    return (real, *(os.path.realpath(file) for file in companions(real) if os.path.lexists(file)))
+    path = os.path.join(real_folder(folder), name)
+    files = (path, *filter(os.path.lexists, companions(path)))
+    return tuple(os.path.realpath(file) if os.path.islink(file) else file for file in files)
 
 
 def _nothing_at(argument: str) -> UnreadableError:

@@ -9,7 +9,9 @@ from tokshard.scanner.ranges import summarise_range
 from tokshard.storage.files import Stream
 from tokshard.vocab.known import tokenizers_of_size
 
-_DOCUMENTS = 16
+# Sixteenths of a shard, in an order that covers it early.
+_PLACES = (0, 8, 15, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7)
+_ENOUGH_ALIKE = 3
 _LONGEST_PADDING = 1 << 15
 _SHARDS, _TOKENS = 4, 1 << 20
 
@@ -19,12 +21,14 @@ def usual_last_token(shard: Shard, pad: int | None) -> int | None:
     assert shard.index is not None
     count, endings = shard.index.document_count, Counter[int]()
     with shard.index.open() as index, Stream(shard.extents) as stream:
-        for document in sorted({count * n // _DOCUMENTS for n in range(_DOCUMENTS) if count}):
+        for document in {count * place // len(_PLACES): None for place in _PLACES if count}:
             start, stop = index.start_of(document), index.start_of(document + 1)
             if not start < stop <= shard.token_count:
                 continue
             for span in list(index.text_spans(start, stop))[-1:]:
                 endings.update(_last_token(shard, stream, *span, pad))
+            if [*endings.values()] == [_ENOUGH_ALIKE]:
+                break
     return next((token for token, n in endings.most_common(1) if 2 * n > endings.total()), None)
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_QUICK_SECONDS = 0.001
+_QUICK_SECONDS = 0.002
 _FILES_PER_JOB = 6  # a shard's thread and a range's thread each hold up to three
 
 
