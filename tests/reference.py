@@ -36,7 +36,7 @@ def summarise(tokens, query, starts=None):
         bad = BadIds(places, values[is_bad].min(), values[is_bad].max())
 
     spans = [] if starts is None else [*pairwise(starts)]
-    usual_length = spans and max(np.diff(starts)[[0, len(spans) // 3, 2 * len(spans) // 3]])
+    usual_length = spans and max(np.diff(starts)[[0, len(spans) // 2]])
     return Summary(
         lowest=values.min(),
         highest=values.max(),

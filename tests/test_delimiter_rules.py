@@ -295,7 +295,7 @@ class TestLargerDamageInAnIndexedSet:
 
     def test_packed_rows_of_merged_parts(self):
         rows = np.split(CLOSED, range(32, len(CLOSED), 32))
-        assert indexed([rows[-1], *rows, *rows], eot=EOT).findings == ()
+        assert indexed([rows[-1], *rows, *rows, *rows], eot=EOT).findings == ()
 
 
 def test_one_short_shard_does_not_make_its_siblings_unfinished():

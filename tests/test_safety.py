@@ -6,6 +6,8 @@ import json
 import os
 import shutil
 import signal
+import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -272,6 +274,25 @@ def test_a_shared_original_never_changes(link, old, new):
         True,
         was_symbolic,
     )
+
+
+def test_every_new_file_is_synced_before_any_is_swapped(old, monkeypatch):
+    monkeypatch.setattr(output, "_BACKGROUND_BYTES", 0)
+    synced, swapped, fsync, replace = set(), [], os.fsync, os.replace
+
+    def slow_fsync(descriptor):
+        time.sleep(0.3 * (threading.current_thread() is not threading.main_thread()))
+        fsync(descriptor)
+        synced.add(os.fstat(descriptor).st_ino)
+
+    def checked_replace(source, target):
+        swapped.append(os.stat(source).st_ino in synced)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "fsync", slow_fsync)
+    monkeypatch.setattr(os, "replace", checked_replace)
+    tokshard.repair("data", in_place=True, **OPTIONS)
+    assert swapped == [True] * 4
 
 
 def test_permissions_survive(old):

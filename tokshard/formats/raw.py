@@ -74,7 +74,7 @@ class FlatWriter:
         self._output.finish()
 
     def close(self) -> None:
-        self._output.close()
+        """The file is its creator's to close."""
 
 
 _REWRITING = Rewriting(

@@ -45,6 +45,7 @@ def write_plans(plans: Sequence[Plan], transaction: Transaction, progress: Progr
             progress.advance(plan.source.token_count)
         if log:
             log.finish()
+            log.settle()
         return log.path if log else None
 
 

@@ -70,7 +70,7 @@ def document_at(shard: Shard, index: Boundaries, token_offset: int) -> int:
 def _usual_length(shard: Shard, index: Boundaries) -> int:
     """If rows are packed to one length, this is it: a remainder is shorter, and rare."""
     assert shard.index is not None
-    documents = {shard.index.document_count * third // 3 for third in range(3)}
+    documents = {0, shard.index.document_count // 2}
     return max(index.start_of(document + 1) - index.start_of(document) for document in documents)
 
 

@@ -13,6 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _QUICK_SECONDS = 0.002
+_BENEFIT_OF_DOUBT = 25  # items; the first few are slow for other reasons
 _FILES_PER_JOB = 6  # a shard's thread and a range's thread each hold up to three
 
 
@@ -40,7 +41,7 @@ class Workers:
         items, results, began = iter(items), list[Result](), time.perf_counter()
         for item in items:
             results.append(function(item))
-            if time.perf_counter() - began > _QUICK_SECONDS * (len(results) + 5):
+            if time.perf_counter() - began > _QUICK_SECONDS * (len(results) + _BENEFIT_OF_DOUBT):
                 break
         return results + list(self._in_order(self._shards, function, items))
 

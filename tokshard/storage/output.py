@@ -61,6 +61,7 @@ class Output:
         require_unchanged(source)
 
     def finish(self) -> None:
+        """It can be read from here on, and is on the disk once `settle` has returned."""
         self._drain()
         if self._like:
             like = os.stat(self._like)
@@ -69,12 +70,25 @@ class Output:
                     os.fchown(self._descriptor, *owner)
             shutil.copystat(self._like, self.path)
             os.utime(self.path)  # rsync and caches must see that it changed
-        os.fsync(self._descriptor)
-        self.close()
+        if self._thread:
+            self._queued.append(self._thread.submit(self._sync))
+            self._thread.shutdown(wait=False)
+        else:
+            self._sync()
+
+    def settle(self) -> None:
+        self._drain()
 
     def close(self) -> None:
         if self._thread:
             self._thread.shutdown(cancel_futures=True)
+        self._release()
+
+    def _sync(self) -> None:
+        os.fsync(self._descriptor)
+        self._release()
+
+    def _release(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)

@@ -70,11 +70,13 @@ class Transaction:
             if original and not self.replaces:
                 raise _exists(target)
             digest = content_hash(output.path) if self.replaces else None
+            output.settle()
             shared = original is not None and os.lstat(target).st_nlink > 1
             entries.append(Entry(name, new.st_size, new.st_mtime_ns, digest, original, shared))
         with contextlib.closing(Output(record.file("journal.tmp"))) as file:
             file.write(journal.encode(entries))
             file.finish()
+            file.settle()
         _mark(record, "journal.tmp", PENDING)
         sync_folder(os.path.dirname(record.path))
         sync_folder(record.folder)

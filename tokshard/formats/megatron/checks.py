@@ -1,5 +1,6 @@
 """Checking a whole index, and telling which of lengths, pointers and file is the wrong one."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -53,11 +54,18 @@ def _ranges(count: int) -> list[tuple[int, int]]:
     return [(first, min(first + RANGE_ENTRIES, count)) for first in range(0, count, RANGE_ENTRIES)]
 
 
+def _own(reader: Reader) -> AbstractContextManager[Reader]:
+    """A reader for one range. They cannot share one, unless there is only one range."""
+    index = reader.index
+    is_small = max(index.sequence_count, index.document_entries) <= RANGE_ENTRIES
+    return nullcontext(reader) if is_small else index.open()
+
+
 def _sequences_are_sound(reader: Reader, spread: Spread) -> bool:
     """Each range starts from its own first pointer; that the ranges meet makes the whole sum."""
 
     def is_sound(entries: tuple[int, int]) -> bool:
-        with reader.index.open() as own:
+        with _own(reader) as own:
             expected = own.pointer(entries[0]) if entries[0] else 0
             job = own.run("check_sequences", *entries, expected=expected)
         return not (
@@ -72,7 +80,7 @@ def _check_documents(path: str, reader: Reader, spread: Spread) -> Finding | Non
     index = reader.index
 
     def rises(entries: tuple[int, int]) -> bool:
-        with index.open() as own:
+        with _own(reader) as own:
             previous = max(own.first_sequence(entries[0] - 1), 0) if entries[0] else 0
             return not own.run("check_documents", *entries, expected=previous).wrong_documents.count
 

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from tokshard.core.dtypes import INT16, UINT16, TokenType
+from tokshard.core.dtypes import INT16, UINT16
 from tokshard.core.shard import FileState, Shard
 from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
@@ -22,6 +22,7 @@ Lengths = Callable[[int, int], Offsets]
 # Batches of the sequence numbers at which documents end.
 Ends = Callable[[], Iterator[Offsets]]
 
+_FROM_LENGTHS = Mend("lossless", "rebuild the index from its lengths")
 _INDEX_RULES = ("missing-index", "bad-index", "bad-pointers", "bad-lengths", "bad-document-index")
 
 
@@ -47,10 +48,16 @@ def recover(shard: Shard, clues: Clues) -> Recovery:
     if shard.index and "bad-lengths" not in faults:
         mends |= dict.fromkeys(faults, Mend("lossless", f"declare the tokens {_name(shard)}"))
         return Recovery(shard, mends, partial(sound_rows, shard))
-    rows, mend, is_whole = _Salvage(shard, clues).best()
+    if faults == ["bad-pointers"] and (index := _surviving_header(shard)):
+        # The scan has shown that the lengths and the documents are sound.
+        rows = partial(_rows, index, partial(_stored_lengths, index), partial(_stored_ends, index))
+        return Recovery(shard, mends | {"bad-pointers": _FROM_LENGTHS}, rows)
+    salvaged, mend, is_whole = _Salvage(shard, clues).best()
     if not faults and mend.fix == "lossy":
         faults = ["wrong-width"]
-    return Recovery(shard, mends | dict.fromkeys(faults, mend), rows, ends_in_fragment=not is_whole)
+    return Recovery(
+        shard, mends | dict.fromkeys(faults, mend), salvaged, ends_in_fragment=not is_whole
+    )
 
 
 def stale_caches(shard: Shard) -> str:
@@ -114,7 +121,8 @@ def _rows(index: MegatronIndex, lengths: Lengths, ends: Ends, grow: bool = False
         first_sequences, sizes = np.concatenate([[0], batch - first]), lengths(first, stop)
         if grow:
             sizes[np.unique(first_sequences)[1:] - 1] += 1
-        edges = np.cumsum(np.concatenate([[offset], sizes]))
+        edges = np.concatenate([[offset], sizes])
+        np.cumsum(edges, out=edges)
         modes = None
         if not index.text_only:
             modes = _array(index.file, index.mode_offset(first), "i1", stop - first).astype(np.int8)
@@ -129,7 +137,7 @@ class _Salvage:
         assert shard.dtype is not None
         self.shard, self.clues, self.dtype = shard, clues, shard.dtype
         self.tape = Tape(shard.extents, shard.dtype)
-        self.index = _surviving_header(shard, shard.dtype)
+        self.index = _surviving_header(shard)
         last_token = self.tape.token_at(self.tape.token_count - 1)
         # The last token will do as the delimiter where the counts then bear it out.
         self.closer = last_token if clues.delimiter is None else clues.delimiter
@@ -160,7 +168,7 @@ class _Salvage:
             total = sum(batch_sum for batch_sum, _ in sums)
             cut = self.shard.has("truncated")
             if min(lowest for _, lowest in sums) >= 0 and (total == self.tape.token_count or cut):
-                return stored, Mend("lossless", "rebuild the index from its lengths")
+                return stored, _FROM_LENGTHS
         if self.shard.index or not self._pointers_are_plausible(index):
             return None
 
@@ -270,14 +278,15 @@ def _header_counts(shard: Shard) -> tuple[int, int] | None:
         return HEADER.unpack_from(file.head)[3:]
 
 
-def _surviving_header(shard: Shard, dtype: TokenType) -> MegatronIndex | None:
+def _surviving_header(shard: Shard) -> MegatronIndex | None:
     """The index as its header describes it, if at least the lengths are all there."""
     if (counts := _header_counts(shard)) is None:
         return None
+    assert shard.dtype is not None
     sequences, entries = counts
     with File(index_path(shard.path)) as file:
         data_bytes = shard.extents[0].byte_count
-        index = MegatronIndex(file.state, sequences, entries, dtype.width, data_bytes, True)
+        index = MegatronIndex(file.state, sequences, entries, shard.dtype.width, data_bytes, True)
         # The last entry is the number of sequences, so it shows which count is the damaged one.
         last_entry = file.integer(file.size - 8, 8)
         recounted = replace(index, sequence_count=last_entry)

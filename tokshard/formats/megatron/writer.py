@@ -13,7 +13,7 @@ from tokshard.formats.megatron.index import HEADER, MAGIC, TYPE_CODES, VERSION
 from tokshard.formats.megatron.pair import index_path
 from tokshard.formats.stream import Offsets
 
-_BLOCK_BYTES = 1 << 19
+_BLOCK_BYTES = 1 << 20
 
 
 class PairWriter:
@@ -51,10 +51,11 @@ class PairWriter:
         index, lengths_end, pointer = self._index, self._index.size, 0
         for offset in range(HEADER.size, lengths_end, _BLOCK_BYTES):
             stored = index.read(offset, min(_BLOCK_BYTES, lengths_end - offset))
-            sizes = np.frombuffer(stored, "<i4") * np.int64(self._dtype.width)
-            ends = pointer + np.cumsum(sizes, dtype="<i8")
-            index.write((ends - sizes).data)
-            pointer = int(ends[-1])
+            pointers = np.concatenate([[pointer], np.frombuffer(stored, "<i4")], dtype="<i8")
+            pointers[1:] *= self._dtype.width
+            np.cumsum(pointers, out=pointers)
+            index.write(pointers[:-1].data)
+            pointer = int(pointers[-1])
         for spool in (self._documents, self._modes):
             spool.seek(0)
             while block := spool.read(_BLOCK_BYTES):
