@@ -169,5 +169,35 @@ def test_index_checks(data):
     assert same(documents, is_wrong)
 
 
+def assert_like_the_reference(tokens):
+    query = Query(100, candidates=(DELIMITER,))
+    with File(str(write("a.bin", tokens.tobytes()))) as file:
+        extents = (Extent(file.state, 0, file.size),)
+    shard = Shard("a.bin", raw.TRAITS, TOKEN_TYPES[tokens.dtype.name], extents=extents)
+    found, expected = shards.summarise(shard, query, map), reference.summarise(tokens, query)
+    assert found.runs[2:] == expected.runs[2:]
+    assert found._replace(runs=None) == expected._replace(runs=None)
+
+
+@pytest.mark.parametrize("dtype", TYPE_CODES)
+@pytest.mark.parametrize("fault", [[100], [DELIMITER, DELIMITER]], ids=["bad id", "repeat"])
+def test_a_lone_fault_in_every_lane(dtype, fault, monkeypatch):
+    """Alone, it is all that can make the hot loop call for a closer look."""
+    monkeypatch.setattr(ranges, "WINDOW_BYTES", 128 * np.dtype(dtype).itemsize)
+    for offset in range(201 - len(fault)):
+        tokens = (np.arange(200) % 90 + 6).astype(dtype)
+        tokens[offset : offset + len(fault)] = fault
+        assert_like_the_reference(tokens)
+
+
+@pytest.mark.parametrize("dtype", TYPE_CODES)
+def test_the_shortest_run_wherever_it_lies_among_the_probes(dtype):
+    length = min(2048, 4096 // np.dtype(dtype).itemsize)
+    for start in range(1, length + 99, 97):
+        tokens = (np.arange(4 * length) % 90 + 6).astype(dtype)
+        tokens[start : start + length] = 0
+        assert_like_the_reference(tokens)
+
+
 def test_the_kernels_ran_without_numba():
     assert "numba" not in sys.modules
