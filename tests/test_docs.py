@@ -32,9 +32,9 @@ def test_python_examples(code):
     exec(code, {})
 
 
-@pytest.mark.parametrize("session", blocks("console"))
-def test_console_examples(session, cli):
-    for example in re.split(r"^\$ tokshard ", session, flags=re.MULTILINE)[1:]:
+@pytest.mark.parametrize("transcript", blocks("console"))
+def test_console_examples(transcript, cli):
+    for example in re.split(r"^\$ tokshard ", transcript, flags=re.MULTILINE)[1:]:
         command, _, output = example.partition("\n")
         assert cli(*shlex.split(command)).out.strip() == output.strip()
 
