@@ -11,7 +11,7 @@ from tokshard.check.opening import Unread, open_all
 from tokshard.check.scan import run_scan
 from tokshard.check.views import OpenShard
 from tokshard.core.errors import TokshardError
-from tokshard.core.findings import Finding
+from tokshard.core.findings import Finding, as_error
 from tokshard.core.report import Report
 from tokshard.core.settings import Settings, parse_settings
 from tokshard.core.shard import Shard
@@ -192,8 +192,7 @@ def _rewrite_settings(stated: Stated) -> Settings:
 
 def _require_shards(report: Report) -> None:
     if not report.totals.shards:
-        first = report.findings[0]
-        raise TokshardError(f"{first.path}: {first.message}; {first.advice}")
+        raise as_error(report.findings[0])
 
 
 def _path_list(paths: StrPath | Iterable[StrPath], from_file: StrPath | None) -> list[str]:

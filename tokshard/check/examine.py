@@ -51,8 +51,7 @@ def examine(
     summary = None
     if shard.token_count and shard.is_scannable and not settings.quick:
         summary = summarise(shard, _query(shard, expected, settings), spread, advance)
-    for file in files:
-        require_unchanged(file)
+    require_unchanged(files)
     return Examined(shard, summary)
 
 

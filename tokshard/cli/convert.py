@@ -24,12 +24,7 @@ _TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle")
     help="Where the delimiter goes; by default where the format has it.",
 )
 @click.option("--shuffle", type=int, metavar="SEED", help="Shuffle whole documents.")
-@options.ids
-@options.paths
-@options.detection
-@options.ignore
-@options.jobs
-@options.as_json
+@options.as_for_scan
 def convert(
     paths: tuple[str, ...], from_file: str | None, as_json: bool, out: str, **stated: Any
 ) -> None:

@@ -61,6 +61,7 @@ detection = _together(
 ignore = click.option("--ignore", multiple=True, metavar="RULE", help="Leave a rule out.")
 jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Threads; by default, one a core.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+as_for_scan = _together(ids, paths, detection, ignore, jobs, as_json)
 
 
 def all_paths(named: tuple[str, ...], from_file: str | None) -> list[str]:

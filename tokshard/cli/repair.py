@@ -19,12 +19,7 @@ from tokshard.core.settings import parse_settings
     help="drop-document (the default), drop-token or replace:ID.",
 )
 @click.option("--max-loss", metavar="SHARE", help="Allow bad ids in more than 5% of the documents.")
-@options.ids
-@options.paths
-@options.detection
-@options.ignore
-@options.jobs
-@options.as_json
+@options.as_for_scan
 def repair(
     paths: tuple[str, ...],
     from_file: str | None,

@@ -3,6 +3,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tokshard.core.catalogue import INSERTING_RULES, RULES, Fix, Severity
+from tokshard.core.errors import TokshardError
 
 MAX_EXAMPLES = 5
 
@@ -40,6 +41,10 @@ class Finding:
             for example in fields["examples"]
         ]
         return fields
+
+
+def as_error(finding: Finding) -> TokshardError:
+    return TokshardError(f"{finding.path}: {finding.message}; {finding.advice}")
 
 
 def is_mended_by_default(finding: Finding) -> bool:

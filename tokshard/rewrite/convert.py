@@ -11,10 +11,11 @@ from tokshard.check.examine import Examined
 from tokshard.check.scan import Progress, Survey, run_survey
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import DamagedDataError, TokshardError
+from tokshard.core.findings import as_error
 from tokshard.core.report import Delimiter
 from tokshard.core.rewrites import ConvertReport, WrittenShard
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Position
+from tokshard.core.shard import Position, Shard
 from tokshard.formats.base import Writer
 from tokshard.reports.commands import repair_command
 from tokshard.rewrite.sharding import Sharder, Shuffler
@@ -69,6 +70,8 @@ def run_convert(
             _group(label, members, settings, target)
             for label, members in _labelled(survey, settings, target).items()
         ]
+        every = [stretch for group in groups for stretch in group.stretches]
+        files = [file for stretch in every for each in stretch.sources for file in each.shard.files]
         total = sum(group.token_count for group in groups)
         if target.shard_tokens and total // target.shard_tokens > _MOST_FILES:
             raise TokshardError(f"that makes over {_MOST_FILES:,} shards; raise --shard-tokens")
@@ -81,8 +84,7 @@ def run_convert(
                 transactions.append(Transaction(next(unused_records(folder)), replaces=False))
                 job = _Conversion(transactions[0], settings, target, workers, progress, out)
                 counts = [job.write(group) for group in groups]
-                commit(transactions, lambda: _require_as_scanned(groups))
-    every = [stretch for group in groups for stretch in group.stretches]
+                commit(transactions, lambda: require_unchanged(files))
     return ConvertReport(
         format=target.traits.name,
         shards=tuple(job.written),
@@ -100,7 +102,7 @@ def _refuse_damage(survey: Survey, paths: Sequence[str], settings: Settings) -> 
     findings = [*report.findings, *(finding for shard in shards for finding in shard.findings)]
     for finding in findings:
         if finding.rule == "unreadable":
-            raise TokshardError(f"{finding.path}: {finding.message}; {finding.advice}")
+            raise as_error(finding)
     for finding in findings:
         if finding.severity == "error" or finding.rule == "wrong-width":
             mend = f"for a plan to mend it, run {repair_command(paths, settings)}"
@@ -136,8 +138,6 @@ def _labelled(survey: Survey, settings: Settings, target: Target) -> dict[Label,
             series.append(source._replace(delimiter=_marking(source, verdicts[path].delimiter)))
         is_numbered = len(series) > 1 or series[0].shard.traits.documents_cross_files
         label = label_of(paths[0], target, numbered=is_numbered)
-        if label.split is None and target.rewriting.shard_tokens:
-            label = label._replace(split="train")
         labelled.setdefault(label, []).extend(stretches(series))
     return labelled
 
@@ -194,8 +194,9 @@ def _group(label: Label, members: list[Stretch], settings: Settings, target: Tar
                 "two with tokshard repair --fix eot-doubled, without --bos"
             )
         position = None  # it is on both sides already
-    dtype = _choose_type(sources, settings, target)
-    return _Group(label, members, dtype, position, has_documents, _ids_in(sources))
+    ids = _ids_in(sources)
+    dtype = _choose_type(first, ids, settings, target)
+    return _Group(label, members, dtype, position, has_documents, ids)
 
 
 def _ids_in(sources: list[Source]) -> range:
@@ -204,10 +205,8 @@ def _ids_in(sources: list[Source]) -> range:
     return range(min(ids), max(ids) + 1)
 
 
-def _choose_type(sources: list[Source], settings: Settings, target: Target) -> TokenType:
-    ids = _ids_in(sources)
+def _choose_type(own: Shard, ids: range, settings: Settings, target: Target) -> TokenType:
     ids = range(ids.start, max(ids.stop, settings.vocab or 0))
-    own = sources[0].shard
     assert own.dtype is not None
     if own.index and not own.index.text_only:
         choices = [own.dtype]  # image data fills the whole type
@@ -229,12 +228,6 @@ def _choose_type(sources: list[Source], settings: Settings, target: Target) -> T
         f"{own.path}: ids from {ids.start} to {ids[-1]} do not fit {types}; choose another "
         "--to-dtype or --to"
     )
-
-
-def _require_as_scanned(groups: list[_Group]) -> None:
-    for source in (each for group in groups for s in group.stretches for each in s.sources):
-        for file in source.shard.files:
-            require_unchanged(file)
 
 
 class _Conversion:

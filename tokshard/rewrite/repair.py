@@ -10,6 +10,7 @@ from tokshard.check.discovery import discover, real_path
 from tokshard.check.examine import Examined
 from tokshard.check.scan import Progress, Survey, run_survey
 from tokshard.core.errors import TokshardError
+from tokshard.core.findings import as_error
 from tokshard.core.rewrites import RepairReport
 from tokshard.core.settings import Settings
 from tokshard.formats.detect import companions
@@ -112,14 +113,14 @@ def _in_place(job: _Job) -> tuple[Survey, dict[str, str | None]]:
             log = write_plans([*map(job.plan, group)], transactions[-1], job.progress)
             for path in group:
                 staged[path], logs[path] = (job.plan(path), transactions[-1]), log
-        return _verify_and_commit(job, staged, transactions), logs
+        return _verify_and_commit(job, [*staged], staged, transactions), logs
 
 
 def _elsewhere(job: _Job, paths: Sequence[str], out: str) -> tuple[Survey, dict[str, str | None]]:
     report = job.survey.report(job.settings)
     for finding in report.findings:
         if finding.rule in ("unreadable", "interrupted-repair"):
-            raise TokshardError(f"{finding.path}: {finding.message}; {finding.advice}")
+            raise as_error(finding)
     shards = [
         path for path, outcome in job.survey.outcomes.items() if isinstance(outcome, Examined)
     ]
@@ -162,9 +163,7 @@ def _elsewhere(job: _Job, paths: Sequence[str], out: str) -> tuple[Survey, dict[
             for path in repaired:
                 staged[path] = job.plan(path), transactions[-1]
                 logs[path] = log and os.path.join(out, os.path.relpath(log, top))
-        for path in shards:
-            _require_as_scanned(job.survey, path)
-        return _verify_and_commit(job, staged, transactions), logs
+        return _verify_and_commit(job, shards, staged, transactions), logs
 
 
 def _begin_writing(job: _Job) -> None:
@@ -172,12 +171,15 @@ def _begin_writing(job: _Job) -> None:
 
 
 def _verify_and_commit(
-    job: _Job, staged: dict[str, tuple[Plan, Transaction]], transactions: list[Transaction]
+    job: _Job,
+    sources: list[str],
+    staged: dict[str, tuple[Plan, Transaction]],
+    transactions: list[Transaction],
 ) -> Survey:
     after = verified(job.survey, staged, job.settings, job.workers)
 
     def require_sources() -> None:
-        for path in staged:
+        for path in sources:
             _require_as_scanned(job.survey, path)
 
     commit(transactions, require_sources)
@@ -187,8 +189,7 @@ def _verify_and_commit(
 def _require_as_scanned(survey: Survey, path: str) -> None:
     outcome = survey.outcomes[path]
     assert isinstance(outcome, Examined)
-    for file in outcome.shard.files:
-        require_unchanged(file)
+    require_unchanged(outcome.shard.files)
     if outcome.shard.has("missing-index") and not outcome.shard.companions:
         for newcomer in filter(os.path.lexists, companions(path)):
             raise changed(newcomer)

@@ -103,7 +103,9 @@ def verified(
     def examine_new(path: str) -> Examined:
         plan, transaction = staged[path]
         files = {os.path.basename(file): file for file in files_of(path)}
-        files |= {name: output.path for name, output in transaction.outputs.items()}
+        for name in map(os.path.basename, (path, *companions(path))):
+            if name in transaction.outputs:
+                files[name] = transaction.outputs[name].path
         as_written = replace(settings, format=plan.found.traits.name, dtype=plan.dtype)
         result = examine_staged(path, files, expected[path], as_written, workers.spread)
         documents = plan.effect.documents - plan.effect.documents_dropped.total()

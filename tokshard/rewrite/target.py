@@ -87,7 +87,8 @@ def label_of(path: str, target: Target, *, numbered: bool) -> Label:
     if numbered:
         stem = re.sub(r"[._-]?[0-9]+(?=[^0-9]*$)", "", stem)
     words = re.split(r"([._-]+)", stem)
-    split = next((_SPLITS[word.lower()] for word in words if word.lower() in _SPLITS), None)
+    unnamed = "train" if target.rewriting.shard_tokens else None
+    split = next((_SPLITS[word.lower()] for word in words if word.lower() in _SPLITS), unnamed)
     stem = "".join(word for word in words if word.lower() not in _SPLITS)
     if target.rewriting.rows is None:  # this ending announces an index
         stem = re.sub(r"_(document|sentence)[._-]*$", "", stem)
@@ -96,6 +97,5 @@ def label_of(path: str, target: Target, *, numbered: bool) -> Label:
 
 
 def file_name(label: Label, number: int, target: Target) -> str:
-    split = label.split or ("train" if target.rewriting.shard_tokens else None)
-    parts = label.name, split, f"{number:06}" if target.shard_tokens else None
+    parts = label.name, label.split, f"{number:06}" if target.shard_tokens else None
     return "_".join(filter(None, parts)) + ".bin"

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import Extent, FileState, pieces
@@ -128,13 +128,14 @@ class Stream:
         )
 
 
-def require_unchanged(state: FileState) -> None:
-    try:
-        now = _state_of(state.path, os.stat(state.path))
-    except OSError as error:
-        raise unreadable(state.path, error) from error
-    if now != state:
-        raise changed(state.path)
+def require_unchanged(states: Iterable[FileState]) -> None:
+    for state in states:
+        try:
+            now = _state_of(state.path, os.stat(state.path))
+        except OSError as error:
+            raise unreadable(state.path, error) from error
+        if now != state:
+            raise changed(state.path)
 
 
 def changed(path: str) -> UnreadableError:

@@ -58,7 +58,7 @@ class Output:
             if not self._clone(file):
                 for byte_offset in range(0, file.size, _COPY_BYTES):
                     self.write(file.read(byte_offset, _COPY_BYTES))
-        require_unchanged(source)
+        require_unchanged([source])
 
     def finish(self) -> None:
         """It can be read from here on, and is on the disk once `settle` has returned."""

@@ -27,9 +27,8 @@ _INDEX_RULES = ("missing-index", "bad-index", "bad-pointers", "bad-lengths", "ba
 
 
 def sound_rows(shard: Shard) -> Iterator[Rows]:
-    index = shard.index
-    assert isinstance(index, MegatronIndex)
-    return _rows(index, partial(_stored_lengths, index), partial(_stored_ends, index))
+    assert isinstance(shard.index, MegatronIndex)
+    return _stored_rows(shard.index)
 
 
 def recover(shard: Shard, clues: Clues) -> Recovery:
@@ -38,7 +37,10 @@ def recover(shard: Shard, clues: Clues) -> Recovery:
     if shard.has("bad-magic"):
         with File(index_path(shard.path)) as file:
             if HEADER.unpack_from(file.head)[1] != VERSION and not clues.sound_siblings:
-                raise Unmendable("an index of another version may mean something else; " + _SIBLING)
+                raise Unmendable(
+                    "an index of another version may mean something else; name a healthy shard of "
+                    "its series too, to confirm it"
+                )
         mends["bad-magic"] = Mend("lossless", "write the index's magic and version anew")
     if "vocab-overflow" in clues.rules and shard.dtype == INT16:
         mends["vocab-overflow"] = Mend("lossless", "declare the tokens uint16 in the index")
@@ -46,11 +48,12 @@ def recover(shard: Shard, clues: Clues) -> Recovery:
 
     faults = [rule for rule in _INDEX_RULES if rule in clues.rules]
     if shard.index and "bad-lengths" not in faults:
-        mends |= dict.fromkeys(faults, Mend("lossless", f"declare the tokens {_name(shard)}"))
+        assert shard.dtype is not None
+        mends |= dict.fromkeys(faults, Mend("lossless", f"declare the tokens {shard.dtype.name}"))
         return Recovery(shard, mends, partial(sound_rows, shard))
     if faults == ["bad-pointers"] and (index := _surviving_header(shard)):
         # The scan has shown that the lengths and the documents are sound.
-        rows = partial(_rows, index, partial(_stored_lengths, index), partial(_stored_ends, index))
+        rows = partial(_stored_rows, index)
         return Recovery(shard, mends | {"bad-pointers": _FROM_LENGTHS}, rows)
     salvaged, mend, is_whole = _Salvage(shard, clues).best()
     if not faults and mend.fix == "lossy":
@@ -79,14 +82,6 @@ def _index_maps(folder: str, _modified_ns: int) -> list[str]:
     return [name for name in os.listdir(folder) if "_indexmap_" in name]
 
 
-_SIBLING = "name a healthy shard of its series too, to confirm it"
-
-
-def _name(shard: Shard) -> str:
-    assert shard.dtype is not None
-    return shard.dtype.name
-
-
 def _array(file: FileState, byte_offset: int, dtype: str, count: int) -> NDArray[np.int64]:
     with File.reopen(file) as opened:
         data = opened.read(byte_offset, count * np.dtype(dtype).itemsize)
@@ -111,6 +106,10 @@ def _pointer_steps(index: MegatronIndex, first: int, stop: int) -> Offsets:
 def _stored_ends(index: MegatronIndex) -> Iterator[Offsets]:
     for first, stop in _spans(index.document_count):
         yield _array(index.file, index.document_offset(first + 1), "<i8", stop - first)
+
+
+def _stored_rows(index: MegatronIndex, grow: bool = False) -> Iterator[Rows]:
+    return _rows(index, partial(_stored_lengths, index), partial(_stored_ends, index), grow)
 
 
 def _rows(index: MegatronIndex, lengths: Lengths, ends: Ends, grow: bool = False) -> Iterator[Rows]:
@@ -148,8 +147,8 @@ class _Salvage:
             ends: Ends | None = None
             if self._documents_are_sound(index):
                 ends = partial(_stored_ends, index)
-            if ends and self._delimiters_are_left_out(index, ends):
-                rows = partial(_rows, index, partial(_stored_lengths, index), ends, True)
+            if ends and self._delimiters_are_left_out(index):
+                rows = partial(_stored_rows, index, grow=True)
                 return rows, Mend("lossless", "add the delimiters to the index's lengths"), True
             if sequences := self._sequences(index):
                 lengths, mend = sequences
@@ -209,11 +208,11 @@ class _Salvage:
             wrong = reader.run("check_documents", 0, index.document_entries).wrong_documents
         return ends == (0, index.sequence_count) and not wrong.count
 
-    def _delimiters_are_left_out(self, index: MegatronIndex, ends: Ends) -> bool:
+    def _delimiters_are_left_out(self, index: MegatronIndex) -> bool:
         if "bad-lengths" not in self.clues.rules or self.shard.index:
             return False
         end = 0
-        for rows in _rows(index, partial(_stored_lengths, index), ends, grow=True):
+        for rows in _stored_rows(index, grow=True):
             edges, end = np.unique(rows.edges), int(rows.sequence_edges[-1])
             if not self.tape.equals(edges[1:] - 1, self.closer).all():
                 return False
