@@ -302,3 +302,9 @@ def test_one_short_shard_does_not_make_its_siblings_unfinished():
     parts = np.split(CLOSED, range(250, len(CLOSED), 250))
     parts[2] = parts[2][:200]
     assert series(write_raw, parts).findings == ()
+
+
+def test_a_cut_pair_whose_rows_open_with_the_delimiter_and_hold_more():
+    docs = documents(before=[EOT, 5, EOT], after=[])
+    write_megatron("a.bin", docs), write_raw("a.bin", flat(docs)[:-7])
+    only(tokshard.scan("a", eot=EOT), "truncated")

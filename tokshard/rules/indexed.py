@@ -51,7 +51,7 @@ def _about_the_delimiter(
     yield from doubled(evidence, delimiter, settings)
     if packed and 2 * having < seen.documents:
         return
-    if evidence.shard.has("truncated", "trailing-data") and _have_slipped(seen):
+    if evidence.shard.has("truncated", "trailing-data") and _have_slipped(delimiter, seen):
         yield found(
             "eot-missing",
             path,
@@ -140,9 +140,9 @@ def _is_packed(evidence: Evidence) -> bool:
     return evidence.summary.odd_length_documents <= max(rows // 20, rows > 3)
 
 
-def _have_slipped(seen: Delimiting) -> bool:
+def _have_slipped(delimiter: Delimiter, seen: Delimiting) -> bool:
     """Whether the delimiters that documents lack turn up inside those same documents."""
-    if not (seen.unclosed.last and seen.inside.last):
+    if delimiter.position != "end" or not (seen.unclosed.last and seen.inside.last):
         return False
     lacking = range(seen.unclosed.first[0].document - 1, seen.unclosed.last.document + 2)
     return seen.inside.last.document in lacking and 2 * seen.inside.total >= seen.unclosed.total
@@ -150,8 +150,7 @@ def _have_slipped(seen: Delimiting) -> bool:
 
 def _are_shifted(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> bool:
     return (
-        delimiter.position == "end"
-        and _have_slipped(seen)
+        _have_slipped(delimiter, seen)
         and seen.occurrences == seen.documents + seen.only_markers.total
         and ends_with(Scanned(evidence.shard, evidence.summary), delimiter.id)
     )
