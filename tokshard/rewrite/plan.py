@@ -24,7 +24,6 @@ class Plan:
     dtype: TokenType
     mends: dict[str, Mend] = field(default_factory=dict)
     declined: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
     surplus: Drop | None = None  # lies beyond the tokens that are read
     effect: Effect = field(default_factory=Effect)
     first_drops: list[Drop] = field(default_factory=list)

@@ -25,7 +25,7 @@ def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
         unbegun = [r for r in chosen if r.state is None and os.path.exists(r.new(0))]
         if unbegun and not discard:
             chosen = [record for record in chosen if record.state != DONE]
-        files = [os.path.join(r.folder, e.name) for r in chosen if r.state for e in r.entries()]
+        files = [os.path.join(r.folder, e.name) for r in chosen for e in r.entries()]
         if discard:
             return _discard(chosen)
         complete = [record for record in chosen if record.state == DONE]
@@ -41,7 +41,7 @@ def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
 def _discard(records: list[Record]) -> UndoReport:
     restored, discarded, freed = [], [], 0
     for record in records:
-        entries = record.entries() if record.state else []
+        entries = record.entries()
         files = [os.path.join(record.folder, entry.name) for entry in entries]
         if record.state != DONE and transaction.can_roll_back(record):
             # Half a repair is not a state to keep.
@@ -81,7 +81,7 @@ def _choose(folder: str, names: set[str] | None, *, all_of_them: bool) -> list[R
     """Newest first: whatever is unfinished, and the last repair of each shard."""
     chosen, later = [], set[str]()
     for record in reversed(journal.records(folder)):
-        entries = record.entries() if record.state else []
+        entries = record.entries()
         # By stem, since one repair may have changed a pair's index and another its tokens.
         shards = {os.path.splitext(entry.name)[0] for entry in entries}
         is_named = names is None or any(entry.name in names for entry in entries)

@@ -58,7 +58,10 @@ class Record(NamedTuple):
         return next((name for name in (PENDING, DONE) if os.path.lexists(self.file(name))), None)
 
     def entries(self) -> list[Entry]:
-        path = self.file(self.state or PENDING)
+        """Empty if it has no journal."""
+        if (state := self.state) is None:
+            return []
+        path = self.file(state)
         try:
             with open(path, "rb") as file:
                 return _decode(path, file.read())

@@ -127,7 +127,7 @@ def recover(folder: str) -> list[str]:
     names = []
     for record in reversed(journal.records(folder)):
         if record.state != DONE:
-            names += [entry.name for entry in record.entries()] if record.state else []
+            names += [entry.name for entry in record.entries()]
             roll_back(record)
     return names
 
@@ -178,7 +178,7 @@ def require_absent(paths: Sequence[str]) -> None:
 def can_roll_back(record: Record) -> bool:
     return not any(
         _is_someone_elses(os.path.join(record.folder, entry.name), record.old(number), entry)
-        for number, entry in enumerate(record.entries() if record.state else [])
+        for number, entry in enumerate(record.entries())
     )
 
 
