@@ -1,11 +1,10 @@
 """The integer types that tokens are stored as. All are little-endian."""
 
 from array import array
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class TokenType:
+class TokenType(NamedTuple):
     width: int  # in bytes
     signed: bool
 
@@ -19,14 +18,16 @@ class TokenType:
 
     @property
     def highest(self) -> int:
-        return self.lowest + (1 << 8 * self.width) - 1
+        return (1 << 8 * self.width - self.signed) - 1
 
     def holds(self, value: int) -> bool:
-        return self.lowest <= value <= self.highest
+        beyond = value >> 8 * self.width - self.signed
+        return beyond == 0 or (beyond == -1 and self.signed)
 
     def wrap(self, value: int) -> int:
         """What a C cast to this type makes of the value."""
-        return (value - self.lowest) % (1 << 8 * self.width) + self.lowest
+        lowest = self.lowest
+        return (value - lowest) % (1 << 8 * self.width) + lowest
 
     def decode(self, token: bytes) -> int:
         return int.from_bytes(token, "little", signed=self.signed)

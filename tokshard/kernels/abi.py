@@ -110,6 +110,8 @@ class TokenJob(ctypes.Structure):
     window_stop: int  # starts at `start`
     next_document: int  # the first of them that has not ended; starts at 0
     delimiters_before_window: int
+    counted_to: int  # a place in the window, and the delimiters before it
+    counted: int
     aside_start: int
     aside_stop: int
     # Results.

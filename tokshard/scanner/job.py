@@ -1,8 +1,10 @@
 """A job for the token kernel, and the translation between its stored values and ids."""
 
 import ctypes
+import struct
 from array import array
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from tokshard.core.dtypes import TokenType
@@ -29,12 +31,13 @@ from tokshard.kernels.abi import (
     Watch,
 )
 from tokshard.kernels.calls import Input, address_of, thread_buffer
-from tokshard.scanner.merge import RunLimits, append_run
+from tokshard.scanner.merge import RunLimits, tallied
 from tokshard.scanner.query import Query
 from tokshard.storage.blocks import BlockHasher
 
 WINDOW_BYTES = 256 << 10  # fits a core's L2 cache; smaller ones cost more in system calls
 _MARGIN_BYTES = 5120  # room for the halos, and for a block that starts in the last one
+_RUN_BYTES = ctypes.sizeof(StoredRun)
 _CENSUS_HALO_TOKENS = (REPEATS + 1) * LONGEST_PERIOD
 
 
@@ -76,7 +79,8 @@ class Scan:
         fillers = (dtype.decode(bytes([byte]) * dtype.width) for byte in range(1, 5))
         allowed = [token + bias for token in query.allowed_ids if dtype.holds(token + bias)]
         self._allowed = (ctypes.c_int64 * len(allowed))(*allowed)
-        run_room = token_count // self.limits.shortest + 2
+        runs = thread_buffer("runs", (token_count // self.limits.shortest + 2) * _RUN_BYTES)
+        self._run_memory = runs.memory
         buffer = thread_buffer("window", WINDOW_BYTES + 2 * _MARGIN_BYTES)
         self._window = buffer.memory[_MARGIN_BYTES:]
         self._blocks = BlockHasher() if query.hashes_blocks else None
@@ -100,7 +104,7 @@ class Scan:
             highest=dtype.lowest,
             lowest_bad=dtype.highest,
             highest_bad=dtype.lowest,
-            runs=thread_buffer("runs", run_room * ctypes.sizeof(StoredRun)).address,
+            runs=runs.address,
         )
         self._suspects = (
             self._watch(self.job.beyond_model, query.beyond_model, query),
@@ -203,17 +207,18 @@ class Scan:
         )
         return Tally(count, first, Spot(spots.last_offset, None, spots.last_document))
 
-    def kept_runs(self) -> Iterator[Run]:
-        wrap = self.dtype.wrap
-        for run in (StoredRun * self.job.run_count).from_address(self.job.runs):
-            values = wrap(run.token), wrap(run.before), wrap(run.after)
-            yield Run(run.start, run.stop, *values, run.delimiters_before)
+    def kept_runs(self, first: int = 0) -> Iterator[Run]:
+        stored = self._run_memory[first * _RUN_BYTES : self.job.run_count * _RUN_BYTES]
+        layout = "2q3qq" if self.dtype.signed else "2q3Qq"  # of a `StoredRun`
+        return map(Run._make, struct.iter_unpack(layout, stored))
 
     def _runs(self) -> Runs | None:
-        runs = None
-        for run in self.kept_runs():
-            runs = append_run(runs, run, self.limits)
-        return runs
+        if not (count := self.job.run_count):
+            return None
+        edges = Runs(next(self.kept_runs()), next(self.kept_runs(count - 1)))
+        if count <= 2:
+            return edges
+        return tallied(edges, islice(self.kept_runs(1), count - 2), self.limits)
 
 
 _NOTHING = Tally()

@@ -1,6 +1,7 @@
 """Joining the summaries of neighbouring ranges. The result is the same wherever they were cut."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tokshard.core.findings import MAX_EXAMPLES
@@ -32,20 +33,18 @@ class RunLimits(NamedTuple):
         return min(CONSTANT_RUN_TOKENS, ZERO_FILL_BYTES // self.width - 1)
 
     def counts(self, run: Run) -> bool:
-        length = run.stop - run.start
-        if length < self.shortest or run.token - self.id_bias in self.expected_ids:
-            return False
-        return length >= CONSTANT_RUN_TOKENS or self.is_zero_fill(run)
+        is_long = run.stop - run.start >= CONSTANT_RUN_TOKENS or self.is_zero_fill(run)
+        return is_long and run.token - self.id_bias not in self.expected_ids
 
     def is_zero_fill(self, run: Run) -> bool:
-        if run.token != 0:
-            return False
+        missing = ZERO_FILL_BYTES - (run.stop - run.start) * self.width
+        if run.token != 0 or not 0 < missing <= self.width:
+            return run.token == 0 and missing <= 0
         before, after = (
             (value % 256**self.width).to_bytes(self.width, "little")
             for value in (run.before, run.after)
         )
-        beside = 2 * self.width - len(before.rstrip(b"\0")) - len(after.lstrip(b"\0"))
-        return (run.stop - run.start) * self.width + beside >= ZERO_FILL_BYTES
+        return 2 * self.width - len(before.rstrip(b"\0")) - len(after.lstrip(b"\0")) >= missing
 
 
 def merge(left: Summary, right: Summary, limits: RunLimits, *, indexed: bool) -> Summary:
@@ -86,16 +85,8 @@ def merge_runs(left: Runs | None, right: Runs | None, limits: RunLimits, shift: 
         run._replace(delimiters_before=run.delimiters_before + shift)
         for run in (right.head, right.tail)
     )
-    runs = append_run(left, head, limits)
-    if tail == head:
-        return runs
-    runs = append_run(runs, tail, limits)
-    return runs._replace(
-        zero_fills=add(runs.zero_fills, right.zero_fills, shift),
-        zero_tokens=runs.zero_tokens + right.zero_tokens,
-        constant=add(runs.constant, right.constant, shift),
-        constant_tokens=runs.constant_tokens + right.constant_tokens,
-    )
+    runs = _append_run(left, head, limits)
+    return runs if tail == head else _plus(_append_run(runs, tail, limits), right, shift)
 
 
 def join(left: Run, right: Run) -> Run | None:
@@ -103,41 +94,65 @@ def join(left: Run, right: Run) -> Run | None:
     return left._replace(stop=right.stop, after=right.after) if is_one else None
 
 
-def append_run(runs: Runs | None, run: Run, limits: RunLimits) -> Runs:
+def _append_run(runs: Runs | None, run: Run, limits: RunLimits) -> Runs:
     if runs is None:
         return Runs(run, run)
     tail, is_alone = runs.tail, runs.tail == runs.head
     if joined := join(tail, run):
         return runs._replace(head=joined if is_alone else runs.head, tail=joined)
-    return (runs if is_alone else _tallied(runs, tail, limits))._replace(tail=run)
+    return (runs if is_alone else tallied(runs, [tail], limits))._replace(tail=run)
 
 
 def close_runs(runs: Runs, limits: RunLimits) -> Runs:
     """At the ends of a shard, where the first and last run can go on no further."""
-    if runs.tail != runs.head:
-        runs = _tallied(runs, runs.tail, limits)
-    head = _tallied(Runs(runs.head, runs.tail), runs.head, limits)
-    if not (head.zero_tokens or head.constant_tokens):
+    if runs.tail != runs.head and limits.counts(runs.tail):
+        runs = tallied(runs, [runs.tail], limits)
+    if not limits.counts(runs.head):
         return runs
+    return _plus(tallied(Runs(runs.head, runs.tail), [runs.head], limits), runs)
+
+
+def tallied(runs: Runs, more: Iterable[Run], limits: RunLimits) -> Runs:
+    """With those of `more` that count. They may be very many, so few are made into spots."""
+    zero_fills, constant = _Alike(limits.id_bias), _Alike(limits.id_bias)
+    for run in filter(limits.counts, more):
+        (zero_fills if run.token == 0 and limits.is_zero_fill(run) else constant).add(run)
+    if not (zero_fills.count or constant.count):
+        return runs
+    tallies = zero_fills.tally(), zero_fills.tokens, constant.tally(), constant.tokens
+    return _plus(runs, Runs(runs.head, runs.tail, *tallies))
+
+
+class _Alike:
+    def __init__(self, id_bias: int) -> None:
+        self._id_bias, self.count, self.tokens = id_bias, 0, 0
+        self._first: list[Run] = []
+
+    def add(self, run: Run) -> None:
+        if self.count < MAX_EXAMPLES:
+            self._first.append(run)
+        self._last = run
+        self.count += 1
+        self.tokens += run.stop - run.start
+
+    def tally(self) -> Tally:
+        if not self.count:
+            return Tally()
+        *first, last = (
+            Spot(run.start, run.token - self._id_bias, run.delimiters_before, run.stop - run.start)
+            for run in (*self._first, self._last)
+        )
+        return Tally(self.count, tuple(first), last)
+
+
+def _plus(runs: Runs, later: Runs, shift: int = 0) -> Runs:
+    """With the tallies of the later ones."""
     return runs._replace(
-        zero_fills=add(head.zero_fills, runs.zero_fills),
-        zero_tokens=head.zero_tokens + runs.zero_tokens,
-        constant=add(head.constant, runs.constant),
-        constant_tokens=head.constant_tokens + runs.constant_tokens,
+        zero_fills=add(runs.zero_fills, later.zero_fills, shift),
+        zero_tokens=runs.zero_tokens + later.zero_tokens,
+        constant=add(runs.constant, later.constant, shift),
+        constant_tokens=runs.constant_tokens + later.constant_tokens,
     )
-
-
-def _tallied(runs: Runs, run: Run, limits: RunLimits) -> Runs:
-    if not limits.counts(run):
-        return runs
-    length = run.stop - run.start
-    spot = Spot(run.start, run.token - limits.id_bias, run.delimiters_before, length)
-    one = Tally(1, (spot,), spot)
-    if limits.is_zero_fill(run):
-        zero_fills = add(runs.zero_fills, one)
-        return runs._replace(zero_fills=zero_fills, zero_tokens=runs.zero_tokens + length)
-    constant = add(runs.constant, one)
-    return runs._replace(constant=constant, constant_tokens=runs.constant_tokens + length)
 
 
 def _merge_bad_ids(left: BadIds | None, right: BadIds | None, shift: int) -> BadIds | None:

@@ -13,7 +13,7 @@ from tokshard.kernels.loops.machine import (
     without_lowest_bit,
 )
 from tokshard.kernels.loops.vectors import equal, lanes_of, load
-from tokshard.kernels.loops.window import note, note_more, token_at
+from tokshard.kernels.loops.window import note, note_more, skip_back, token_at
 
 
 @compiled
@@ -77,8 +77,10 @@ def examine_ends(job: TokenJob, tokens: Pointer, start: int, stop: int, document
         last = token_at(job, tokens, stop - 1)
         if last != job.delimiter and last != job.pad:
             break
+        # Padding may be long. Once a delimiter has been seen, it is as good as padding.
         closed |= last == job.delimiter
-        stop -= 1
+        floor, other = max(start, job.window_start), job.delimiter if closed else job.pad
+        stop = skip_back(tokens, floor, stop - 1, job.pad, other)
     opener = token_at(job, tokens, start)
     if stop == start or (stop == start + 1 and opener == job.bos):
         note(job.only_markers, start, opener, document)

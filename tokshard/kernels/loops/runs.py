@@ -5,7 +5,7 @@ from numba import int64
 from tokshard.kernels.abi import StoredRun, TokenJob
 from tokshard.kernels.loops.machine import Pointer, compiled, lowest_bit, struct_at
 from tokshard.kernels.loops.vectors import lanes_of, load, unequal
-from tokshard.kernels.loops.window import delimiters_before
+from tokshard.kernels.loops.window import delimiters_before, skip_back
 
 run_at = struct_at(StoredRun)
 
@@ -39,9 +39,8 @@ def end_of(job: TokenJob, tokens: Pointer, offset: int) -> int:
 @compiled
 def keep_run(job: TokenJob, tokens: Pointer, offset: int) -> int:
     """Record the run around this offset, as far as it lies in the window. Returns its end."""
-    token, start, stop = int64(tokens[offset]), offset, end_of(job, tokens, offset)
-    while start > job.window_start and tokens[start - 1] == tokens[offset]:
-        start -= 1
+    token, stop = int64(tokens[offset]), end_of(job, tokens, offset)
+    start = skip_back(tokens, job.window_start, offset, token, token)
 
     run = run_at(job.runs, max(job.run_count - 1, 0))
     if not (job.run_count and run.stop == start and run.token == token):

@@ -116,8 +116,8 @@ def find_repeats(job: TokenJob, tokens: Pointer) -> None:
             if repeats:
                 after_two = after_one & equal(load(tokens, offset - 2), delimiter)
                 after_three = after_two & equal(load(tokens, offset - 3), delimiter)
-                note_each(job.repeats, delimiter, offset, repeats, found, count)
-                note_each(job.pairs, delimiter, offset, after_one & ~after_two, found, count)
+                note_each(job.repeats, tokens, offset, repeats, found, count)
+                note_each(job.pairs, tokens, offset, after_one & ~after_two, found, count)
                 job.adjacent += count_bits(after_one)
                 job.triples += count_bits(after_two & ~after_three)
             count += count_bits(found)
@@ -125,7 +125,9 @@ def find_repeats(job: TokenJob, tokens: Pointer) -> None:
 
 
 @compiled
-def note_each(spots: Spots, token: int, offset: int, mask: int, found: int, count: int) -> None:
+def note_each(
+    spots: Spots, tokens: Pointer, offset: int, mask: int, found: int, count: int
+) -> None:
     """`found` marks a block's delimiters, and `count` of them came before it."""
     while mask:
         # Once the examples are full, only the count and the last place matter.
@@ -133,7 +135,8 @@ def note_each(spots: Spots, token: int, offset: int, mask: int, found: int, coun
             spots.count += count_bits(mask) - 1
             mask = 1 << highest_bit(mask)
         lane = lowest_bit(mask)
-        note(spots, offset + lane, token, count + count_bits(found & first_bits(lane)))
+        before = count + count_bits(found & first_bits(lane))
+        note(spots, offset + lane, int64(tokens[offset + lane]), before)
         mask = without_lowest_bit(mask)
 
 
@@ -175,13 +178,14 @@ def count_watched(job: TokenJob, tokens: Pointer, watch: Watch) -> None:
         live = first_bits(min(stop - offset, lanes_of(tokens)))
         within = live & ~(below(block, lowest) | above(block, highest))
         found = equal(block, job.delimiter)
+        watched = 0
         while within:
             lane = lowest_bit(within)
-            token = int64(tokens[offset + lane])
-            if counts[token - lowest] >= 0:
-                counts[token - lowest] += 1
-                before = delimiters + count_bits(found & first_bits(lane))
-                note(watch.places, offset + lane, token, before)
+            place = int64(tokens[offset + lane]) - lowest
+            is_watched = counts[place] >= 0
+            counts[place] += is_watched
+            watched |= int64(is_watched) << lane
             within = without_lowest_bit(within)
+        note_each(watch.places, tokens, offset, watched, found, delimiters)
         delimiters += count_bits(found)
         offset += lanes_of(tokens)

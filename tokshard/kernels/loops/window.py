@@ -15,11 +15,12 @@ from tokshard.kernels.loops.machine import (
     compiled,
     count_bits,
     first_bits,
+    highest_bit,
     pointer_like,
     width_of,
 )
 from tokshard.kernels.loops.reading import read
-from tokshard.kernels.loops.vectors import equal, lanes_of, load
+from tokshard.kernels.loops.vectors import equal, lanes_of, load, unequal
 
 
 @compiled
@@ -29,6 +30,7 @@ def next_window(job: TokenJob, window: Pointer) -> Pointer:
     grid = job.window_start - job.window_start % job.window_tokens
     job.window_stop = min(grid + job.window_tokens, job.stop)
     job.delimiters_before_window = job.delimiters
+    job.counted_to, job.counted = job.window_start, job.delimiters
     return pointer_like(window, address_of(window, -grid))
 
 
@@ -67,16 +69,38 @@ def token_at(job: TokenJob, tokens: Pointer, offset: int) -> int:
 
 @compiled
 def delimiters_before(job: TokenJob, tokens: Pointer, offset: int) -> int:
-    """For an offset in a window whose delimiters have been counted. Counts from the nearer end."""
-    if offset - job.window_start < job.window_stop - offset:
-        start, stop, total, sign = job.window_start, offset, job.delimiters_before_window, 1
+    """For an offset in a window whose delimiters have been counted.
+
+    Counts on from the place that was last asked for, or back from the end if that is nearer.
+    """
+    if offset < job.counted_to:
+        job.counted_to, job.counted = job.window_start, job.delimiters_before_window
+    if job.counted == job.delimiters:  # none is left
+        return job.counted
+    if offset - job.counted_to < job.window_stop - offset:
+        start, stop, total, sign = job.counted_to, offset, job.counted, 1
     else:
         start, stop, total, sign = offset, job.window_stop, job.delimiters, -1
     while start < stop:
         found = equal(load(tokens, start), job.delimiter) & first_bits(stop - start)
         total += sign * count_bits(found)
         start += lanes_of(tokens)
+    job.counted_to, job.counted = offset, total
     return total
+
+
+@compiled
+def skip_back(tokens: Pointer, floor: int, offset: int, token: int, other: int) -> int:
+    """Over tokens that are either of two, as far as `floor`, which must lie in the window."""
+    lanes = lanes_of(tokens)
+    while offset > floor:
+        start = max(offset - lanes, floor)
+        block = load(tokens, start)
+        rest = unequal(block, token) & unequal(block, other) & first_bits(offset - start)
+        if rest:
+            return start + highest_bit(rest) + 1  # type: ignore[no-any-return]
+        offset = start
+    return offset
 
 
 @compiled
