@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 TOKSHARD = str(Path(sys.executable).with_name("tokshard"))
-MEMORY_GOAL, REWRITE_MEMORY_GOAL = 300, 500
 
 
 def make(folder: Path, maker: str, *sizes: int) -> list[str]:
@@ -28,6 +27,11 @@ def small_sets(folder: Path, count: int) -> Iterator[tuple[str, str]]:
 
 def scan(paths: list[str]) -> list[str]:
     return [TOKSHARD, "scan", *paths, "--vocab", "50257", "--strict"]
+
+
+def failing(command: list[str]) -> list[str]:
+    """For a scan that must find bad data."""
+    return ["sh", "-c", '"$@"; [ $? = 1 ]', "sh", *command]
 
 
 def peer(name: str, paths: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import struct
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,18 +29,54 @@ def block(mean_length: int) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:
     return tokens, np.diff(ends, prepend=0)
 
 
-def llmc_header(count: int) -> bytes:
-    return struct.pack("<3i", 20240520, 1, count).ljust(1024, b"\0")
+def llmc_header(count: int, width: int = 2) -> bytes:
+    magic, version = {2: (20240520, 1), 4: (20240801, 7)}[width]
+    return struct.pack("<3i", magic, version, count).ljust(1024, b"\0")
 
 
-def llmc_shards(folder: Path, shards: int, blocks: int) -> None:
-    tokens = np.roll(block(700)[0], 1)
+def write_shard(folder: Path, number: int, tokens: NDArray[Any], blocks: int) -> None:
+    with open(folder / f"train_{number:06}.bin", "wb") as file:
+        file.write(llmc_header(blocks * len(tokens), tokens.itemsize))
+        file.writelines([tokens.data] * blocks)
+
+
+def llmc_shards(
+    folder: Path, shards: int, blocks: int, mean_length: int = 700, dtype: str = "<u2"
+) -> None:
+    tokens = np.roll(block(mean_length)[0], 1).astype(dtype)
     starts = np.flatnonzero(tokens == EOT)
-    for number in range(shards):
-        with open(folder / f"train_{number:06}.bin", "wb") as file:
-            file.write(llmc_header(blocks * BLOCK_TOKENS))
-            for _ in range(blocks):
-                file.write(np.roll(tokens, -starts[number]).data)  # so that no two are equal
+    for number in range(shards):  # no two are equal
+        write_shard(folder, number, np.roll(tokens, -starts[number]), blocks)
+
+
+def wide_shards(folder: Path, shards: int, blocks: int) -> None:
+    llmc_shards(folder, shards, blocks, dtype="<u4")
+
+
+def ids_beyond_the_vocabulary(folder: Path, blocks: int) -> None:
+    tokens = np.random.default_rng(0).integers(VOCAB, 2**16, BLOCK_TOKENS, np.uint16)
+    write_shard(folder, 0, tokens, blocks)
+
+
+def only_delimiters(folder: Path, blocks: int) -> None:
+    write_shard(folder, 0, np.full(BLOCK_TOKENS, EOT, "<u2"), blocks)
+
+
+def only_zeros(folder: Path, blocks: int) -> None:
+    write_shard(folder, 0, np.zeros(BLOCK_TOKENS, "<u2"), blocks)
+
+
+def only_long_runs(folder: Path, blocks: int) -> None:
+    """As many runs as can be reported, near enough."""
+    write_shard(folder, 0, np.repeat(np.arange(1, 4001, dtype="<u2"), BLOCK_TOKENS // 4000), blocks)
+
+
+def datatrove_shard(folder: Path, blocks: int) -> None:
+    tokens, lengths = block(700)
+    with open(folder / "a.ds", "wb") as file:
+        file.writelines([tokens.data] * blocks)
+    np.cumsum(np.tile(lengths, blocks)).astype("<u8").tofile(folder / "a.ds.index")
+    (folder / "a.ds.metadata").write_text(f"gpt2|2\n{blocks * BLOCK_TOKENS}\n{10 * blocks} MT")
 
 
 def distinct_documents(folder: Path, shards: int, blocks: int, mean_length: int) -> None:

@@ -4,13 +4,18 @@ import os
 import sys
 
 VOCAB, EOT, RUN = 50257, 50256, 2048
+READ_BYTES, SHARE_BYTES = 256 << 10, 64 << 20
 
 
-def numpy_max(paths: list[str]) -> None:
+def numpy_max(paths: list[str], dtype: str = "<u2") -> None:
     import numpy as np
 
     for path in paths:
-        np.memmap(path, "<u2", "r").max()
+        np.memmap(path, dtype, "r").max()
+
+
+def numpy_max_wide(paths: list[str]) -> None:
+    numpy_max(paths, "<u4")
 
 
 def numpy_checks(paths: list[str]) -> None:
@@ -38,17 +43,50 @@ def numpy_bincount(paths: list[str]) -> None:
 
 
 def bare_read(paths: list[str]) -> None:
-    """Every core copies its share from the page cache, and looks at none of it."""
+    """Every core copies its share into an aligned buffer, and looks at none of it."""
+    import mmap
     from concurrent.futures import ThreadPoolExecutor
 
-    def read(path: str) -> None:
-        buffer = bytearray(128 << 10)
+    def read(path: str, start: int, stop: int) -> None:
+        buffers = [mmap.mmap(-1, READ_BYTES, mmap.MAP_PRIVATE)]
         with open(path, "rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
+            for offset in range(start, stop, READ_BYTES):
+                os.preadv(file.fileno(), buffers, offset)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(read, paths))
+        shares = [
+            pool.submit(read, path, start, min(start + SHARE_BYTES, size))
+            for path, size in zip(paths, map(os.path.getsize, paths), strict=True)
+            for start in range(0, size, SHARE_BYTES)
+        ]
+        for share in shares:
+            share.result()
+
+
+def datatrove_check(paths: list[str]) -> None:
+    """It checks sizes and the last token of each document, and no other id."""
+    os.environ["TQDM_DISABLE"] = "1"
+    from types import SimpleNamespace
+
+    from datatrove.io import get_datafolder
+    from datatrove.tools import check_dataset as tool
+
+    # It would download a tokenizer, only to look up the delimiter.
+    tool.load_tokenizer = lambda _: SimpleNamespace(token_to_id=lambda _: EOT)
+    tool.check_dataset(get_datafolder(os.path.dirname(paths[0])))
+
+
+def megatron_loop(paths: list[str]) -> None:
+    import warnings
+
+    warnings.simplefilter("ignore")  # about the GPU libraries that it would like
+    from megatron.core.datasets.indexed_dataset import IndexedDataset
+
+    dataset = IndexedDataset(os.path.splitext(paths[0])[0])
+    for number in range(len(dataset)):
+        sequence = dataset[number]
+        assert sequence.max() < VOCAB
+        assert sequence[-1] == EOT
 
 
 def download(urls: list[str]) -> None:

@@ -16,6 +16,10 @@ class Timing(NamedTuple):
     def median(self) -> float:
         return statistics.median(self.seconds)
 
+    def less(self, start: "Timing") -> "Timing":
+        """Without the time of the same program on next to no data."""
+        return self._replace(seconds=[seconds - start.median for seconds in self.seconds])
+
     def ratio_to(self, other: "Timing") -> float:
         """The median of the ratios within each round."""
         return statistics.median(a / b for a, b in zip(self.seconds, other.seconds, strict=True))

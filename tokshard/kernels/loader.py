@@ -56,7 +56,7 @@ def object_code(library: str, cpu: str, features: str) -> bytes:
     key = f"{library}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.kernel"
     if code := cache.fetch(key):
         return code
-    logger.info("compiling kernels for this CPU; that takes a few seconds, once")
+    logger.info("compiling the %s kernels for this CPU; that takes seconds, and is kept", library)
     code = _compile(library, cpu, features)
     if not cache.store(key, code):
         logger.info(
