@@ -44,6 +44,8 @@ def _data(_in_an_empty_folder):
         ("good.bin tokenizer.bin --vocab 50257 --strict", 0),
         ("bad.bin", 0),
         ("bad.bin --vocab 50257", 1),
+        ("bad.bin --vocab 65,436", 1),
+        ("bad.bin --vocab 65,437", 0),
         ("bad.bin --vocab 50257 --quick", 0),
         ("bad.bin --vocab 50257 --allow-id 65436 --allow-id -100", 0),
         ("bad.bin --vocab 50257 --ignore out-of-vocab", 0),
@@ -74,7 +76,15 @@ def test_exit_status(cli, arguments, status):
         ("scan --from typo.txt", "typo.txt"),
         ("scan good.bin --vocb 5", "--vocab"),
         ("rules truncate", "did you mean truncated?"),
+        ("rules oov", "tokshard rules lists them"),
         ("", "Usage"),
+        ("good.bin", "did you mean tokshard scan good.bin?"),
+        ("export good.bin", "did you mean tokshard convert?"),
+        ("scan good.bin --eod 2", "the document delimiter is --eot"),
+        ("scan good.bin --vocab gpt2", "goes after --tokenizer"),
+        ("show good.bin --doc 1,2", "'1,2' is not a whole number"),
+        ("repair good.bin --dry-run", "repair writes nothing"),
+        ("convert good.bin --out new", "datatrove, llmc, megatron"),
     ],
 )
 def test_usage_errors(cli, arguments, hint):
@@ -120,7 +130,7 @@ def test_a_report_on_1000_shards_fits_a_screen(cli):
     assert lines[0] == "100 shards  error  truncated"
     assert "warned.bin  warning  unfinished-document" in lines
     assert sum(line.startswith("900 healthy shards") for line in lines) == 1
-    assert lines[-2].startswith("FAILED: 100 errors and 1 warning in 1,001 shards")
+    assert lines[-3].startswith("FAILED: 100 errors and 1 warning in 1,001 shards")
     assert lines[-1].startswith("next: tokshard ")
 
 
@@ -128,6 +138,11 @@ def test_the_verdict_says_when_the_range_was_not_checked(cli):
     assert "range was not checked" in cli("scan", "good.bin").out.splitlines()[-1]
     assert "range was not checked" in cli("scan", "good.bin", "--vocab", VOCAB, "--quick").out
     assert "not checked" not in cli("scan", "good.bin", "--vocab", VOCAB).out
+
+
+def test_nothing_is_called_healthy_unchecked(cli):
+    assert "healthy" not in cli("scan", "bad.bin").out
+    assert "0 warnings in 1 shard, under --strict; " in cli("scan", "bad.bin", "--strict").out
 
 
 NASTY = "a\x1b]0;x\x07\n\r\x9b\x7f\u202e'$(b) !\\" + ("\udcff" if sys.platform == "linux" else "")
@@ -179,6 +194,7 @@ def test_info(cli):
     assert rows[1][:5] == ["good.bin", "llmc", "uint16", f"{len(TOKENS):,}", "-"]
     assert rows[2][:5] == ["pair.bin", "megatron", "uint16", f"{len(TOKENS):,}", "50"]
     assert (result.status, rows[-1][:2]) == (0, ["skipped", "tokenizer.bin:"])
+    assert rows[3] == ["total", f"{2 * len(TOKENS):,}", "-"]
     cut("pair.bin", 10)
     result = cli("info", "pair", "--json")
     assert (result.status, json.loads(result.out)["findings"][0]["rule"]) == (1, "truncated")

@@ -47,6 +47,7 @@ def test_text_with_marks(cli):
         "  | !⟦<|endoftext|>⟧",
         "ids:",
         "  15496 ⟦bad:60000⟧ 995 198 0 ⟦50256⟧",
+        "1 bad id; --at 1 shows the first",
     ]
 
 

@@ -10,15 +10,22 @@ _TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle", 
 
 
 @click.command()
-@click.option("--to", required=True, type=click.Choice(TARGETS), help="The format to write.")
+@click.option(
+    "--to",
+    required=True,
+    type=click.Choice(TARGETS),
+    metavar="FORMAT",
+    help=f"The format to write: {', '.join(TARGETS)}.",
+)
 @click.option("--out", required=True, type=click.Path(), metavar="DIR", help="Where to write it.")
 @click.option("--shard-tokens", metavar="N", help="Tokens a shard, such as 100M.")
-@click.option("--name", help="Merge all series under this name; splits stay apart.")
-@click.option("--to-dtype", metavar="TYPE", help="The type to write.")
+@click.option("--name", metavar="NAME", help="Merge all series under this name; splits stay apart.")
+@click.option("--to-dtype", metavar="TYPE", help="The type to write, such as uint16 or int32.")
 @click.option(
     "--eot-position",
     type=click.Choice(["start", "end", "keep"]),
-    help="Where the delimiter goes; by default where the format has it.",
+    metavar="WHERE",
+    help="The delimiter's place: start, end or keep; by default the format's usual one.",
 )
 @click.option("--shuffle", type=int, metavar="SEED", help="Shuffle whole documents.")
 @click.option("--dedup", is_flag=True, help="Leave out documents that are copies of earlier ones.")
@@ -27,13 +34,17 @@ _TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle", 
     multiple=True,
     type=click.Path(readable=False),
     metavar="PATHS",
-    help="Leave out these shards, and the documents that they hold.",
+    help="Leave out these shards, and the documents that they hold; repeatable.",
 )
 @options.as_for_scan
 def convert(as_json: bool, out: str, **stated: Any) -> None:
     """Write healthy shards in another format, width, size or order.
 
-    The sources are scanned first, and are never changed. No file is overwritten.
+    The sources are scanned first, and are never changed. No file is overwritten. The format raw
+    is bare tokens, as nanoGPT reads them.
+
+    \b
+      tokshard convert data/ --vocab 50257 --to megatron --out exported/
     """
     from tokshard.reports.rewrites import render_convert
     from tokshard.rewrite.convert import run_convert

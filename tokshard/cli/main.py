@@ -1,6 +1,7 @@
 """The `tokshard` command, and its exit status."""
 
 import importlib
+import os
 import traceback
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from tokshard.cli.terminal import complain, notices
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.urls import without_secrets
 from tokshard.core.version import VERSION
-from tokshard.core.wording import unknown
+from tokshard.core.wording import shell_word, unknown
 
 BAD_DATA, INCOMPLETE, INTERRUPTED = 1, 2, 130
 _COMMANDS = (
@@ -25,6 +26,15 @@ _COMMANDS = (
     "tokenizer",
     "rules",
 )
+# What other tools call the same things.
+_OTHER_COMMANDS = {
+    "check": "scan",
+    "validate": "scan",
+    "verify": "scan",
+    "fix": "repair",
+    "export": "convert",
+    "help": "--help",
+}
 
 
 class _Commands(click.Group):
@@ -37,20 +47,42 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             if ctx.resilient_parsing:  # the shell is completing it
                 return None
-            ctx.fail(unknown("command", cmd_name, _COMMANDS))
+            ctx.fail(_unknown_command(cmd_name))
         command: click.Command = getattr(
             importlib.import_module(f"tokshard.cli.{cmd_name}"), cmd_name
         )
         return command
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+def _unknown_command(name: str) -> str:
+    meant = _OTHER_COMMANDS.get(name) or (os.path.lexists(name) and f"scan {shell_word(name)}")
+    if meant:
+        return f"unknown command {name!r}; did you mean tokshard {meant}?"
+    return unknown("command", name, _COMMANDS)
+
+
+def _usage_message(error: click.ClickException) -> str:
+    if isinstance(error, click.NoSuchOption):
+        if error.option_name in ("--eos", "--eod") and "--eot" in (error.possibilities or ()):
+            return f"there is no {error.option_name}; the document delimiter is --eot"
+        if error.option_name == "--dry-run" and error.ctx and error.ctx.info_name == "repair":
+            return "no --dry-run is needed: without --in-place or --out, repair writes nothing"
+    if isinstance(error, click.MissingParameter):  # click puts each choice on a line
+        return " ".join(error.format_message().split())
+    return without_secrets(error.format_message())
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(VERSION, prog_name="tokshard", message="%(prog)s %(version)s")
 def tokshard() -> None:
     """Inspect, validate and repair the token shards that language models train from.
 
     \b
-    Start with:  tokshard scan data/*.bin --vocab 50257
+    Start with:  tokshard scan data/ --vocab 50257
+    Its report ends in the command to run next. Each command has a --help.
     """
 
 
@@ -66,7 +98,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         error.show()
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
-        complain(without_secrets(error.format_message()))
+        complain(_usage_message(error))
         complain(f"see {context.command_path if context else 'tokshard'} --help")
     except TokshardError as error:
         for line in (str(error), *error.details):

@@ -2,10 +2,9 @@ from typing import Any
 
 import click
 
-from tokshard.cli import options
+from tokshard.cli import options, suggestions
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
-from tokshard.core.wording import counted, printable, shell_word
-from tokshard.reports.text import fault_paragraphs
+from tokshard.reports.manifest import render_manifest
 
 
 @click.command()
@@ -34,13 +33,6 @@ def manifest(out: str, allow_errors: bool, as_json: bool, **flags: Any) -> int:
     if as_json:
         show_json(report.to_dict() | {"manifest": None if status else out})
         return status
-    totals = report.totals
-    closing = (
-        f"recorded {counted(totals.shards, 'shard')} and {counted(totals.tokens, 'token')}; to "
-        f"verify them or a copy: tokshard scan PATHS --manifest {shell_word(out)}",
-        "nothing was written: mend the errors, or record the set as it is with --allow-errors",
-        "nothing was written, since the scan is incomplete",
-    )[status]
-    faults = fault_paragraphs([each for each in report.findings if each.severity != "note"], paint)
-    show("\n\n".join([*map("\n".join, faults), printable(closing)]))
+    verifying_scan = None if status else suggestions.verifying_scan(job, flags, out)
+    show(render_manifest(report, verifying_scan, paint))
     return status

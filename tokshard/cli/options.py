@@ -1,5 +1,6 @@
 """Arguments and options that mean the same on every command that takes them."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from tokshard.formats.detect import FORMATS
 from tokshard.formats.trainers import TRAINERS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+_THOUSANDS = re.compile(r",(?=[0-9]{3}\b)")
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -23,14 +25,20 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
     return decorate
 
 
-class Number(click.IntRange):
-    """Also with the commas that reports print."""
+class Number(click.ParamType):  # type: ignore[type-arg]
+    """Also with the commas that reports print, but not a list such as 1,2."""
 
     name = "integer"
 
+    def __init__(self, lowest: int | None = None, *, hint: str = "") -> None:
+        self._range, self._hint = click.IntRange(lowest), hint
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        digits: Any = str(value).replace(",", "")
-        return super().convert(digits, param, ctx)
+        try:
+            number = int(_THOUSANDS.sub("", str(value)))
+        except ValueError:
+            self.fail(f"{value!r} is not a whole number{self._hint}.", param, ctx)
+        return self._range.convert(number, param, ctx)
 
 
 def _number_or(word: str, noun: str) -> Callable[[Any, Any, str | None], int | str | None]:
@@ -56,25 +64,43 @@ paths = _together(
     ),
 )
 ids = _together(
-    click.option("--vocab", type=int, metavar="N", help="Valid ids are 0 to N-1."),
     click.option(
-        "--tokenizer", metavar="NAME_OR_PATH", help="Supplies vocabulary, markers and text."
+        "--vocab",
+        type=Number(hint="; a tokenizer's name goes after --tokenizer"),
+        metavar="N",
+        help="Valid ids are 0 to N-1; 50257 for GPT-2.",
     ),
-    click.option("--model", metavar="NAME_OR_PATH", help="Supplies embedding rows and positions."),
+    click.option(
+        "--tokenizer",
+        metavar="NAME",
+        help="A name such as gpt2, or a path. It supplies the vocabulary, markers and text.",
+    ),
+    click.option(
+        "--model",
+        metavar="NAME",
+        help="A Hugging Face name, or a path. It supplies embedding rows and positions.",
+    ),
     click.option(
         "--eot",
         callback=_number_or("none", "a token id"),
         metavar="ID|none",
-        help="The document delimiter.",
+        help="The document delimiter (EOT, EOD or EOS); by default inferred.",
     ),
     click.option("--bos", type=int, metavar="ID", help="A second marker that opens documents."),
-    click.option("--pad", type=int, metavar="ID", help="Padding."),
+    click.option("--pad", type=int, metavar="ID", help="The id that pads documents."),
     click.option(
-        "--allow-id", type=int, multiple=True, metavar="ID", help="A legal marker, such as -100."
+        "--allow-id",
+        type=int,
+        multiple=True,
+        metavar="ID",
+        help="A legal marker, such as -100; repeatable.",
     ),
 )
 labels = click.option(
-    "--labels", multiple=True, metavar="GLOB", help="Shards of labels that run parallel to inputs."
+    "--labels",
+    multiple=True,
+    metavar="GLOB",
+    help="Shards of labels that run parallel to inputs; repeatable.",
 )
 max_len = click.option(
     "--max-len",
@@ -84,16 +110,32 @@ max_len = click.option(
 )
 cache_places = _together(
     click.option("--run-dir", type=click.Path(), metavar="DIR", help="Where the trainer runs."),
-    click.option("--data-cache", type=click.Path(), metavar="DIR", help="Megatron's sample cache."),
-    click.option("--split", metavar="A,B,C", help="Megatron's split."),
+    click.option(
+        "--data-cache", type=click.Path(), metavar="DIR", help="Megatron's --data-cache-path."
+    ),
+    click.option("--split", metavar="A,B,C", help="Megatron's --split, such as 969,30,1."),
 )
 loader = _together(
-    click.option("--trainer", type=click.Choice(list(TRAINERS)), help="Who must load the set."),
+    click.option(
+        "--trainer",
+        type=click.Choice(list(TRAINERS)),
+        metavar="NAME",
+        help=f"Check that this trainer can load the set: {', '.join(TRAINERS)}.",
+    ),
     cache_places,
-    click.option("--min-shard-tokens", metavar="N", help="For llm.c, ranks * B * T + 1."),
+    click.option(
+        "--min-shard-tokens",
+        metavar="N",
+        help="The least that a shard must hold; for llm.c, ranks * B * T + 1.",
+    ),
 )
 detection = _together(
-    click.option("--format", type=click.Choice(sorted(FORMATS)), help="Overrule detection."),
+    click.option(
+        "--format",
+        type=click.Choice(sorted(FORMATS)),
+        metavar="FORMAT",
+        help=f"Overrule detection: {', '.join(sorted(FORMATS))}.",
+    ),
     click.option(
         "--dtype",
         type=click.Choice(list(TOKEN_TYPES)),
@@ -101,18 +143,31 @@ detection = _together(
         help="The tokens' type, such as uint16 or int32.",
     ),
 )
-ignore = click.option("--ignore", multiple=True, metavar="RULE", help="Leave a rule out.")
+ignore = click.option(
+    "--ignore", multiple=True, metavar="RULE", help="Leave out one of tokshard rules; repeatable."
+)
 jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Threads; by default, one a core.")
-scheduler = click.option("--scheduler", metavar="ADDRESS", help="Read on this Dask cluster.")
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Read on a Dask cluster, such as tcp://node0:8786."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 scan_cache = _together(
     click.option(
-        "--scan-cache", type=click.Path(), metavar="DIR", help="Read only what has changed."
+        "--scan-cache",
+        type=click.Path(),
+        metavar="DIR",
+        help="Remember results there, and read only what has changed.",
     ),
-    click.option("--recheck", metavar="AGE", help="Also what was last read this long ago, as 7d."),
+    click.option(
+        "--recheck",
+        metavar="AGE",
+        help="With --scan-cache, also reread what was last read this long ago, such as 7d.",
+    ),
 )
 config = _together(
-    click.option("--config", type=click.Path(), metavar="FILE", help="In place of tokshard.toml."),
+    click.option(
+        "--config", type=click.Path(), metavar="FILE", help="Read this in place of tokshard.toml."
+    ),
     click.option("--no-config", is_flag=True, help="Read no config file."),
     click.option("--source", metavar="NAME", help="Only this [[source]] of the config."),
 )

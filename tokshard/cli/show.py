@@ -18,19 +18,34 @@ _PLACES = ("doc", "seq", "at", "sample", "step")
 @click.argument("paths", nargs=-1, metavar="PATH", type=click.Path(readable=False))
 @click.option("--doc", type=options.Number(0), metavar="N", help="A document, counted from 0.")
 @click.option("--seq", type=options.Number(0), metavar="N", help="A sequence of an indexed set.")
-@click.option("--at", type=options.Number(0), metavar="OFFSET", help="The tokens around this one.")
-@click.option("--context", type=options.Number(0), default=50, metavar="N", help="On either side.")
+@click.option(
+    "--at", type=options.Number(0), metavar="OFFSET", help="The tokens around this token offset."
+)
+@click.option(
+    "--context",
+    type=options.Number(0),
+    default=50,
+    metavar="N",
+    help="Tokens on either side of --at; by default 50.",
+)
 @click.option("--sample", metavar="A:B", help="A Megatron run's samples from A to before B.")
-@click.option("--step", type=options.Number(1), metavar="N", help="Its iteration, counted from 1.")
-@click.option("--global-batch", type=options.Number(1), metavar="G", help="Its samples a step.")
+@click.option(
+    "--step",
+    type=options.Number(1),
+    metavar="N",
+    help="A Megatron run's iteration, counted from 1.",
+)
+@click.option(
+    "--global-batch", type=options.Number(1), metavar="G", help="The samples in each --step."
+)
 @options.cache_places
-@click.option("--cache", metavar="KEY", help="Which cache, if several match.")
+@click.option("--cache", metavar="KEY", help="Part of a sample cache's name, if several match.")
 @click.option(
     "--limit",
     type=options.Number(1),
     default=1_000_000,
     metavar="N",
-    help="The most tokens to show of a document.",
+    help="The most tokens to show of a document; by default 1,000,000.",
 )
 @options.ids
 @options.labels
@@ -38,19 +53,22 @@ _PLACES = ("doc", "seq", "at", "sample", "step")
 @options.config
 @options.as_json
 def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
-    """Print a document, a sequence, a place, or what a Megatron run read at a step.
+    """Print a document, a place, or what a Megatron run read at a step.
 
     With --tokenizer it prints text as well as ids. Delimiters and bad ids stand in ⟦brackets⟧.
 
     \b
       tokshard show val.bin --doc 0 --tokenizer gpt2
+      tokshard show val.bin --at 70,000 --vocab 50257
       tokshard show --data-cache cache/ --step 31000 --global-batch 512
     """
     asked = {
         name: stated.pop(name) for name in (*_PLACES, "context", "global_batch", "cache", "limit")
     }
     if sum(asked[name] is not None for name in _PLACES) != 1:
-        raise click.UsageError("Give one of --doc, --seq, --at, --sample and --step.")
+        raise click.UsageError(
+            "Give one of --doc, --seq, --at, --sample and --step, such as --doc 0."
+        )
     samples = _samples(asked["sample"], asked["step"], asked["global_batch"])
     if samples is None and len(paths) != 1:
         raise click.UsageError("Name one shard.")

@@ -2,13 +2,19 @@ from typing import Any
 
 import click
 
-from tokshard.cli import options
+from tokshard.cli import options, suggestions
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
 from tokshard.reports.commands import reading_flags
 
 
 @click.command()
-@click.option("--top", type=options.Number(0), default=10, metavar="N", help="Tokens to list.")
+@click.option(
+    "--top",
+    type=options.Number(0),
+    default=10,
+    metavar="N",
+    help="How many of the commonest ids to list; by default 10.",
+)
 @options.scheduler
 @options.as_for_scan
 def stats(as_json: bool, top: int, **stated: Any) -> int:
@@ -26,5 +32,6 @@ def stats(as_json: bool, top: int, **stated: Any) -> int:
     if as_json:
         show_json(result.to_dict())
     else:
-        show(render_stats(result, reading_flags(settings), paint))
+        flags = reading_flags(settings) + suggestions.config_flags(stated)
+        show(render_stats(result, flags, paint))
     return result.scan.exit_status

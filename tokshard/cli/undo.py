@@ -12,6 +12,8 @@ from tokshard.cli.terminal import show, show_json
 def undo(paths: tuple[str, ...], from_file: str | None, discard: bool, as_json: bool) -> None:
     """Bring back the bytes that the last in-place repair replaced.
 
+    PATHS are the repaired shards, or their folders. It needs no settings.
+
     It refuses if a file has changed since. Run it again to undo the repair before that.
     """
     from tokshard.reports.rewrites import render_undo

@@ -455,5 +455,5 @@ INSERTING_RULES = ("eot-absent", "eot-missing", "eot-mismatch")  # their fixes a
 
 def find_rule(name: str) -> Rule:
     if str(name) not in RULES:
-        raise TokshardError(unknown("rule", name, RULES))
+        raise TokshardError(unknown("rule", name, RULES, "tokshard rules lists them"))
     return RULES[name]

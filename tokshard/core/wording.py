@@ -30,7 +30,9 @@ def shell_word(path: str) -> str:
     return f"$'{''.join(escaped)}'"
 
 
-def unknown(kind: str, name: object, known: Collection[str]) -> str:
+def unknown(kind: str, name: object, known: Collection[str], otherwise: str = "") -> str:
+    """`otherwise` is the remedy if no name is near, and there are too many to list."""
     nearest = difflib.get_close_matches(str(name), known, n=1)
-    remedy = f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known)}"
+    otherwise = otherwise or f"choose from {', '.join(known)}"
+    remedy = f"did you mean {nearest[0]}?" if nearest else otherwise
     return f"unknown {kind} {name!r}; {remedy}"

@@ -3,50 +3,73 @@
 import os
 from collections.abc import Iterable, Sequence
 
+from tokshard.core.findings import Finding, is_mended_by_default
 from tokshard.core.settings import Settings
 from tokshard.core.wording import shell_word
 
-_SPELT_OUT = 4
+SPELT_OUT = 4
+_MOST_FOLDERS = 50
+ONLY_A_PLAN = "# prints a plan only"
+
+
+def command(name: str, *words: str) -> str:
+    return " ".join(["tokshard", name, *words])
 
 
 def repair_command(paths: Sequence[str], settings: Settings) -> str:
-    flags: list[tuple[str, object]] = [
+    return command("repair", path_words(paths), *repair_flags(settings))
+
+
+def repair_flags(settings: Settings) -> list[str]:
+    """Those under which `repair` finds what `scan` found."""
+    return reading_flags(settings) + flag_words(
         ("max-len", settings.max_len),
-        *(("labels", glob) for glob in settings.label_globs),
-    ]
-    flags += [("ignore", rule) for rule in sorted(settings.ignored_rules)]
-    return " ".join(
-        ["tokshard repair", path_words(paths), *reading_flags(settings), *_words(flags)]
+        *(("ignore", rule) for rule in sorted(settings.ignored_rules)),
     )
 
 
 def reading_flags(settings: Settings) -> list[str]:
     """Those that say how to read the tokens."""
-    return _words(
-        [
-            ("vocab", settings.stated_vocab),
-            ("tokenizer", settings.tokenizer and settings.tokenizer.name),
-            ("model", settings.model and settings.model.name),
-            ("eot", settings.eot),
-            ("bos", settings.bos),
-            ("pad", settings.stated_pad),
-            ("format", settings.format),
-            ("dtype", settings.dtype and settings.dtype.name),
-            *(("allow-id", token) for token in sorted(settings.allowed_ids)),
-        ]
+    return flag_words(
+        ("vocab", settings.stated_vocab),
+        ("tokenizer", settings.tokenizer and settings.tokenizer.name),
+        ("model", settings.model and settings.model.name),
+        ("eot", settings.eot),
+        ("bos", settings.bos),
+        ("pad", settings.stated_pad),
+        ("format", settings.format),
+        ("dtype", settings.dtype and settings.dtype.name),
+        *(("allow-id", token) for token in sorted(settings.allowed_ids)),
+        *(("labels", glob) for glob in settings.label_globs),
     )
 
 
-def _words(flags: Iterable[tuple[str, object]]) -> list[str]:
+def mendable(findings: Iterable[Finding]) -> list[Finding]:
+    return [each for each in findings if each.fix != "none" and each.severity != "note"]
+
+
+def mending_flags(findings: Sequence[Finding]) -> list[str]:
+    """Those without which a plan for these would be empty."""
+    usual = [each for each in findings if is_mended_by_default(each)]
+    flags = ["--allow-loss"] if any(each.fix == "lossy" for each in usual or findings) else []
+    for rule in () if usual else sorted({each.rule for each in findings}):
+        flags.append("--too-long split" if rule == "too-long" else f"--fix {rule}")
+    return flags
+
+
+def flag_words(*flags: tuple[str, object]) -> list[str]:
+    """None and False leave a flag out, and True gives it no value."""
     return [
-        f"--{name} {shell_word(value) if isinstance(value, str) else value}"
+        f"--{name}"
+        if value is True
+        else f"--{name} {shell_word(value) if isinstance(value, str) else value}"
         for name, value in flags
-        if value is not None
+        if value is not None and value is not False
     ]
 
 
 def path_words(paths: Sequence[str]) -> str:
     """Many files are named by their folders."""
-    if len(paths) > _SPELT_OUT:
+    if len(paths) > SPELT_OUT:
         paths = list(dict.fromkeys(os.path.dirname(path.rstrip("/")) or "." for path in paths))
-    return " ".join(map(shell_word, paths)) if len(paths) <= _SPELT_OUT else "PATHS"
+    return " ".join(map(shell_word, paths)) if len(paths) <= _MOST_FOLDERS else "PATHS"

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from itertools import takewhile
 
 from tokshard.core.excerpts import Excerpt, Stretch
 from tokshard.core.wording import counted, printable
@@ -16,10 +17,20 @@ def render_excerpt(excerpt: Excerpt, paint: Paint, *, with_ids: bool) -> str:
     if any(stretch.text is not None for stretch in excerpt.stretches):
         text = "".join(_text(stretch, paint) for stretch in excerpt.stretches)
         lines += ["text:", *(f"  | {line}".rstrip() for line in text.split("\n"))]
-    if with_ids:
+    if with_ids and excerpt.stretches:
         words = " ".join(word for stretch in excerpt.stretches for word in _ids(stretch))
         lines += ["ids:", *textwrap.wrap(words, 100, initial_indent="  ", subsequent_indent="  ")]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_bad_ids(excerpt)])
+
+
+def _bad_ids(excerpt: Excerpt) -> Iterator[str]:
+    """Where they are, since one is easily missed in a long document."""
+    bad = [stretch for stretch in excerpt.stretches if stretch.role == "bad"]
+    if bad and excerpt.at is None and excerpt.sample is None:
+        before = takewhile(lambda stretch: stretch.role != "bad", excerpt.stretches)
+        offset = excerpt.parts[0].token_offset + sum(len(stretch.ids) for stretch in before)
+        count = counted(sum(len(stretch.ids) for stretch in bad), "bad id")
+        yield f"{count}; --at {offset} shows the first"
 
 
 def _title(excerpt: Excerpt) -> str:

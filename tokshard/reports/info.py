@@ -5,7 +5,7 @@ from typing import Any
 
 from tokshard.core.report import SCHEMA, Info
 from tokshard.core.wording import printable
-from tokshard.reports.text import Paint, fault_paragraphs, skipped_lines
+from tokshard.reports.text import Paint, as_text, fault_paragraphs, first_and_more, skipped_lines
 
 _FIELDS = ("path", "format", "dtype", "status", "tokens", "documents", "reason")
 
@@ -37,9 +37,12 @@ def render_info(info: Info, paint: Paint) -> str:
             counts = _number(shard.tokens), _number(shard.documents)
             rows.append((*described, *counts, header or "none"))
     if len(rows) > 2:
-        rows.append(
-            ("total", "", "", _number(report.totals.tokens), _number(report.totals.documents), "")
+        totals = report.totals
+        are_all_counted = all(
+            shard.documents is not None for shard in report.shards if shard.format
         )
+        documents = totals.documents if are_all_counted else None
+        rows.append(("total", "", "", _number(totals.tokens), _number(documents), ""))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [
         "  ".join(
@@ -47,12 +50,11 @@ def render_info(info: Info, paint: Paint) -> str:
         ).rstrip()
         for row in rows
     ]
-    paragraphs = [
+    return as_text(
         [*(table if len(rows) > 1 else []), *skipped_lines(report.shards)],
-        [*_guesses(info)],
+        _guesses(info),
         *fault_paragraphs(report.findings, paint),
-    ]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+    )
 
 
 def _guesses(info: Info) -> Iterator[str]:
@@ -66,8 +68,7 @@ def _guesses(info: Info) -> Iterator[str]:
         told = f"{shard.dtype}; {delimiter}{side[guess.position]}; tokenizer: {writer}"
         alike.setdefault(told, []).append(shard.path)
     for told, paths in alike.items():
-        others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        yield printable(f"a guess for {paths[0]}{others}, from a sample: {told}")
+        yield printable(f"a guess for {first_and_more(paths)}, from a sample: {told}")
 
 
 def _number(value: int | None) -> str:

@@ -8,7 +8,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 from tokshard.core.report import Report
 from tokshard.core.wording import printable
 from tokshard.reports.outline import Subject, plain, subjects
-from tokshard.reports.text import fault_paragraphs
+from tokshard.reports.text import as_text, fault_paragraphs
 
 
 def render_junit(report: Report, began: float, ended: float) -> str:
@@ -29,14 +29,10 @@ def _case(subject: Subject, strict: bool) -> TestCase:
     """All text goes through `printable`: XML cannot hold controls, even as references."""
     shard = subject.shard
     case = TestCase(printable(subject.name), "tokshard.shards" if shard else "tokshard.set")
-    paragraphs = [
-        "\n".join(lines)
-        for finding in subject.findings
-        for lines in fault_paragraphs([finding], plain)
-    ]
+    paragraphs = [lines for each in subject.findings for lines in fault_paragraphs([each], plain)]
     if shard and shard.not_checked:
-        paragraphs.append(f"not checked: {', '.join(shard.not_checked)}")
-    details = "\n\n".join(paragraphs)
+        paragraphs.append([f"not checked: {', '.join(shard.not_checked)}"])
+    details = as_text(*paragraphs)
     if fault := _fault(subject, strict):
         fault.text = details
         case.result = [fault]

@@ -63,5 +63,14 @@ def closing_lines(report: Report, next_command: str) -> list[str]:
     return [line for line in summary_lines(report, next_command, plain) if line != verdict]
 
 
+def length_bins(counts: Sequence[int]) -> list[tuple[str, int]]:
+    """From the shortest documents to the longest; entry n counts the lengths of n bits."""
+    used = [bits for bits, count in enumerate(counts) if count]
+    return [
+        (f"{bits}" if bits < 2 else f"{1 << bits - 1:,} to {(1 << bits) - 1:,}", counts[bits])
+        for bits in (range(used[0], used[-1] + 1) if used else ())
+    ]
+
+
 def _worst_first(things: Iterable[_Graded]) -> list[_Graded]:
     return sorted(things, key=lambda thing: SEVERITIES.index(thing.severity))

@@ -16,7 +16,7 @@ from tokshard.core.findings import Finding
 from tokshard.core.report import Report, ShardReport
 from tokshard.core.version import VERSION
 from tokshard.core.wording import counted, printable
-from tokshard.reports.outline import Subject, closing_lines, plain, subjects, tallies
+from tokshard.reports.outline import Subject, closing_lines, length_bins, plain, subjects, tallies
 from tokshard.reports.text import place_of, verdict_line
 
 _WORST_FIRST = ("unreadable", "error", "warning", "note", "ok", "skipped")
@@ -60,7 +60,7 @@ def render_page(report: Report, next_command: str, began: float, ended: float) -
         not_checked=Counter(check for shard in report.shards for check in shard.not_checked),
         legend={status: statuses[status] for status in _WORST_FIRST if statuses[status]},
         map_groups=_map_groups(shards),
-        lengths=_length_rows(report.document_lengths or ()),
+        lengths=length_bins(report.document_lengths or ()),
         entries=sorted(entries, key=lambda entry: _WORST_FIRST.index(entry.status)),
         ended=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(ended)),
         seconds=max(ended - began, 0),
@@ -128,12 +128,3 @@ def _marks(finding: Finding, shard: ShardReport | None) -> str:
             left = min(round(example.token_offset * scale), _STRIP_WIDTH - width)
             boxes.append(f"M{left} 0h{width}v1h-{width}z")
     return "".join(boxes)
-
-
-def _length_rows(counts: Sequence[int]) -> list[tuple[str, int]]:
-    """From the shortest documents to the longest; entry n counts the lengths of n bits."""
-    used = [bits for bits, count in enumerate(counts) if count]
-    return [
-        (f"{bits}" if bits < 2 else f"{1 << bits - 1:,} to {(1 << bits) - 1:,}", counts[bits])
-        for bits in (range(used[0], used[-1] + 1) if used else ())
-    ]

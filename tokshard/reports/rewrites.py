@@ -5,11 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tokshard.core.rewrites import ConvertReport, RepairReport, ShardRepair, UndoReport
 from tokshard.core.wording import counted, printable
-from tokshard.reports.text import SHOWN, Paint, fault_paragraphs, verdict_line
+from tokshard.reports.commands import ONLY_A_PLAN, SPELT_OUT, command, path_words
+from tokshard.reports.text import SHOWN, Paint, as_text, fault_paragraphs, faults, verdict_line
 
 
-def render_repair(report: RepairReport, paths: str, paint: Paint) -> str:
-    """`paths` is how to name the set in a command."""
+def render_repair(
+    report: RepairReport, paths: Sequence[str], same: str | None, paint: Paint
+) -> str:
+    """`same` repeats the command as a plan, if that can be said briefly."""
     notes = Counter(note for shard in report.shards for note in shard.notes)
     common = {note: count for note, count in notes.items() if count > SHOWN}
     paragraphs = [list(_shard(shard, common, paint)) for shard in report.shards]
@@ -18,13 +21,9 @@ def render_repair(report: RepairReport, paths: str, paint: Paint) -> str:
     ]
     told = {(shard.path, each.rule) for shard in report.shards for each in shard.changes}
     told |= {(shard.path, each.rule) for shard in report.shards for each in shard.declined}
-    untold = [
-        finding
-        for finding in report.scan.findings
-        if finding.severity != "note" and (finding.path, finding.rule) not in told
-    ]
-    paragraphs += [*fault_paragraphs(untold, paint), list(_closing(report, paths, paint))]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+    untold = [each for each in faults(report.scan) if (each.path, each.rule) not in told]
+    closing = [*_closing(report, paint), *_next_steps(report, paths, same)]
+    return as_text(*paragraphs, *fault_paragraphs(untold, paint), closing)
 
 
 def _shard(shard: ShardRepair, common_notes: Collection[str], paint: Paint) -> Iterator[str]:
@@ -37,7 +36,7 @@ def _shard(shard: ShardRepair, common_notes: Collection[str], paint: Paint) -> I
     for change in shard.changes:
         fix = paint(change.fix, "ok" if change.fix == "lossless" else "warning")
         yield f"  {fix}  {change.rule}: {printable(change.description)}"
-    for drop in shard.drops[:SHOWN]:
+    for drop in [each for each in shard.drops if each.tokens][:SHOWN]:
         document = "" if drop.document is None else f", document {drop.document:,}"
         place = f"token {drop.token_offset:,}, byte {drop.byte_offset:,}{document}"
         yield f"    {counted(drop.tokens, 'token')} at {place}"
@@ -48,24 +47,46 @@ def _shard(shard: ShardRepair, common_notes: Collection[str], paint: Paint) -> I
     yield from (printable(f"  note: {note}") for note in shard.notes if note not in common_notes)
 
 
-def _closing(report: RepairReport, paths: str, paint: Paint) -> Iterator[str]:
+def _closing(report: RepairReport, paint: Paint) -> Iterator[str]:
     if report.rolled_back:
         yield printable(f"first rolled back an interrupted repair of {_files(report.rolled_back)}")
     changed = [shard for shard in report.shards if shard.changes]
-    tokens = counted(sum(shard.tokens_dropped for shard in changed), "token")
-    documents = counted(sum(shard.documents_dropped for shard in changed), "document")
-    cost = f"{counted(len(changed), 'shard')}, dropping {tokens} and {documents}"
+    tokens = sum(shard.tokens_dropped for shard in changed)
+    documents = sum(shard.documents_dropped for shard in changed)
+    dropped = f"{counted(tokens, 'token')} and {counted(documents, 'document')}"
+    dropped = dropped if tokens or documents else "no token"
+    cost = f"{counted(len(changed), 'shard')}, dropping {dropped}"
     if not changed:
-        yield "nothing to repair" if not report.shards else "nothing is repaired"
+        yield "no fix can be made as asked" if report.shards else "nothing to repair"
     else:
         yield f"repaired {cost}" if report.applied else f"plan: repair {cost}; nothing was written"
     if report.out is not None:
         yield printable(f"the whole set is in {report.out}")
     yield verdict_line(report.scan, paint)
+
+
+def _next_steps(report: RepairReport, paths: Sequence[str], same: str | None) -> Iterator[str]:
+    def step(label: str, flags: str, comment: str) -> str:
+        again = f"{same} {flags}" if same else f"the same command with {flags}"
+        return f"{label}: {again}  {comment}"
+
+    changed = [shard.path for shard in report.shards if shard.changes]
     if changed and not report.applied:
-        yield "next: the same command with --in-place, or with --out DIR"
+        yield step("next", "--in-place", "# or --out DIR")
     elif changed and report.out is None:
-        yield f"to restore the originals: tokshard undo {paths}  # --discard frees them instead"
+        # A folder would also stand for earlier repairs of its other shards.
+        undo = command("undo", path_words(changed if len(changed) <= SPELT_OUT else paths))
+        yield f"to go back: {undo}  # or --discard, to free the originals"
+    withheld = {
+        flag: None
+        for shard in report.shards
+        for each in shard.declined
+        for flag in ("--allow-loss", f"--fix {each.rule}")
+        if flag in each.reason
+    }
+    if withheld:
+        label = "for what is left" if changed else "next"
+        yield step(label, " ".join(withheld), ONLY_A_PLAN if same else "").rstrip()
 
 
 def render_undo(report: UndoReport) -> str:
@@ -92,7 +113,9 @@ def render_convert(report: ConvertReport) -> str:
     if report.duplicates:
         lines.append(f"left out {counted(report.duplicates, 'document')} that earlier ones equal")
     if report.excluded:
-        lines.append(f"left out {counted(report.excluded, 'document')} that the excluded hold")
+        lines.append(
+            f"left out {counted(report.excluded, 'document')} found in the excluded shards"
+        )
     if report.fragments:
         fragments = counted(report.fragments, "fragment")
         lines.append(f"kept {fragments} at a gap, cut or split, each as a document of its own")

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from tokshard.core.stats import Distribution, Stats
 from tokshard.core.wording import counted, printable, shell_word
-from tokshard.reports.text import SHOWN, Paint, fault_paragraphs, skipped_lines
+from tokshard.reports.commands import command
+from tokshard.reports.outline import length_bins
+from tokshard.reports.text import SHOWN, Paint, as_text, fault_paragraphs, faults, skipped_lines
 
 _BAR = 40
 
@@ -14,14 +16,14 @@ def render_stats(stats: Stats, reading_flags: list[str], paint: Paint) -> str:
     counts = [counted(totals.shards, "shard"), counted(totals.tokens, "token")]
     paragraphs = [[", ".join(counts), *skipped_lines(stats.scan.shards)]]
     if documents is None:
-        paragraphs.append(["no documents were seen; if a delimiter marks them, give --eot"])
+        paragraphs.append(
+            ["no documents were seen; if a delimiter marks them, give --eot or --tokenizer"]
+        )
     else:
         paragraphs.append([*_lengths("document", documents, reading_flags)])
     if documents and sequences and sequences.histogram != documents.histogram:
         paragraphs.append([*_lengths("sequence", sequences, reading_flags)])
-    faults = [finding for finding in stats.scan.findings if finding.severity != "note"]
-    paragraphs += [[*_frequencies(stats)], *fault_paragraphs(faults, paint)]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+    return as_text(*paragraphs, _frequencies(stats), *fault_paragraphs(faults(stats.scan), paint))
 
 
 def _lengths(noun: str, lengths: Distribution, reading_flags: list[str]) -> Iterator[str]:
@@ -30,17 +32,16 @@ def _lengths(noun: str, lengths: Distribution, reading_flags: list[str]) -> Iter
         f"the mean is {lengths.mean:,.1f}"
     )
     yield "  " + "  ".join(f"p{name} {value:,}" for name, value in lengths.percentiles.items())
-    bins = [*enumerate(lengths.histogram)][lengths.min.bit_length() :]
-    labels = [f"{2 ** (bits - 1):,} to {2**bits - 1:,}" if bits > 1 else bits for bits, _ in bins]
-    most, width = max(lengths.histogram), len(str(labels[-1]))
-    for label, (_, count) in zip(labels, bins, strict=True):
+    bins = length_bins(lengths.histogram)
+    most, width = max(lengths.histogram), len(bins[-1][0])
+    for label, count in bins:
         bar = "#" * -(-_BAR * count // most)
         yield f"  {label:>{width}}  {count:>{len(f'{most:,}')},}  {bar}".rstrip()
     yield "  the shortest:"
     for short in lengths.shortest[:SHOWN]:
         place = f"--doc {short.document}" if short.sequence is None else f"--seq {short.sequence}"
-        command = " ".join(["tokshard show", shell_word(short.path), place, *reading_flags])
-        yield f"    {command}  # {counted(short.tokens, 'token')}"
+        show = command("show", shell_word(short.path), place, *reading_flags)
+        yield f"    {show}  # {counted(short.tokens, 'token')}"
 
 
 def _frequencies(stats: Stats) -> Iterator[str]:

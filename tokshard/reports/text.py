@@ -1,11 +1,12 @@
 """The scan report for a person: damage first, each fault once, and what to type next."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tokshard.core.findings import Example, Finding
 from tokshard.core.report import Report, ShardReport
 from tokshard.core.wording import counted, printable
+from tokshard.reports.commands import ONLY_A_PLAN, mendable
 
 # Takes text and its role (a severity or "ok"), and may add colour.
 Paint = Callable[[str, str], str]
@@ -21,12 +22,21 @@ _SOURCES = {
 }
 
 
-def render_scan(report: Report, repair_command: str, paint: Paint) -> str:
-    paragraphs = [
-        *fault_paragraphs(report.findings, paint),
-        list(summary_lines(report, repair_command, paint)),
-    ]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+def render_scan(report: Report, repair_command: str, show_command: str | None, paint: Paint) -> str:
+    summary = summary_lines(report, repair_command, paint, show_command)
+    return as_text(*fault_paragraphs(report.findings, paint), summary)
+
+
+def as_text(*paragraphs: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, map("\n".join, paragraphs)))
+
+
+def faults(report: Report) -> list[Finding]:
+    return [finding for finding in report.findings if finding.severity != "note"]
+
+
+def first_and_more(paths: Sequence[str]) -> str:
+    return paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
 
 
 def fault_paragraphs(findings: Sequence[Finding], paint: Paint) -> list[list[str]]:
@@ -93,7 +103,9 @@ def _context(example: Example) -> Iterator[str]:
         yield printable(f"    | {example.context}")
 
 
-def summary_lines(report: Report, repair_command: str, paint: Paint) -> Iterator[str]:
+def summary_lines(
+    report: Report, repair_command: str, paint: Paint, show_command: str | None = None
+) -> Iterator[str]:
     yield from skipped_lines(report.shards)
     if healthy := [shard for shard in report.shards if shard.status == "ok"]:
         yield _healthy(healthy)
@@ -114,11 +126,15 @@ def summary_lines(report: Report, repair_command: str, paint: Paint) -> Iterator
         if count := sum(check in shard.not_checked for shard in report.shards if shard.tokens):
             yield f"{noun} were not checked in {counted(count, 'shard')}: no documents were seen"
     yield verdict_line(report, paint)
-    faults = [finding for finding in report.findings if finding.severity != "note"]
-    if any(finding.fix != "none" for finding in faults):
-        yield f"next: {repair_command}  # prints a plan, and writes nothing"
-    elif faults:
-        yield f"next: tokshard rules {min(faults, key=lambda finding: finding.severity).rule}"
+    if show_command:
+        yield f"look: {show_command}"
+    # The advice on a path that cannot be read is all that there is to say.
+    of_the_data = [finding for finding in faults(report) if finding.rule != "unreadable"]
+    if mendable(of_the_data):
+        yield f"next: {repair_command}  {ONLY_A_PLAN}"
+    elif of_the_data:
+        worst = min(of_the_data, key=lambda finding: SEVERITIES.index(finding.severity))
+        yield f"next: tokshard rules {worst.rule}  # explains the rule"
 
 
 def _fit(report: Report) -> Iterator[str]:
@@ -145,8 +161,7 @@ def skipped_lines(shards: Sequence[ShardReport]) -> Iterator[str]:
         if shard.status == "skipped":
             by_reason.setdefault(shard.reason, []).append(shard.path)
     for reason, paths in by_reason.items():
-        others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        yield printable(f"skipped {paths[0]}{others}: {reason}")
+        yield printable(f"skipped {first_and_more(paths)}: {reason}")
 
 
 def _healthy(shards: Sequence[ShardReport]) -> str:
@@ -157,7 +172,10 @@ def _healthy(shards: Sequence[ShardReport]) -> str:
         bound = "" if len(documents) == len(shards) else "at least "
         facts.append(bound + counted(sum(documents), "document"))
     facts += filter(None, [_id_range(shards)])
-    return f"{counted(len(shards), 'healthy shard')} ({', '.join(kinds)}): {', '.join(facts)}"
+    name = counted(len(shards), "healthy shard")
+    if any("range" in shard.not_checked for shard in shards):
+        name = f"{counted(len(shards), 'shard')} with no fault so far"
+    return f"{name} ({', '.join(kinds)}): {', '.join(facts)}"
 
 
 def verdict_line(report: Report, paint: Paint) -> str:
@@ -165,6 +183,8 @@ def verdict_line(report: Report, paint: Paint) -> str:
     word = paint(("OK", "FAILED", "INCOMPLETE")[status], "error" if status else "ok")
     counts = f"{counted(totals.errors, 'error')} and {counted(totals.warnings, 'warning')}"
     line = f"{word}: {counts} in {counted(totals.shards, 'shard')}"
+    if status == 1 and not totals.errors:
+        line += ", under --strict"
     unchecked = [shard for shard in report.shards if "range" in shard.not_checked]
     if not totals.shards or (
         any(shard.status not in ("ok", "warning") for shard in unchecked) and report.vocab

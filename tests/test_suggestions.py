@@ -1,0 +1,104 @@
+"""A suggested command runs as it stands, and leads somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.writers import EOT, VOCAB, write_llmc
+from tokshard.core.catalogue import RULES
+
+DAMAGED = ROOT / "fixtures/damaged"
+MENDABLE = [
+    name
+    for name, rule in RULES.items()
+    if rule.fix != "none" and rule.severity != "note" and (DAMAGED / name).exists()
+]
+
+
+def suggested(result, label):
+    match = re.search(f"^{label}: tokshard (.*)", result.out, re.MULTILINE)
+    return match and shlex.split(match[1], comments=True)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def bad_shards(*names):
+    for number, name in enumerate(names):
+        write_llmc(name, [EOT, number, EOT, 60000, EOT, 7])
+
+
+@pytest.mark.parametrize("rule", MENDABLE)
+def test_following_them_mends_the_set_and_goes_back(cli, rule):
+    shutil.copytree(DAMAGED / rule, "my data")
+    config = Path("my data/tokshard.toml")
+    flags = ["--config", config] if config.exists() else ["--vocab", VOCAB, "--eot", EOT]
+    scan = cli("scan", "my data", *flags)
+    if look := suggested(scan, "look"):
+        assert cli(*look).status == 0
+    plan = cli(*suggested(scan, "next"))
+    assert contents("my data") == contents(DAMAGED / rule)
+    repair = cli(*suggested(plan, "next"))
+    assert "OK: 0 errors and 0 warnings" in cli("scan", "my data", *flags).out
+    assert cli(*suggested(repair, "to go back")).status == 0
+    assert contents("my data") == contents(DAMAGED / rule)
+
+
+def test_the_look_shows_the_bad_id(cli):
+    bad_shards("a.bin")
+    assert "»⟦bad:60000⟧" in cli(*suggested(cli("scan", "a.bin", "--vocab", VOCAB), "look")).out
+    document = cli("show", "a.bin", "--doc", 1, "--vocab", VOCAB)
+    assert "1 bad id; --at 3 shows the first" in document.out
+
+
+def test_a_withheld_fix_is_offered_as_a_plan_with_the_same_choices(cli):
+    bad_shards("a.bin")
+    typed = ["repair", "a.bin", "--vocab", "50257", "--no-config", "--bad-tokens", "replace:0"]
+    assert suggested(cli(*typed, "--in-place"), "next") == [*typed, "--allow-loss"]
+
+
+def test_many_paths_are_not_widened_to_their_folder_for_writing(cli):
+    names = [f"data/train_{number}.bin" for number in range(5)]
+    bad_shards(*names, "data/other.bin")
+    plan = cli("repair", *names, "--vocab", VOCAB, "--allow-loss")
+    assert "next: the same command with --in-place" in plan.out
+
+
+def test_going_back_leaves_earlier_repairs(cli):
+    bad_shards("data/a.bin", "data/b.bin")
+    flags = ["--vocab", VOCAB, "--allow-loss", "--in-place"]
+    cli("repair", "data/a.bin", *flags)
+    before = contents("data")
+    cli(*suggested(cli("repair", "data", *flags), "to go back"))
+    assert contents("data") == before
+
+
+@pytest.mark.parametrize("listed_in", ["a list", "the config", "a source"])
+def test_a_set_in_many_folders(cli, listed_in):
+    names = [f"{folder}/a.bin" for folder in "abcde"]
+    bad_shards(*names)
+    write_llmc("good.bin", [EOT, 1])
+    source = "[[source]]\nname = {!r}\npaths = {!r}\n".format
+    file, text, *flags = {
+        "a list": ("list.txt", " ".join(names), "--from", "list.txt"),
+        "the config": ("tokshard.toml", f"paths = {names!r}"),
+        "a source": ("tokshard.toml", source("good", ["good.bin"]) + source("bad", names)),
+    }[listed_in]
+    Path(file).write_text(text)
+    plan = cli(*suggested(cli("scan", *flags, "--vocab", VOCAB), "next"))
+    repair = cli(*suggested(plan, "next"))
+    assert "repaired 5 shards" in repair.out
+    assert cli(*suggested(repair, "to go back")).out.startswith("restored 5 files")
+
+
+def test_the_scan_that_verifies_a_manifest(cli):
+    write_llmc("data/a.bin", [EOT, 1, 2])
+    verify = suggested(cli("manifest", "data", "--vocab", VOCAB, "--out", "m.json"), "to verify")
+    assert cli(*verify, "--strict").status == 0
+    write_llmc("data/a.bin", [EOT, 1, 3])
+    assert "manifest-mismatch" in cli(*verify).out

@@ -1,0 +1,99 @@
+"""Commands that carry on from the one that was typed, on the same shards and with its settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokshard.check.job import Job, Source
+from tokshard.core.report import Report
+from tokshard.core.urls import without_secrets
+from tokshard.core.wording import shell_word
+from tokshard.reports.commands import (
+    SPELT_OUT,
+    command,
+    flag_words,
+    mendable,
+    mending_flags,
+    path_words,
+    reading_flags,
+    repair_flags,
+)
+
+Flags = Mapping[str, Any]
+
+
+def config_flags(flags: Flags) -> list[str]:
+    return flag_words(("no-config", flags["no_config"]), ("config", flags["config"]))
+
+
+def first_repair(job: Job, flags: Flags, report: Report) -> str:
+    """A plan for the first source that has something to mend."""
+    findings = mendable(report.findings)
+    source = _source_of(job, report, {each.path for each in findings})
+    paths = {shard.path for shard in report.shards if shard.source == source.name}
+    return command(
+        "repair",
+        *_nearly_the_set(job, flags, source),
+        *repair_flags(source.settings),
+        *config_flags(flags),
+        *mending_flags([each for each in findings if each.path in paths]),
+    )
+
+
+def first_look(job: Job, flags: Flags, report: Report) -> str | None:
+    """The tokens around the worst finding that lies among them."""
+    readable = {shard.path for shard in report.shards if shard.min_token is not None}
+    places = (
+        (each.path, each.examples[0].token_offset)
+        for severity in ("error", "warning")
+        for each in report.findings
+        if each.severity == severity and each.examples and not each.examples[0].file
+    )
+    for path, offset in places:
+        if path is not None and path in readable and offset is not None:
+            settings = _source_of(job, report, {path}).settings
+            place = shell_word(path), f"--at {offset}"
+            return command("show", *place, *reading_flags(settings), *config_flags(flags))
+    return None
+
+
+def same_repair(job: Job, flags: Flags, chosen: Flags) -> str | None:
+    """None if the paths are too many to repeat: their folders may hold shards not meant."""
+    if (named := _the_set(job, flags)) is None:
+        return None
+    choices = flag_words(
+        *(
+            (name.replace("_", "-"), each)
+            for name, value in chosen.items()
+            for each in (value if isinstance(value, tuple) else [value])
+        )
+    )
+    settings = repair_flags(job.sources[0].settings)
+    return command("repair", *named, *settings, *config_flags(flags), *choices)
+
+
+def verifying_scan(job: Job, flags: Flags, manifest: str) -> str:
+    settings = repair_flags(job.sources[0].settings) if len(job.sources) == 1 else []
+    words = *_nearly_the_set(job, flags), *settings, *config_flags(flags)
+    return command("scan", *words, *flag_words(("manifest", manifest)))
+
+
+def _source_of(job: Job, report: Report, paths: set[str | None]) -> Source:
+    name = next((shard.source for shard in report.shards if shard.path in paths), None)
+    return next((each for each in job.sources if each.name == name), job.sources[0])
+
+
+def _the_set(job: Job, flags: Flags, source: Source | None = None) -> list[str] | None:
+    """A few words that name exactly the job's paths, or one source's."""
+    if len(paths := (source or job).paths) <= SPELT_OUT:
+        return [path_words(paths)]
+    if flags["paths"]:
+        return None
+    listed = flags["from_file"] and without_secrets(flags["from_file"])
+    if source is None or len(job.sources) == 1:
+        return flag_words(("from", listed), ("source", flags["source"]))
+    return flag_words(("source", source.name)) if source.name and not listed else None
+
+
+def _nearly_the_set(job: Job, flags: Flags, source: Source | None = None) -> list[str]:
+    exact = _the_set(job, flags, source)
+    return [path_words((source or job).paths)] if exact is None else exact
