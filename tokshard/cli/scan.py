@@ -5,7 +5,7 @@ import click
 
 from tokshard.check.job import Job
 from tokshard.check.run import run_scan
-from tokshard.cli import options, suggestions
+from tokshard.cli import options
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import found
@@ -84,14 +84,18 @@ def scan(as_json: bool, **flags: Any) -> int:
         failure = found("unreadable", None, cause, advice)
         _publish(job, Report(shards=(), findings=(failure,), vocab=None, strict=False), "", began)
         raise
-    command = suggestions.first_repair(job, flags, report)
+    command, look = "", None
+    if report.findings:
+        from tokshard.cli.suggestions import first_look, first_repair
+
+        command, look = first_repair(job, flags, report), first_look(job, flags, report)
     try:
         _publish(job, report, command, began)
     finally:
         if as_json:
             show_json(report.to_dict())
         else:
-            show(render_scan(report, command, suggestions.first_look(job, flags, report), paint))
+            show(render_scan(report, command, look, paint))
     return report.exit_status
 
 

@@ -1,4 +1,4 @@
-"""The rule catalogue, for the terminal and for the manual."""
+"""The rule catalogue, for a person."""
 
 import textwrap
 
@@ -15,11 +15,3 @@ def render_rule(rule: Rule) -> str:
     return (
         f"{rule.name}: {rule.summary}\nseverity: {rule.severity}; fix: {rule.fix}\n\n{explanation}"
     )
-
-
-def rules_markdown() -> str:
-    rows = [
-        f"| `{r.name}` | {r.severity} | {r.fix} | {r.summary} | {r.explanation} |"
-        for r in RULES.values()
-    ]
-    return "\n".join(["| rule | severity | fix | when | details |", "| --- " * 5 + "|", *rows])

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from tokshard.core.rewrites import ConvertReport, RepairReport, ShardRepair, UndoReport
+from tokshard.core.urls import is_url
 from tokshard.core.wording import counted, printable
 from tokshard.reports.commands import ONLY_A_PLAN, SPELT_OUT, command, path_words
 from tokshard.reports.text import SHOWN, Paint, as_text, fault_paragraphs, faults, verdict_line
@@ -72,7 +73,10 @@ def _next_steps(report: RepairReport, paths: Sequence[str], same: str | None) ->
 
     changed = [shard.path for shard in report.shards if shard.changes]
     if changed and not report.applied:
-        yield step("next", "--in-place", "# or --out DIR")
+        if any(map(is_url, paths)):
+            yield step("next", "--out mended", "# a local folder")
+        else:
+            yield step("next", "--in-place", "# or --out DIR")
     elif changed and report.out is None:
         # A folder would also stand for earlier repairs of its other shards.
         undo = command("undo", path_words(changed if len(changed) <= SPELT_OUT else paths))
