@@ -61,7 +61,7 @@ def flags_of(command):
 
 
 def flags_in(text):
-    return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text))
+    return set(re.findall(r"(?<![\w-])(?:--[a-z][\w-]*|-[a-z]\b)", text))
 
 
 def parse(line):
@@ -178,7 +178,9 @@ def test_every_command_and_flag_is_documented(name):
         "convert data --vocab 50257 --to raw --out new",
         "info fixtures/healthy/nanogpt",
         "show data/wide.bin --at 0",
+        "stats data --vocab 50257",
         "manifest data --out m.json",
+        "tokenizer data/byte_tokenizer.bin",
     ],
 )
 def test_every_json_field_is_documented(line):
@@ -186,7 +188,7 @@ def test_every_json_field_is_documented(line):
     json.loads(execute(f"tokshard {line} --json")[1], object_hook=fields.update)
     words = {word for page in USERS_PAGES for span in spans(page) for word in re.split(r"\W", span)}
     assert "schema" in fields
-    assert fields - words == set()
+    assert {field for field in fields - words if not field.isdigit()} == set()
 
 
 def anchors(page):

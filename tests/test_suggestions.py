@@ -96,6 +96,14 @@ def test_a_set_in_many_folders(cli, listed_in):
     assert cli(*suggested(repair, "to go back")).out.startswith("restored 5 files")
 
 
+def test_a_url_is_not_repaired_in_place(cli, web):
+    bad_shards("a.bin")
+    url = web.put("a.bin", Path("a.bin").read_bytes())
+    plan = cli("repair", url, "--vocab", VOCAB, "--allow-loss")
+    assert cli(*suggested(plan, "next")).status == 0
+    assert cli("scan", "mended", "--vocab", VOCAB).status == 0
+
+
 def test_the_scan_that_verifies_a_manifest(cli):
     write_llmc("data/a.bin", [EOT, 1, 2])
     verify = suggested(cli("manifest", "data", "--vocab", VOCAB, "--out", "m.json"), "to verify")

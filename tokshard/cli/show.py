@@ -53,7 +53,7 @@ _PLACES = ("doc", "seq", "at", "sample", "step")
 @options.config
 @options.as_json
 def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
-    """Print a document, a place, or what a Megatron run read at a step.
+    """Print a document, a place, or the samples of a Megatron step.
 
     With --tokenizer it prints text as well as ids. Delimiters and bad ids stand in ⟦brackets⟧.
 
