@@ -67,12 +67,11 @@ def assemble(
 def _with_repair(finding: Finding) -> Finding:
     if finding.fix == "none" or finding.rule == "too-long":  # whose advice lists the choices
         return finding
-    command = "tokshard repair" + " --allow-loss" * (finding.fix == "lossy")
-    if not is_mended_by_default(finding):
-        command += f" --fix {finding.rule}"
-    if command == "tokshard repair":
-        return replace(finding, advice=f"{command} mends this without loss; or {finding.advice}")
-    return replace(finding, advice=f"{finding.advice}; or use {command}")
+    flags = " --allow-loss" * (finding.fix == "lossy")
+    flags += f" --fix {finding.rule}" * (not is_mended_by_default(finding))
+    if flags:
+        return replace(finding, advice=f"{finding.advice}; or repair it with{flags}")
+    return replace(finding, advice=f"tokshard repair mends this without loss; or {finding.advice}")
 
 
 def _describe(

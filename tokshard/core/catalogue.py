@@ -1,7 +1,6 @@
 """Every rule, once. `tokshard rules`, the manual's table and the tests all read this."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.wording import unknown
@@ -10,8 +9,7 @@ Severity = Literal["error", "warning", "note"]
 Fix = Literal["lossless", "lossy", "none"]
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class Rule(NamedTuple):
     """`severity` and `fix` are the usual ones; the explanation gives the exceptions."""
 
     name: str

@@ -18,6 +18,8 @@ Source = Literal["stated", "index", "tokenizer", "vocabulary", "guess"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Delimiter:
+    """The id that separates documents, how that is known, and on which side it stands."""
+
     id: int
     source: Source
     position: Position
@@ -34,6 +36,8 @@ class Guess(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ShardReport:
+    """One shard, or one file that was skipped. What could not be told is None."""
+
     path: str
     format: str | None = None
     dtype: str | None = None
@@ -59,6 +63,8 @@ class ShardReport:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Totals:
+    """Without the files that were skipped."""
+
     shards: int
     tokens: int
     documents: int | None
@@ -68,6 +74,8 @@ class Totals:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """The shards in the order of their paths, and the findings in that of the shards."""
+
     shards: tuple[ShardReport, ...]
     findings: tuple[Finding, ...]
     vocab: int | None

@@ -27,6 +27,8 @@ VocabSource = Literal["stated", "tokenizer", "model"]
 
 @dataclass(frozen=True)
 class Settings:
+    """For one source. None and empty values mean that nothing was stated."""
+
     stated_vocab: int | None = None
     eot: int | Literal["none"] | None = None
     bos: int | None = None

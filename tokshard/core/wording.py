@@ -1,6 +1,5 @@
 """How numbers and users' text go into messages."""
 
-import difflib
 import os
 import shlex
 from collections.abc import Collection
@@ -32,6 +31,8 @@ def shell_word(path: str) -> str:
 
 def unknown(kind: str, name: object, known: Collection[str], otherwise: str = "") -> str:
     """`otherwise` is the remedy if no name is near, and there are too many to list."""
+    import difflib  # which a run without mistakes does not need
+
     nearest = difflib.get_close_matches(str(name), known, n=1)
     otherwise = otherwise or f"choose from {', '.join(known)}"
     remedy = f"did you mean {nearest[0]}?" if nearest else otherwise

@@ -1,13 +1,14 @@
 """Compiled kernels on disk. What is read here gets executed, so it must be ours and whole."""
 
 import contextlib
-import hashlib
 import os
 import stat
 import tempfile
 from pathlib import Path
 
-_DIGEST_BYTES = hashlib.sha256().digest_size
+import xxhash
+
+_DIGEST_BYTES = xxhash.xxh3_128().digest_size
 
 
 def cache_folder() -> Path:
@@ -56,4 +57,4 @@ def _private(status: os.stat_result) -> bool:
 
 
 def _digest(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+    return xxhash.xxh3_128_digest(key.encode() + code)

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import importlib.util
 import logging
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
+import xxhash
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import MAX_EXAMPLES
@@ -53,7 +53,7 @@ def link(code: bytes) -> llvm.ExecutionEngine:
 
 def object_code(library: str, cpu: str, features: str) -> bytes:
     identity = f"{_source_identity()} {llvm.get_process_triple()} {cpu} {features}"
-    key = f"{library}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.kernel"
+    key = f"{library}-{xxhash.xxh3_128_hexdigest(identity.encode())}.kernel"
     if code := cache.fetch(key):
         return code
     logger.info("compiling the %s kernels for this CPU; that takes seconds, and is kept", library)
@@ -72,9 +72,9 @@ def _source_identity() -> str:
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     if (numba := importlib.util.find_spec("numba")) and numba.origin:
         sources += Path(numba.origin).parent.glob("_version.py")
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+    digest = xxhash.xxh3_128_hexdigest(b"".join(source.read_bytes() for source in sources))
     constants = MAX_EXAMPLES, REPEATS, LONGEST_PERIOD
-    return f"{digest.hexdigest()} {constants} {llvmlite.__version__}"
+    return f"{digest} {constants} {llvmlite.__version__}"
 
 
 def _compile(library: str, cpu: str, features: str) -> bytes:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import xxhash
+
 from tokshard.core import summary
 from tokshard.core.shard import FileState
 from tokshard.storage.files import File
@@ -31,8 +33,6 @@ class BlockHasher:
     """Takes pieces that do not straddle two blocks."""
 
     def __init__(self) -> None:
-        import xxhash
-
         self._hash, self._due, self._hashes = xxhash.xxh3_64(), summary.BLOCK_BYTES, list[str]()
 
     def update(self, data: memoryview) -> None:
@@ -50,8 +50,6 @@ class BlockHasher:
 
 
 def hash_bytes(state: FileState, start: int, stop: int) -> str:
-    import xxhash
-
     digest = xxhash.xxh3_64()
     if start < stop:
         with File.reopen(state) as file:
