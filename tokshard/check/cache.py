@@ -82,6 +82,7 @@ class _Found(NamedTuple):
     row: _Row
     kept: _Kept | None
     entry: Entry | None  # if this program made it, and lately enough
+    states: tuple[bytes, int] | None = None  # if opening it has looked at the files
 
 
 class Slot(NamedTuple):
@@ -121,12 +122,15 @@ class ScanCache:
 
     def open(self, path: str, settings: Settings) -> Shard | None:
         """Without reading, if the shard is plain and unchanged."""
-        _, row, _, entry = self._found[path] = self._find(path, settings, is_again=False)
-        if not (entry and entry.plain) or any(map(os.path.lexists, companions(path))):
+        found = self._found[path] = self._find(path, settings, is_again=False)
+        plain = found.entry and found.entry.plain
+        if not plain or any(map(os.path.lexists, companions(path))):
             return None
-        shard = entry.plain.at(path)
         with suppress(UnreadableError):
-            return shard if _states(shard)[0] == row.states else None
+            states = _states(shard := plain.at(path))
+            if states[0] == found.row.states:
+                self._found[path] = _Found(*found[:-1], states)
+                return shard
         return None
 
     def look_up(self, shard: Shard, expected: Expected | None, settings: Settings) -> Slot:
@@ -134,16 +138,16 @@ class ScanCache:
         found = self._found.pop(shard.path, None) or self._find(
             shard.path, settings, is_again=is_again
         )
-        key, row, kept, entry = found
-        states, changed_ns = _states(shard)
+        key, row, kept, entry, seen = found
         layout = [extent[1:] for extent in shard.extents], shard.dtype, shard.traits.name
         reader = msgspec.msgpack.encode((layout, expected, settings.holds_labels(shard.path)))
+        fresh = entry if kept and kept.reader == reader else None
+        states, changed_ns = seen if seen and fresh else _states(shard)
         if row.states != states:
-            row, entry = _Row(states, (), {}), None
+            row, fresh = _Row(states, (), {}), None
         settled_ns = changed_ns + (_FINE_TICK_NS if changed_ns % 10**9 else _COARSE_TICK_NS)
         stated = self._stated(settings, is_again)
         documents_file = f"{self._documents}/{key.hex()}-{stated.hex()[-8:]}"
-        fresh = entry if kept and kept.reader == reader else None
         return Slot(key, row, stated, reader, settled_ns, fresh, documents_file)
 
     def _find(self, path: str, settings: Settings, *, is_again: bool) -> _Found:

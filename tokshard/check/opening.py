@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
-from tokshard.check.discovery import discover, natural_order
+from tokshard.check.discovery import discover
 from tokshard.check.pending import interrupted, pending_shards
 from tokshard.core.errors import UnreadableError
 from tokshard.core.names import numbered
@@ -71,18 +71,14 @@ def attempt(path: str, step: Callable[[], Result]) -> Result | Unread:
 
 def series_of(shards: dict[str, Shard]) -> list[dict[str, Shard]]:
     """The shards of one folder whose names differ only in their last number, in its order."""
-    groups: dict[tuple[str, ...], list[str]] = {}
+    groups: dict[tuple[str, str, str | None], dict[str, int]] = {}
     for path, shard in shards.items():
-        folder, name = os.path.split(shard.path)
-        parts = numbered(name)
-        key = os.path.normpath(folder), *((parts.before, parts.after) if parts else (name,))
-        groups.setdefault(key, []).append(path)
+        folder, name = os.path.split(os.path.normpath(shard.path))
+        before, digits, after = numbered(name) or (name, "", None)
+        groups.setdefault((folder, before, after), {})[path] = int(digits or 0)
     return [
-        {
-            path: shards[path]
-            for path in sorted(group, key=lambda p: natural_order(os.path.basename(p)))
-        }
-        for group in groups.values()
+        {path: shards[path] for path in sorted(numbers, key=numbers.__getitem__)}
+        for numbers in groups.values()
     ]
 
 

@@ -18,6 +18,7 @@ from tokshard.rules.evidence import Evidence, Expected, Scanned
 from tokshard.rules.fit import judge_settings
 from tokshard.rules.loading import judge_loading
 from tokshard.rules.series import Verdict, judge_series
+from tokshard.scanner.shards import RANGE_BYTES
 from tokshard.scanner.workers import Workers
 
 
@@ -112,7 +113,9 @@ def run_survey(
         return attempt(shard.path, lambda: examiner(*arguments))
 
     progress.begin(0 if settings.quick else sum(shard.token_count for shard in shards.values()))
-    outcomes = dict(zip(entries, workers.each(examine_one, entries), strict=True))
+    are_large = sum(shard.byte_count for shard in shards.values()) > RANGE_BYTES * len(shards)
+    examined = workers.each(examine_one, entries, are_slow=are_large and len(shards) > 1)
+    outcomes = dict(zip(entries, examined, strict=True))
     survey = Survey(outcomes, series, failures, [])
     if settings.eot is None:
         # A shard may be too damaged for its own probe to propose the delimiter of its siblings.

@@ -58,10 +58,12 @@ class Workers:
         self._ranges.shutdown(cancel_futures=True)
         self._shards.shutdown(cancel_futures=True)
 
-    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def each(
+        self, function: Callable[[Item], Result], items: Iterable[Item], *, are_slow: bool = False
+    ) -> list[Result]:
         """For shards. While they take no time, threads would only fight over the GIL."""
         items, results, began = iter(items), list[Result](), time.perf_counter()
-        for item in items:
+        for item in () if are_slow else items:
             results.append(function(item))
             if time.perf_counter() - began > _QUICK_SECONDS * (len(results) + _BENEFIT_OF_DOUBT):
                 break

@@ -22,15 +22,17 @@ class File:
     def __new__(cls, path: str, *_: object) -> "File":
         return object.__new__(_remote_file() if is_url(path) else cls)
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, expected: FileState | None = None) -> None:
         try:
-            # Look first: opening a device can have effects of its own.
-            _state_of(path, os.stat(path))
+            if expected is None:  # look first: opening a device can have effects of its own
+                _state_of(path, os.stat(path))
             self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise unreadable(path, error) from error
         try:
             self.state = self._current_state(path)
+            if expected and self.state != expected:
+                raise changed(path)
         except BaseException:
             self.close()
             raise
@@ -38,13 +40,7 @@ class File:
 
     @classmethod
     def reopen(cls, state: FileState) -> "File":
-        if is_url(state.path):  # each reply is checked instead
-            return _remote_file()(state.path, state)
-        file = cls(state.path)
-        if file.state != state:
-            file.close()
-            raise changed(state.path)
-        return file
+        return cls(state.path, state)
 
     def __enter__(self) -> "File":
         return self
