@@ -199,5 +199,12 @@ def test_the_shortest_run_wherever_it_lies_among_the_probes(dtype):
         assert_like_the_reference(tokens)
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "int32", "uint64"])
+def test_more_runs_than_there_are_examples(dtype):
+    rng = np.random.default_rng(0)
+    ids = rng.choice(np.array([0, 7, DELIMITER, np.iinfo(dtype).max], dtype), 300)
+    assert_like_the_reference(np.repeat(ids, rng.choice([1, 3, 1023, 2047, 2048, 2500], 300)))
+
+
 def test_the_kernels_ran_without_numba():
     assert "numba" not in sys.modules
