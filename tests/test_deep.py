@@ -257,6 +257,19 @@ class TestFloods:
         assert scan().findings == ()
 
 
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize(("documents_each", "is_outlier"), [(5, False), (100, True)])
+def test_odd_documents_sway_a_shard_of_few(documents_each, is_outlier, indexed):
+    """Either way, a third of one shard's tokens are from another range of ids."""
+    for number in range(6):
+        rows = words(10_000, number, 5000).reshape(documents_each, -1)
+        rows.ravel()[:3500] += 20_000 * (number == 3)
+        rows[:, -1] = EOT
+        write_megatron(f"d/{number}.bin", rows) if indexed else write_raw(f"d/{number}.bin", rows)
+    expected = [("outlier-shard", "d/3.bin")] * is_outlier
+    assert [(finding.rule, finding.path) for finding in scan().findings] == expected
+
+
 def test_an_outlier():
     def text(seed, low, high):
         tokens = np.exp(np.random.default_rng(seed).uniform(np.log(low), np.log(high), 30_000))

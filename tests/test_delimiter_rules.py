@@ -99,6 +99,26 @@ class TestAbsent:
     def test_the_last_shard_may_lie_within_one_document(self, eot):
         assert series(write_llmc, [OPENED, OPENED, words(30)], eot=eot).findings == ()
 
+    def cut_around(self, long_document, size):
+        tokens = np.concatenate([OPENED, words(long_document), OPENED[::-1], [7]])
+        return np.split(tokens, range(size, len(tokens), size))
+
+    @pytest.mark.parametrize("write", [write_llmc, write_raw])
+    def test_a_note_where_one_long_document_may_span_a_shard(self, write):
+        report = series(write, self.cut_around(2500, 1000), eot=EOT)
+        assert [(f.rule, f.severity, f.path) for f in report.findings] == [
+            ("eot-absent", "note", "train_10.bin"),
+            ("eot-absent", "note", "train_11.bin"),
+        ]
+
+    def test_shards_in_a_row_add_up_to_more_than_a_document(self):
+        report = series(write_llmc, self.cut_around(9500, 1000), eot=EOT)
+        assert rules_of(report) == [("eot-absent", "error")] * 9
+
+    def test_no_document_spans_shards_of_whole_documents(self):
+        report = series(write_raw, [CLOSED, words(len(CLOSED)), CLOSED, CLOSED], eot=EOT)
+        only(report, "eot-absent")
+
 
 class TestMissing:
     @pytest.mark.parametrize(("eot", "severity"), [(EOT, "error"), (None, "warning")])

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ import pytest
 
 import tokshard
 from tests.conftest import ROOT
+from tests.format_writers import write_litpkds
 from tests.writers import (
     EOT,
     TYPE_CODES,
@@ -52,6 +54,22 @@ def test_documents_from_delimiters():
         assert lists(shard.documents) == [[1, 9], [1, 6, 5]]
     with tokshard.open("b.bin") as shard, pytest.raises(tokshard.TokshardError, match="eot=ID"):
         _ = shard.documents
+
+
+@pytest.mark.parametrize(
+    ("store", "docs"), [(write_raw, [[1], [7, 1], [8, 1]]), (write_llmc, [[1, 7], [1, 8], [1]])]
+)
+def test_a_delimiter_at_both_ends_is_on_the_side_that_the_format_has_it(store, docs, cli):
+    with tokshard.open(store("a.bin", [1, 7, 1, 8, 1]), eot=1) as shard:
+        assert lists(shard.documents) == docs
+    shown = json.loads(cli("show", "a.bin", "--doc", 1, "--eot", 1, "--json").out)
+    assert shown["excerpts"][0]["ids"] == docs[1]
+
+
+def test_a_file_that_is_all_padding_has_no_documents():
+    write_litpkds("a.bin", [], 100, 2)
+    with tokshard.open("a.bin", eot=2) as shard:
+        assert (len(shard.tokens), len(shard.documents)) == (0, 0)
 
 
 def test_views_are_mapped_read_only_and_outlive_the_shard():

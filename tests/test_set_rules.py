@@ -57,6 +57,15 @@ class TestGaps:
         os.remove("d/t-00003-of-00005.bin"), os.remove("d/t-00004-of-00005.bin")
         assert only(scan(), "shard-gap", "warning").count == 2
 
+    @pytest.mark.parametrize("numbers", [range(5), range(1, 6)])
+    def test_an_end_is_missing_wherever_the_count_starts(self, numbers):
+        series(dict.fromkeys(numbers, 500), "d/t-{:05}-of-00005.bin")
+        assert scan().findings == scan("d/t-00002-of-00005.bin").findings == ()
+        os.remove("d/t-00000-of-00005.bin" if 0 in numbers else "d/t-00005-of-00005.bin")
+        finding = only(scan(), "shard-gap", "warning")
+        assert finding.message.endswith(": t-00000-of-00005.bin or t-00005-of-00005.bin")
+        assert finding.count == 1
+
     def test_a_selection_has_none(self):
         series(dict.fromkeys(range(5), 500))
         assert scan(["d/train_000000.bin", "d/train_000004.bin"]).findings == ()

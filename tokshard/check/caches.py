@@ -13,15 +13,11 @@ from tokshard.formats.megatron.cache import Cache, find_caches
 from tokshard.scanner.workers import Workers
 
 
-def prefix_of(path: str) -> str:
-    return os.path.splitext(path)[0]
-
-
 def caches_for(paths: Iterable[str], settings: Settings) -> list[Cache]:
     """Those in `--data-cache`, or else those that Megatron keeps beside these token files."""
     if settings.data_cache is not None:
         return find_caches([settings.data_cache])
-    beside = ((prefix_of(path), os.path.dirname(path)) for path in paths)
+    beside = ((os.path.splitext(path)[0], os.path.dirname(path)) for path in paths)
     return find_caches(dict.fromkeys(folder for folders in beside for folder in folders))
 
 
@@ -31,9 +27,10 @@ class Prefixes:
     def __init__(self, paths: Iterable[str], settings: Settings) -> None:
         self._run_dir = settings.run_dir or ""
         self._by_real_path = {os.path.realpath(path): path for path in paths}
-        self._by_name: dict[str, list[str]] = {}
+        self._by_ending: dict[str, list[str]] = {}
         for path in self._by_real_path.values():
-            self._by_name.setdefault(os.path.basename(path), []).append(path)
+            for ending in _endings(os.path.abspath(path)):
+                self._by_ending.setdefault(ending, []).append(path)
 
     def as_spelt(self, cache: Cache) -> str:
         return os.path.join(self._run_dir, f"{cache.prefix}.bin")
@@ -41,14 +38,15 @@ class Prefixes:
     def among_paths(self, cache: Cache) -> str | None:
         if os.path.exists(spelt := self.as_spelt(cache)):
             return self._by_real_path.get(os.path.realpath(spelt))
-        # The data has moved: take the path whose end agrees furthest, if only one does.
-        candidates = self._by_name.get(os.path.basename(spelt), [])
-        parts = os.path.normpath(spelt).split("/")
-        for depth in range(2, len(parts) + 1):
-            if len(candidates) > 1:
-                ending = "/" + "/".join(parts[-depth:])
-                candidates = [path for path in candidates if os.path.abspath(path).endswith(ending)]
-        return candidates[0] if len(candidates) == 1 else None
+        # The data has moved: take the only path that ends as this one does.
+        alike = (self._by_ending.get(ending, []) for ending in _endings(os.path.normpath(spelt)))
+        return next((paths[0] for paths in alike if len(paths) == 1), None)
+
+
+def _endings(path: str) -> list[str]:
+    """Its name, then that with its folder, and so on."""
+    parts = path.split("/")
+    return ["/".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
 
 
 def stale_caches(shards: Sequence[Shard], settings: Settings, workers: Workers) -> list[Finding]:

@@ -1,7 +1,7 @@
 """Documents that occur twice, or on both sides of the split."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from tokshard.check.reading import Reading
 from tokshard.check.roots import common_folder
-from tokshard.core.findings import MAX_EXAMPLES, Example, Finding, found
+from tokshard.core.findings import MAX_EXAMPLES, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Spot
 from tokshard.core.wording import counted
-from tokshard.rules.convention import occurrences
 from tokshard.rules.evidence import Evidence
 from tokshard.rules.seams import Span, edge_documents
 from tokshard.scanner.deep import HASH, Hashes, hash_spans
@@ -21,6 +20,8 @@ from tokshard.scanner.ledger import ENTRY, Entries, Ledger, Listener, read_entri
 from tokshard.storage.output import writing
 
 _LAST = np.iinfo(np.int64).max
+_DEDUP = "if that is not meant, write the set without them: tokshard convert --dedup"
+_EXCLUDE = "write the training set without them: tokshard convert TRAINING --exclude VALIDATION"
 
 
 class Series(NamedTuple):
@@ -83,43 +84,24 @@ def judge_copies(all_series: Sequence[Series], reading: Reading) -> Iterator[Fin
 
     find_copies(all_series, reading, held_out(all_series), copies.add, on_leaks)
 
-    def told(seen: _Found, number: int, what: str) -> tuple[str, list[Example], int, float]:
+    def told(seen: _Found, number: int, rule: str, what: str, advice: str) -> Finding:
         evidence, count, first = members[number][0], int(seen.counts[number]), seen.first[number]
-        total = max(_document_count(evidence), count)
-        original = first[0][2]
+        total, original = max(evidence.document_count, count), first[0][2]
         where = "this shard" if original == number else members[original][0].shard.path
         message = (
             f"{count:,} of {counted(total, 'document')} ({count / total:.1%}) {what}; the first is "
             f"also in {where}"
         )
-        spots = (Spot(offset, None, document) for offset, document, _ in first)
-        return message, evidence.examples(spots), count, count / total
+        examples = evidence.examples(Spot(offset, None, document) for offset, document, _ in first)
+        return found(rule, evidence.shard.path, message, advice, examples, count=count)
 
     for number in sorted(copies.first):
-        message, examples, count, share = told(copies, number, "are copies of earlier ones")
-        advice = "if that is not meant, write the set without them: tokshard convert --dedup"
-        path = members[number][0].shard.path
-        finding = partial(
-            found, "duplicate-documents", path, message, advice, examples, count=count
-        )
-        yield finding(severity="warning" if share > 0.1 else "note")
+        finding = told(copies, number, "duplicate-documents", "are copies of earlier ones", _DEDUP)
+        are_many = 10 * finding.count > members[number][0].document_count
+        yield replace(finding, severity="warning") if are_many else finding
     for number in sorted(leaks.first):
-        message, examples, count, _ = told(leaks, number, "also occur in training")
-        advice = (
-            "write the training set without them: tokshard convert TRAINING --exclude VALIDATION"
-        )
-        evidence, settings = members[number]
-        finding = partial(
-            found, "split-leak", evidence.shard.path, message, advice, examples, count=count
-        )
-        yield finding(severity="error" if settings.val_globs else "warning")
-
-
-def _document_count(evidence: Evidence) -> int:
-    shard, summary, delimiter = evidence
-    if shard.index:
-        return shard.index.document_count
-    return occurrences(summary, delimiter.id) if delimiter else 0
+        finding = told(leaks, number, "split-leak", "also occur in training", _EXCLUDE)
+        yield replace(finding, severity="error") if members[number][1].val_globs else finding
 
 
 def _entries(all_series: Sequence[Series], reading: Reading) -> Iterator[Entries]:

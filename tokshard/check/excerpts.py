@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from tokshard.check.examine import expected_delimiter
@@ -14,7 +14,7 @@ from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Unmendable
 from tokshard.formats.detect import format_of
-from tokshard.rules.convention import usual_side
+from tokshard.rules.convention import side_in
 from tokshard.scanner.probe import read_ids, usual_last_token
 from tokshard.scanner.ranges import document_at
 from tokshard.vocab.text import as_text
@@ -23,12 +23,16 @@ if TYPE_CHECKING:
     from tokshard.formats.stream import Rows
 
 
+def _notes_on(shard: Shard) -> list[str]:
+    return [f"{shard.path}: {finding.rule}: {finding.message}" for finding in shard.findings]
+
+
 class Reader:
     """`notes` collects what the user should know about the excerpts."""
 
     def __init__(self, shard: Shard, settings: Settings, limit: int) -> None:
         self.shard, self.settings, self.limit = shard, settings, limit
-        self.notes = [f"{shard.path}: {each.rule}: {each.message}" for each in shard.findings]
+        self.notes = _notes_on(shard)
         if not shard.token_count:
             raise DamagedDataError(f"{self.notes[0]}; no token can be read")
         self.delimiter = self._delimiter()
@@ -119,7 +123,7 @@ class Reader:
         with suppress(TokshardError), index.open() as boundaries:
             return boundaries.span_of(number)
         self.shard = format_of(self.shard).check_index(self.shard, self.settings, map)
-        self.notes += [f"{self.shard.path}: {f.rule}: {f.message}" for f in self.shard.findings]
+        self.notes += _notes_on(self.shard)
         return None
 
     def _recovered_span(self, number: int) -> tuple[int, int]:
@@ -128,8 +132,7 @@ class Reader:
         for rows in batches:
             edges, skipped = rows.edges[skipped:], 0
             if 0 <= number - count < len(edges) - 1:
-                start, stop = islice(edges[number - count :].tolist(), 2)
-                return start, stop
+                return int(edges[number - count]), int(edges[number - count + 1])
             count += len(edges) - 1
         raise self._no_such("document", number, count)
 
@@ -152,7 +155,7 @@ class Reader:
                 "their delimiter with --eot"
             )
         [first], [last] = (read_ids(shard, n, n + 1) for n in (0, shard.token_count - 1))
-        side = usual_side([first == token], [last == token], shard.traits.delimiter_position)
+        side = side_in(shard, opens=first == token, closes=last == token)
         return rows_by_delimiter(Tape.of(shard), token, side), side == "start" and first != token
 
     def _require(self, noun: str, number: int, count: int) -> None:

@@ -84,9 +84,8 @@ class Run:
                 )
                 parts.append(part)
         tokens = sum(part.tokens for part in parts)
-        is_short = (
-            cache.split_name == "valid" and tokens <= cache.sequence_length
-        )  # the last may be
+        # The last validation sample may be short.
+        is_short = cache.split_name == "valid" and tokens <= cache.sequence_length
         if tokens != cache.sequence_length + 1 and not is_short:
             raise _stale(cache, number)
         return replace(reader.excerpt(parts), sample=number, prefix=cache.prefix)

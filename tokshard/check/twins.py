@@ -57,9 +57,9 @@ def _alike(items: Sequence[Item], keys: Iterable[Hashable]) -> list[list[Item]]:
 
 def _outline(scanned: Scanned) -> Hashable:
     shard, summary = scanned
-    ends = summary.runs and (summary.runs.head, summary.runs.tail)
-    edges = ends and tuple((run.start, run.stop, run.token - shard.id_bias) for run in ends)
-    return shard.token_count, summary.lowest, summary.highest, edges
+    runs = (summary.runs.head, summary.runs.tail) if summary.runs else ()
+    edges = [(run.start, run.stop, run.token - shard.id_bias) for run in runs]
+    return shard.token_count, summary.lowest, summary.highest, *edges
 
 
 def _glance(shard: Shard) -> bytes:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.shard import FileState, Shard, pieces
+from tokshard.rules.convention import side_in
 from tokshard.storage.maps import map_file
 
 if TYPE_CHECKING:
@@ -92,6 +93,8 @@ class OpenShard:
         import numpy as np
 
         delimiter, count = self._delimiter, self._shard.token_count
+        if not count:
+            return np.zeros(1, np.int64)
         found = np.empty(0, np.int64)
         if delimiter is not None and self._shard.can_hold(delimiter):
             found = np.concatenate(
@@ -103,8 +106,8 @@ class OpenShard:
         if not len(found):
             cause = "nothing marks" if delimiter is None else f"{delimiter} never occurs to mark"
             raise TokshardError(f"{self.path}: {cause} its documents; give the delimiter as eot=ID")
-        usually_first = self._shard.traits.delimiter_position == "start"
-        if found[0] == 0 or (usually_first and found[-1] != count - 1):
+        opens, closes = int(found[0]) == 0, int(found[-1]) == count - 1
+        if side_in(self._shard, opens=opens, closes=closes) == "start":
             return np.append(found, count)  # any head belongs to the previous shard
         return np.unique(np.concatenate([[0], found + 1, [count]]))
 

@@ -18,17 +18,10 @@ from tokshard.core.names import Numbered, numbered
 from tokshard.core.settings import Settings
 from tokshard.formats.names import companions
 from tokshard.rules.deep import outliers
-from tokshard.rules.evidence import Evidence
+from tokshard.rules.evidence import Evidence, Scanned
+from tokshard.rules.numbering import Listing, gaps, orphans, usual_starts, validation_heads
 from tokshard.rules.series import Verdict
-from tokshard.rules.siblings import (
-    gaps,
-    mixed,
-    orphans,
-    short_shards,
-    unexpected_total,
-    usual_starts,
-    validation_heads,
-)
+from tokshard.rules.siblings import mixed, short_shards, unexpected_total
 from tokshard.scanner.workers import Workers
 from tokshard.storage.journal import logged_drops
 from tokshard.storage.paths import listdir
@@ -48,15 +41,14 @@ class Part(NamedTuple):
 
 def judge_across(parts: Sequence[Part], reading: Reading, workers: Workers) -> Iterator[Finding]:
     yield from _by_name_and_size(parts)
-    for holds_labels in (False, True):  # labels may well equal their inputs
-        scanned = [
-            each
-            for part in parts
-            if "duplicate-shard" not in part.source.settings.ignored_rules
-            for each in part.survey.scanned(part.survey.outcomes).values()
-            if part.source.settings.holds_labels(each.shard.path) == holds_labels
-            if each.shard.traits.is_for_training and not each.shard.faults
-        ]
+    inputs, labels = list[Scanned](), list[Scanned]()  # labels may well equal their inputs
+    for part in parts:
+        settings, survey = part.source.settings, part.survey
+        if "duplicate-shard" not in settings.ignored_rules:
+            for each in survey.scanned(survey.outcomes).values():
+                if each.shard.traits.is_for_training and not each.shard.faults:
+                    (labels if settings.holds_labels(each.shard.path) else inputs).append(each)
+    for scanned in (inputs, labels):
         yield from twin_shards(scanned, reading, workers)
     if reading.scratch is not None:
         from tokshard.check.copies import Series, judge_copies
@@ -102,19 +94,18 @@ def _by_name_and_size(surveyed: Sequence[Part]) -> Iterator[Finding]:
         all_series, validation_heads(named), usual_starts(named), strict=True
     ):
         folder, name = os.path.split(shards[0].path)
-        beside = listing(folder).get(parts.before, []) if (parts := numbered(name)) else []
-        if not settings.ignores("shard-gap", shards[0].path):
-            yield from gaps(shards, beside, first=1 if head else start)
-        yield from orphans(shards, beside, companions)
+        if numbered(name):
+            if not settings.ignores("shard-gap", shards[0].path):
+                yield from gaps(shards, listing(folder), first=1 if head else start)
+            yield from orphans(shards, listing(folder), companions)
         yield from short_shards([head, *shards] if head else shards, was_repaired)
 
 
-def _listing(folder: str) -> dict[str, list[Numbered]]:
-    """The numbered names, by what comes before the number."""
-    names: dict[str, list[Numbered]] = {}
+def _listing(folder: str) -> Listing:
+    names: dict[tuple[str, str], list[Numbered]] = {}
     with suppress(OSError):
         for parts in filter(None, map(numbered, sorted(listdir(folder)))):
-            names.setdefault(parts.before, []).append(parts)
+            names.setdefault((parts.before, parts.after), []).append(parts)
     return names
 
 

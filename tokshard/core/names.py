@@ -22,6 +22,10 @@ class Numbered(NamedTuple):
     def number(self) -> int:
         return int(self.digits)
 
+    @property
+    def name(self) -> str:
+        return "".join(self)
+
     def at(self, number: int) -> str:
         """The name of another shard of the series."""
         return (
@@ -40,12 +44,20 @@ def numbered(name: str) -> Numbered | None:
     return match and Numbered(*match.groups())
 
 
+def words_of(name: str) -> set[str]:
+    return set(re.split("[^a-z]+", name.lower()))
+
+
+def held_out_word(path: str, top: str) -> str | None:
+    """In its name, or else in the nearest folder below `top` that names a split."""
+    for name in reversed(os.path.relpath(path, top).split("/")):
+        if splits := words_of(name) & {"train", "training", *_HELD_OUT}:
+            return min(splits) if splits <= _HELD_OUT else None
+    return None
+
+
 def is_held_out(path: str, top: str) -> bool:
-    """By its name, or else by the nearest folder below `top` that names a split."""
-    for name in reversed(os.path.relpath(path, top).lower().split("/")):
-        if splits := set(re.split("[^a-z]+", name)) & {"train", "training", *_HELD_OUT}:
-            return splits <= _HELD_OUT
-    return False
+    return held_out_word(path, top) is not None
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:

@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from tokshard.core.report import Delimiter
-from tokshard.core.shard import Position
-from tokshard.core.summary import Delimiting, Summary
-from tokshard.rules.evidence import Expected, Scanned
+from tokshard.core.shard import Position, Shard
+from tokshard.core.summary import Delimiting, Summary, Tally
+from tokshard.rules.evidence import Expected, Scanned, Summarised
+
+_UNSEEN = Delimiting()
 
 
 def choose_delimiters(
     series: Sequence[Scanned], expected: Expected | None, pad: int | None
 ) -> list[Delimiter | None]:
-    closers = [usual_closer(summary, pad) for _, summary in series]
-    common = common_closer(series, pad)
+    closers = [usual_closer(summary, pad) if shard.index else None for shard, summary in series]
+    common = _commonest(closers)
     unindexed = [each for each in series if not each.shard.index_is_lost and not each.shard.index]
     flat = _without_index(unindexed, expected) if unindexed and expected else None
 
@@ -37,21 +39,25 @@ def choose_delimiters(
 
 
 def common_closer(series: Sequence[Scanned], pad: int | None) -> int | None:
-    closers = Counter(usual_closer(summary, pad) for _, summary in series)
-    return next((token for token, _ in closers.most_common() if token is not None), None)
+    return _commonest([usual_closer(summary, pad) for shard, summary in series if shard.index])
+
+
+def _commonest(closers: Sequence[int | None]) -> int | None:
+    known = [token for token in closers if token is not None]
+    return Counter(known).most_common(1)[0][0] if known else None
 
 
 def _is_in_use(scanned: Scanned, token: int) -> bool:
     """Whether it sits mostly at the documents' ends, or at least comes once for each."""
     seen = delimiting(scanned.summary, token)
     once_each = seen.occurrences == seen.documents and ends_with(scanned, token)
-    return once_each or seen.documents - seen.unclosed.total > seen.inside.total
+    return once_each or closed_documents(seen) > seen.inside.total
 
 
 def likely_closer(summary: Summary) -> int | None:
     """An id that falls short of `usual_closer`, perhaps because the damage is large."""
     for token, seen in summary.candidates.items():
-        closed = seen.documents - seen.unclosed.total
+        closed = closed_documents(seen)
         if closed >= max(10, seen.documents / 2) and seen.occurrences <= 1.01 * seen.documents:
             return token
     return None
@@ -60,7 +66,7 @@ def likely_closer(summary: Summary) -> int | None:
 def usual_closer(summary: Summary, pad: int | None) -> int | None:
     """The id that ends 99% of the indexed documents and is rare elsewhere."""
     for token, seen in summary.candidates.items():
-        closed = seen.documents - seen.unclosed.total
+        closed = closed_documents(seen)
         # Padding ends every row too, but comes in runs.
         elsewhere = seen.inside.total + (0 if token == pad else seen.triples)
         if closed >= max(3, 0.99 * seen.documents) and elsewhere <= 0.1 * closed:
@@ -69,23 +75,33 @@ def usual_closer(summary: Summary, pad: int | None) -> int | None:
 
 
 def delimiting(summary: Summary, token: int) -> Delimiting:
-    return summary.candidates.get(token, Delimiting())
+    return summary.candidates.get(token, _UNSEEN)
 
 
 def occurrences(summary: Summary, token: int) -> int:
-    return delimiting(summary, token).occurrences
+    return summary.candidates.get(token, _UNSEEN).occurrences
 
 
-def starts_with(scanned: Scanned, token: int) -> bool:
+def closed_documents(seen: Delimiting) -> int:
+    return seen.documents - seen.unclosed.total
+
+
+def documents_without(seen: Delimiting, position: Position) -> Tally:
+    """The indexed ones that do not have the delimiter on this side."""
+    return seen.unopened if position == "start" else seen.unclosed
+
+
+def starts_with(scanned: Summarised, token: int) -> bool:
     runs = scanned.summary.runs
-    return runs is not None and runs.head.token - scanned.shard.id_bias == token
+    return runs is not None and runs.head.token == token + scanned.shard.id_bias
 
 
-def ends_with(scanned: Scanned, token: int, padding: Collection[int] = ()) -> bool:
+def ends_with(scanned: Summarised, token: int, padding: Collection[int] = ()) -> bool:
     if (runs := scanned.summary.runs) is None:
         return False
-    last, before = (value - scanned.shard.id_bias for value in (runs.tail.token, runs.tail.before))
-    return last == token or (last in padding and runs.tail.start > 0 and before == token)
+    tail, bias = runs.tail, scanned.shard.id_bias
+    last, before = tail.token - bias, tail.before - bias
+    return last == token or (last in padding and tail.start > 0 and before == token)
 
 
 def _with_index(summary: Summary, chosen: Expected) -> Delimiter:
@@ -101,11 +117,16 @@ def _without_index(series: Sequence[Scanned], expected: Expected) -> Delimiter |
         return None
     opens = [starts_with(each, token) for each in series]
     closes = [ends_with(each, token) for each in series]
-    position = usual_side(opens, closes, series[0].shard.traits.delimiter_position)
+    position = _usual_side(opens, closes, series[0].shard.traits.delimiter_position)
     return Delimiter(id=token, source=expected.source, position=position)
 
 
-def usual_side(opens: Sequence[bool], closes: Sequence[bool], otherwise: Position) -> Position:
+def side_in(shard: Shard, *, opens: bool, closes: bool) -> Position:
+    """For a shard that is seen without its series, and without an index."""
+    return _usual_side([opens], [closes], shard.traits.delimiter_position)
+
+
+def _usual_side(opens: Sequence[bool], closes: Sequence[bool], otherwise: Position) -> Position:
     """From whether the delimiter opens, and whether it closes, each shard of a series."""
     if opens[0] != closes[-1]:
         return "start" if opens[0] else "end"

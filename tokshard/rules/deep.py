@@ -1,5 +1,6 @@
 """Rules about what a shard's text looks like. They need the profile of `--deep`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
@@ -16,6 +17,8 @@ _ENOUGH_TOKENS = 1000
 _SMALLEST_ALPHABET = 16  # DNA and digits have fewer ids, so each of them is common
 _ENOUGH_SPELLINGS = 5
 _UNKNOWN_FLOOD, _FLOOD, _BLANK_FLOOD = 0.05, 0.3, 0.75  # shares of the text
+_ODD_DOCUMENT = 0.5  # how far one, such as a table, lies from the rest of web text
+_USUAL_DOCUMENT_TOKENS, _MOST_TOPIC_TOKENS = 1000, 25_000
 
 
 def judge_profile(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
@@ -84,30 +87,38 @@ def _is_blank(token: int, evidence: Evidence, settings: Settings) -> bool:
 
 def outliers(series: Sequence[Evidence]) -> Iterator[Finding]:
     """By the share of its tokens that would have to change to give the series' median bands."""
-    bands = {
-        each.shard.path: each.summary.profile.bands
+    profiled = [
+        (each, profile.bands)
         for each in series
-        if each.summary.profile and sum(each.summary.profile.bands) >= _ENOUGH_TOKENS
-    }
-    if len(bands) < 3:
+        if (profile := each.summary.profile) and sum(profile.bands) >= _ENOUGH_TOKENS
+    ]
+    if len(profiled) < 3:
         return
     from statistics import median  # slow to import, and a plain scan never gets here
 
-    totals = {path: sum(counts) for path, counts in bands.items()}
-    shares = {path: [count / totals[path] for count in counts] for path, counts in bands.items()}
-    usual = [median(column) for column in zip_longest(*shares.values(), fillvalue=0.0)]
-    distances = {
-        path: sum(abs(a - b) for a, b in zip_longest(own, usual, fillvalue=0.0)) / 2
-        for path, own in shares.items()
-    }
-    typical = median(distances.values())
-    for path, distance in distances.items():
-        # A small shard holds a few documents, and their topics sway it.
-        if distance > max(0.15, 3 * typical) + 12 / totals[path] ** 0.5:
+    shares = [_shares(bands) for _, bands in profiled]
+    usual = [median(column) for column in zip_longest(*shares, fillvalue=0.0)]
+    distances = [
+        sum([abs(a - b) for a, b in zip_longest(own, usual, fillvalue=0.0)]) / 2 for own in shares
+    ]
+    typical = median(distances)
+    for (evidence, bands), distance in zip(profiled, distances, strict=True):
+        if distance > max(0.15, 3 * typical) + _chance(sum(bands), evidence.document_count):
             yield found(
                 "outlier-shard",
-                path,
+                evidence.shard.path,
                 f"its token frequencies differ from its series' by {distance:.0%}; a typical shard "
                 f"differs by {typical:.0%}",
                 "read it with tokshard show; it may be of another tokenizer, language or source",
             )
+
+
+def _shares(counts: Sequence[int]) -> list[float]:
+    total = sum(counts)
+    return [count / total for count in counts]
+
+
+def _chance(tokens: int, documents: int) -> float:
+    """How far a healthy shard strays for being a small sample: of tokens, and of topics."""
+    topics = max(documents or tokens / _USUAL_DOCUMENT_TOKENS, tokens / _MOST_TOPIC_TOKENS)
+    return 12 / math.sqrt(tokens) + _ODD_DOCUMENT / topics

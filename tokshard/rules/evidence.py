@@ -1,7 +1,7 @@
 """What the rules get to see of a shard."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from tokshard.core.findings import Example
 from tokshard.core.report import Delimiter, Source
@@ -16,6 +16,16 @@ class Expected(NamedTuple):
     source: Source
 
 
+class Summarised(Protocol):
+    """Whatever holds a shard and its summary."""
+
+    @property
+    def shard(self) -> Shard: ...
+
+    @property
+    def summary(self) -> Summary: ...
+
+
 class Scanned(NamedTuple):
     shard: Shard
     summary: Summary
@@ -25,6 +35,14 @@ class Evidence(NamedTuple):
     shard: Shard
     summary: Summary
     delimiter: Delimiter | None
+
+    @property
+    def document_count(self) -> int:
+        """0 if nothing marks them."""
+        if self.shard.index:
+            return self.shard.index.document_count
+        seen = self.summary.candidates.get(self.delimiter.id) if self.delimiter else None
+        return seen.occurrences if seen else 0
 
     def examples(self, spots: Iterable[Spot]) -> list[Example]:
         return [

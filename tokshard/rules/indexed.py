@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tokshard.core.catalogue import Severity
+from tokshard.core.catalogue import Fix
 from tokshard.core.findings import MAX_EXAMPLES, Finding, found
 from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
@@ -11,10 +11,17 @@ from tokshard.core.shard import Position
 from tokshard.core.summary import Delimiting, Tally
 from tokshard.core.wording import counted
 from tokshard.formats.base import FETCH_AGAIN
-from tokshard.rules.convention import delimiting, ends_with, likely_closer, usual_closer
-from tokshard.rules.evidence import Evidence, Scanned
+from tokshard.rules.convention import (
+    closed_documents,
+    delimiting,
+    documents_without,
+    ends_with,
+    likely_closer,
+    usual_closer,
+)
+from tokshard.rules.evidence import Evidence
 from tokshard.rules.ids import burst
-from tokshard.rules.stream import doubled, empty_documents
+from tokshard.rules.stream import doubled, empty_documents, severity_for
 
 _APPEND = "check --eot; if it is right, tokenise with --append-eod"
 
@@ -31,96 +38,107 @@ def judge_indexed(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
         evidence, delimiting(evidence.summary, token).unclosed
     ):
         yield _unconfirmed(evidence, token)
-    spots = sorted((spot for tally in empty for spot in tally.first), key=lambda s: s.document)
-    examples = evidence.examples(spots[:MAX_EXAMPLES])
-    yield from empty_documents(evidence, sum(tally.total for tally in empty), examples)
+    if count := sum(tally.total for tally in empty):
+        spots = sorted((spot for tally in empty for spot in tally.first), key=lambda s: s.document)
+        yield empty_documents(evidence, count, evidence.examples(spots[:MAX_EXAMPLES]))
 
 
 def _about_the_delimiter(
     evidence: Evidence, delimiter: Delimiter, seen: Delimiting, settings: Settings
 ) -> Iterator[Finding]:
-    path, token, stated = evidence.shard.path, delimiter.id, delimiter.source == "stated"
-    severity: Severity = "error" if stated else "warning"
-    lacking = seen.unopened if delimiter.position == "start" else seen.unclosed
+    token, is_stated = delimiter.id, delimiter.source == "stated"
+    lacking = documents_without(seen, delimiter.position)
     having = seen.documents - lacking.total
-    packed = _is_packed(evidence)
-
-    rival = usual_closer(evidence.summary, settings.pad)
-    if stated and rival not in (None, token) and 2 * having < max(seen.documents, 1):
-        yield _mismatch(evidence, token, rival, lacking)
-        return
+    if is_stated and 2 * having < max(seen.documents, 1):
+        rival = usual_closer(evidence.summary, settings.pad)
+        if rival is not None and rival != token:
+            yield _mismatch(evidence, token, rival, lacking)
+            return
     if not seen.occurrences:
         if not evidence.shard.has("truncated") and not _wiped(evidence, lacking):
             message = f"the delimiter {token} never occurs"
-            yield found("eot-absent", path, message, _APPEND, fix="lossless")
+            yield found("eot-absent", evidence.shard.path, message, _APPEND, fix="lossless")
         return
     yield from doubled(evidence, delimiter, settings)
-    if packed and 2 * having < seen.documents:
+    if 2 * having < seen.documents and _is_packed(evidence):
         return
-    if _are_chunk_edges(evidence, lacking, delimiter.position):
-        lacking = Tally()
-    if (
-        evidence.shard.has("truncated", "trailing-data")
-        and lacking.total
-        and _have_slipped(delimiter, seen)
-    ):
-        yield found(
-            "eot-missing",
-            path,
-            f"from document {lacking.first[0].document:,} on, the index no longer lines up with "
-            "the delimiters, so the bytes were lost or added in mid-file",
-            FETCH_AGAIN,
-            evidence.examples(lacking.first),
-            count=lacking.total,
-            severity=severity,
-            fix="none",
-        )
-        return
-    if lacking.total and _are_shifted(evidence, delimiter, seen):
-        confirm = "" if stated else f"confirm with --eot {token}; "
-        yield found(
-            "bad-lengths",
-            path,
-            f"there is one delimiter for each document, but the index ends "
-            f"{counted(lacking.total, 'document')} elsewhere, as after a bad merge",
-            f"{confirm}restore the index, or merge the parts again",
-            evidence.examples(lacking.first),
-            count=lacking.total,
-            severity=severity,
-        )
-        return
+    if lacking.total and not _are_chunk_edges(evidence, lacking, delimiter.position):
+        if finding := _out_of_line(evidence, delimiter, seen):
+            yield finding
+            return
+        # An id that is merely expected may occur only because the text spells it.
+        is_in_use = is_stated or having > max(seen.inside.total, seen.documents / 100)
+        if is_in_use and not _wiped(evidence, lacking):
+            yield _missing(evidence, delimiter, seen)
+    if seen.inside.total:
+        yield from _inside(evidence, delimiter, seen)
 
-    # An id that is merely expected may occur only because the text spells it.
-    is_in_use = stated or having > max(seen.inside.total, seen.documents / 100)
-    if lacking.total and is_in_use and not _wiped(evidence, lacking):
-        verb = "open with" if delimiter.position == "start" else "end in"
-        yield found(
-            "eot-missing",
-            path,
-            f"{lacking.total:,} of {counted(seen.documents, 'document')} fail to {verb} the "
-            f"delimiter {token}",
-            "in training these run into their neighbours; tokenise every part with --append-eod",
-            evidence.examples(lacking.first),
-            count=lacking.total,
-            severity="note" if evidence.shard.has_cut_documents else severity,
+
+def _out_of_line(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Finding | None:
+    """If the delimiters that documents lack are not lost, but lie elsewhere than the index says."""
+    if not _have_slipped(delimiter, seen):
+        return None
+    lacking = seen.unclosed
+    fix: Fix
+    if evidence.shard.has("truncated", "trailing-data"):
+        rule, advice, fix = "eot-missing", FETCH_AGAIN, "none"
+        message = (
+            f"from document {lacking.first[0].document:,} on, the index no longer lines up with "
+            "the delimiters, so the bytes were lost or added in mid-file"
         )
+    elif _is_once_each(evidence, delimiter, seen):
+        confirm = "" if delimiter.source == "stated" else f"confirm with --eot {delimiter.id}; "
+        rule, fix = "bad-lengths", "lossless"
+        advice = f"{confirm}restore the index, or merge the parts again"
+        message = (
+            f"there is one delimiter for each document, but the index ends "
+            f"{counted(lacking.total, 'document')} elsewhere, as after a bad merge"
+        )
+    else:
+        return None
+    return found(
+        rule,
+        evidence.shard.path,
+        message,
+        advice,
+        evidence.examples(lacking.first),
+        count=lacking.total,
+        severity=severity_for(delimiter.source),
+        fix=fix,
+    )
+
+
+def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Finding:
+    lacking = documents_without(seen, delimiter.position)
+    verb = "open with" if delimiter.position == "start" else "end in"
+    return found(
+        "eot-missing",
+        evidence.shard.path,
+        f"{lacking.total:,} of {counted(seen.documents, 'document')} fail to {verb} the "
+        f"delimiter {delimiter.id}",
+        "in training these run into their neighbours; tokenise every part with --append-eod",
+        evidence.examples(lacking.first),
+        count=lacking.total,
+        severity="note" if evidence.shard.has_cut_documents else severity_for(delimiter.source),
+    )
+
+
+def _inside(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Iterator[Finding]:
     # Chats and sentence pairs have the tokenizer's marker after each part.
     has_parts = delimiter.source == "tokenizer" and 2 * seen.documents_with_inside > seen.documents
-    if (
-        seen.inside.total
-        and not (packed or has_parts)
-        and 2 * seen.unopened.total >= seen.documents
-    ):
-        yield found(
-            "eot-inside",
-            path,
-            f"the delimiter {token} occurs inside {seen.documents_with_inside:,} of "
-            f"{counted(seen.documents, 'document')}, at {counted(seen.inside.total, 'place')}",
-            "if the text spells it out, tokenise with special tokens treated as ordinary text",
-            evidence.examples(seen.inside.first),
-            count=seen.inside.total,
-            severity="warning" if 100 * seen.documents_with_inside > seen.documents else "note",
-        )
+    also_opens = 2 * seen.unopened.total < seen.documents
+    if has_parts or also_opens or _is_packed(evidence):
+        return
+    yield found(
+        "eot-inside",
+        evidence.shard.path,
+        f"the delimiter {delimiter.id} occurs inside {seen.documents_with_inside:,} of "
+        f"{counted(seen.documents, 'document')}, at {counted(seen.inside.total, 'place')}",
+        "if the text spells it out, tokenise with special tokens treated as ordinary text",
+        evidence.examples(seen.inside.first),
+        count=seen.inside.total,
+        severity="warning" if 100 * seen.documents_with_inside > seen.documents else "note",
+    )
 
 
 def _unconfirmed(evidence: Evidence, token: int) -> Finding:
@@ -137,10 +155,9 @@ def _unconfirmed(evidence: Evidence, token: int) -> Finding:
     )
 
 
-def _mismatch(evidence: Evidence, token: int, rival: int | None, lacking: Tally) -> Finding:
-    assert rival is not None
+def _mismatch(evidence: Evidence, token: int, rival: int, lacking: Tally) -> Finding:
     seen = delimiting(evidence.summary, rival)
-    closed = seen.documents - seen.unclosed.total
+    closed = closed_documents(seen)
     return found(
         "eot-mismatch",
         evidence.shard.path,
@@ -153,8 +170,7 @@ def _mismatch(evidence: Evidence, token: int, rival: int | None, lacking: Tally)
 
 def _is_packed(evidence: Evidence) -> bool:
     """Rows of one length, but for the odd remainder of each part."""
-    assert evidence.shard.index is not None
-    rows = evidence.shard.index.document_count
+    rows = evidence.document_count
     return evidence.summary.odd_length_documents <= max(rows // 20, rows > 3)
 
 
@@ -177,12 +193,9 @@ def _have_slipped(delimiter: Delimiter, seen: Delimiting) -> bool:
     return seen.inside.last.document in lacking and 2 * seen.inside.total >= seen.unclosed.total
 
 
-def _are_shifted(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> bool:
-    return (
-        _have_slipped(delimiter, seen)
-        and seen.occurrences == seen.documents + seen.only_markers.total
-        and ends_with(Scanned(evidence.shard, evidence.summary), delimiter.id)
-    )
+def _is_once_each(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> bool:
+    documents = seen.documents + seen.only_markers.total
+    return seen.occurrences == documents and ends_with(evidence, delimiter.id)
 
 
 def _wiped(evidence: Evidence, lacking: Tally) -> bool:

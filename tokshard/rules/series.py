@@ -1,6 +1,6 @@
 """All the rules, over one series."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokshard.core.findings import Finding
@@ -25,30 +25,28 @@ def judge_series(
 ) -> list[Verdict]:
     streams = [each for each in series if not (each.shard.index or each.shard.index_is_lost)]
     siblings = Siblings.of(streams, expected.id, settings.padding) if streams and expected else None
+    highest_id = telling_highest_id(series) if settings.tokenizer else None
+    vocab, is_invalid = settings.vocab, has_invalid_eot(settings)
 
-    highest_id, is_invalid = telling_highest_id(series), has_invalid_eot(settings)
-
-    def findings(evidence: Evidence) -> Iterator[Finding]:
-        shard = evidence.shard
-        yield from long_runs(evidence)
+    def judge(evidence: Evidence) -> list[Finding]:
+        shard, findings = evidence.shard, [*long_runs(evidence)]
         if shard.has("vocab-overflow"):
-            return  # ids, delimiters among them, are not what they seem
-        yield from out_of_vocab(evidence, settings.vocab)
-        yield from judge_fit(evidence, settings)
-        yield from judge_profile(evidence, settings)
-        yield from tokenizer_mismatch(shard, highest_id, settings)
+            return findings  # ids, delimiters among them, are not what they seem
+        findings += out_of_vocab(evidence, vocab)
+        findings += judge_fit(evidence, settings)
+        findings += judge_profile(evidence, settings)
+        findings += tokenizer_mismatch(shard, highest_id, settings)
         if settings.holds_labels(shard.path) or shard.index_is_lost:
-            return
-        about_delimiters: Iterable[Finding] = ()
+            return findings
         if shard.index:
-            about_delimiters = judge_indexed(evidence, settings)
+            findings += judge_indexed(evidence, settings)
         elif expected and siblings:
-            about_delimiters = judge_stream(evidence, expected, siblings, settings)
+            findings += judge_stream(evidence, expected, siblings, settings)
         # That an invalid id never occurs is no news.
-        yield from (f for f in about_delimiters if not (is_invalid and f.rule == "eot-absent"))
+        return [each for each in findings if each.rule != "eot-absent"] if is_invalid else findings
 
     delimiters = choose_delimiters(series, expected, settings.pad)
     return [
-        Verdict(delimiter, list(findings(Evidence(*scanned, delimiter))))
-        for scanned, delimiter in zip(series, delimiters, strict=True)
+        Verdict(delimiter, judge(Evidence(shard, summary, delimiter)))
+        for (shard, summary), delimiter in zip(series, delimiters, strict=True)
     ]

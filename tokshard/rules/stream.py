@@ -2,43 +2,68 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress, groupby
 from typing import NamedTuple
 
 from tokshard.core.catalogue import Severity
 from tokshard.core.findings import Example, Finding, found
-from tokshard.core.report import Delimiter
+from tokshard.core.report import Delimiter, Source
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Spot
 from tokshard.core.wording import counted
 from tokshard.rules.convention import delimiting, ends_with, occurrences, starts_with
 from tokshard.rules.evidence import Evidence, Expected, Scanned
 
+# As multiples of a series' mean. In web text, the longest of a thousand documents is about 20.
+_ORDINARY_DOCUMENT, _LONG_DOCUMENT = 10, 100
+
 
 class Siblings(NamedTuple):
     """What the unindexed shards of a series show together."""
 
     shard_count: int
-    last_path: str
-    largest: int
-    usual_document_tokens: float
+    have_delimiter: bool
     finished: int  # how many end in the delimiter
     cut_at_one_size: bool
+    remainder: str | None  # the last shard, if it is no longer than an ordinary document
+    spanned: frozenset[str]  # the shards that may lie wholly inside a long one
 
     @classmethod
     def of(cls, series: Sequence[Scanned], token: int, padding: Collection[int]) -> "Siblings":
-        sizes = [each.shard.token_count for each in series]
-        counts = [occurrences(each.summary, token) for each in series]
-        delimited = sum(size for size, count in zip(sizes, counts, strict=True) if count)
+        sizes = [shard.token_count for shard, _ in series]
+        counts = [occurrences(summary, token) for _, summary in series]
         finished = [ends_with(each, token, padding) for each in series]
-        regular = 2 * sizes[:-1].count(max(sizes)) > len(series) - 1
+        largest, but_last = max(sizes), len(series) - 1
+        is_cut = 2 * sizes[:-1].count(largest) > but_last > 2 * sum(finished[:-1])
+        usual = sum(compress(sizes, counts)) / max(sum(counts), 1)
+        is_remainder = sizes[-1] < min(largest, _ORDINARY_DOCUMENT * usual)
         return cls(
             shard_count=len(series),
-            last_path=series[-1].shard.path,
-            largest=max(sizes),
-            usual_document_tokens=delimited / max(sum(counts), 1),
+            have_delimiter=any(counts),
             finished=sum(finished),
-            cut_at_one_size=regular and 2 * sum(finished[:-1]) < len(series) - 1,
+            cut_at_one_size=is_cut,
+            remainder=series[-1].shard.path if is_remainder else None,
+            spanned=frozenset(
+                series[number].shard.path for number in (_spanned(sizes, counts) if is_cut else ())
+            ),
         )
+
+
+def _spanned(sizes: Sequence[int], counts: Sequence[int]) -> Iterator[int]:
+    """The places of full shards in a row that have no delimiter, and could be one document."""
+    largest, tokens, documents = max(sizes), sum(sizes), sum(counts)
+    if not documents or sizes.count(largest) < 2:
+        return
+    for has_delimiter, group in groupby(range(len(sizes)), lambda number: counts[number] > 0):
+        if not has_delimiter and sizes[(row := list(group))[0]] == largest:
+            length = sum(sizes[number] for number in row)
+            if length < _LONG_DOCUMENT * (tokens - length) / documents:
+                yield from row
+
+
+def severity_for(source: Source) -> Severity:
+    """A delimiter that was only inferred never makes an error."""
+    return "error" if source == "stated" else "warning"
 
 
 def judge_stream(
@@ -59,7 +84,7 @@ def judge_stream(
 
 def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Iterator[Finding]:
     seen, runs = delimiting(evidence.summary, delimiter.id), evidence.summary.runs
-    if runs is None or delimiter.id in (settings.bos, settings.stated_pad):
+    if runs is None or not seen.pairs.total or delimiter.id in (settings.bos, settings.stated_pad):
         return
     # Around [eot text eot], the first and the last boundary have only one.
     single_ends = sum(
@@ -79,33 +104,34 @@ def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Ite
         )
 
 
-def empty_documents(evidence: Evidence, count: int, examples: list[Example]) -> Iterator[Finding]:
-    if count:
-        message = f"{counted(count, 'document')} with no text"
-        advice = "loaders cope; to be rid of them, filter out empty texts before tokenising"
-        yield found("empty-document", evidence.shard.path, message, advice, examples, count=count)
+def empty_documents(evidence: Evidence, count: int, examples: list[Example]) -> Finding:
+    message = f"{counted(count, 'document')} with no text"
+    advice = "loaders cope; to be rid of them, filter out empty texts before tokenising"
+    return found("empty-document", evidence.shard.path, message, advice, examples, count=count)
 
 
 def _absent(evidence: Evidence, expected: Expected, siblings: Siblings) -> Iterator[Finding]:
     shard, runs, token = evidence.shard, evidence.summary.runs, expected.id
-    if shard.has("truncated") or (runs and 2 * runs.zero_tokens > shard.token_count):
+    is_hole = runs is not None and 2 * runs.zero_tokens > shard.token_count
+    if is_hole or shard.has("truncated") or shard.path == siblings.remainder:
         return
-    is_remainder = shard.path == siblings.last_path and shard.token_count < siblings.largest
-    if is_remainder and shard.token_count < 10 * siblings.usual_document_tokens:
-        return
-    message = f"the delimiter {token} never occurs"
-    advice = "documents run into each other; if that is meant, say --eot none"
-    if siblings.usual_document_tokens:
+    message, severity = f"the delimiter {token} never occurs", severity_for(expected.source)
+    if shard.path in siblings.spanned:
+        message += ", but the shard is so small that one long document may span it"
+        advice, severity = "if the set has no such document, tokenise it again", "note"
+    elif siblings.have_delimiter:
         message += ", although other shards of its series have it"
         advice = "tokenise it again; or, if one document spans it whole, --ignore eot-absent"
-        severity: Severity = "error" if expected.source == "stated" else "warning"
-        yield found("eot-absent", shard.path, message, advice, severity=severity)
     elif expected.source == "stated":
-        yield found("eot-absent", shard.path, message, f"check --eot; without it, {advice}")
+        advice = (
+            "check --eot; without it, documents run into each other; if that is meant, say "
+            "--eot none"
+        )
     else:
         message = f"the usual delimiter for this vocabulary, {token}, never occurs"
         advice = "state the delimiter with --eot ID, or that there is none with --eot none"
-        yield found("eot-absent", shard.path, message, advice, severity="note")
+        severity = "note"
+    yield found("eot-absent", shard.path, message, advice, severity=severity)
 
 
 def _unfinished(
@@ -116,12 +142,11 @@ def _unfinished(
     may_end_anywhere = shard.traits.declares_size or shard.traits.documents_cross_files
     if may_end_anywhere or delimiter.position == "start" or runs is None:
         return
-    scanned = Scanned(shard, summary)
-    if ends_with(scanned, delimiter.id, padding) or starts_with(scanned, delimiter.id):
+    if ends_with(evidence, delimiter.id, padding) or starts_with(evidence, delimiter.id):
         return
     if siblings.shard_count > 1 and (siblings.cut_at_one_size or not siblings.finished):
         return  # documents cross files
-    if delimiter.source == "tokenizer" and ends_with(scanned, delimiter.id, [runs.tail.token]):
+    if delimiter.source == "tokenizer" and ends_with(evidence, delimiter.id, [runs.tail.token]):
         return  # chat templates put a line break after it
     hole = runs.zero_fills.last
     if shard.has("truncated") or (hole and hole.token_offset == runs.tail.start):
@@ -145,7 +170,7 @@ def _repeats(evidence: Evidence, delimiter: Delimiter) -> Iterator[Finding]:
     if runs.tail.token - evidence.shard.id_bias == delimiter.id:  # trailing padding
         count -= runs.tail.stop - runs.tail.start - 1
         spots = [spot for spot in spots if spot.token_offset <= runs.tail.start]
-    # A repeat ends the empty document, also where it is the start of the next.
-    examples = evidence.examples(spot._replace(token=None) for spot in spots)
-    examples = [replace(example, token=delimiter.id) for example in examples]
-    yield from empty_documents(evidence, count, examples)
+    if count:
+        # A repeat ends the empty document, also where it is the start of the next.
+        examples = evidence.examples(spot._replace(token=None) for spot in spots)
+        yield empty_documents(evidence, count, [replace(e, token=delimiter.id) for e in examples])
