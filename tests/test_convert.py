@@ -18,6 +18,7 @@ from tests.writers import (
     documents,
     flat,
     start_of,
+    words,
     write_llmc,
     write_megatron,
     write_raw,
@@ -169,6 +170,37 @@ class TestConventions:
         assert (path, read_megatron(path)) == ("merged/all.bin", DOCS * 2)
 
 
+@pytest.mark.parametrize(
+    ("sources", "options", "results"),
+    [
+        (("train/part", "val/part"), {"to": "megatron"}, ("part", "part_val")),
+        (("train/0", "validation/0"), {"to": "raw", "name": "x"}, ("x", "x_val")),
+        (("train/a/p", "test/a/p"), {"to": "llmc"}, ("p_train_000000", "p_test_000000")),
+        (("x_train", "x_dev"), {"to": "llmc"}, ("x_train_000000", "x_dev_000000")),
+        (("web", "web.eval"), {"to": "raw", "name": "all"}, ("all", "all_eval")),
+        (("a/p", "dev/p"), {"to": "raw", "name": "dev"}, ("dev", "dev_dev")),
+        (("web", "web.eval"), {"to": "raw"}, ("web", "web.eval")),
+    ],
+)
+def test_what_a_scan_takes_for_validation_is_not_merged_into_training(sources, options, results):
+    for source, docs in zip(sources, (DOCS[:40], DOCS[40:]), strict=True):
+        write_megatron(f"in/{source}.bin", docs)
+    report, _ = convert(**options)
+    assert {shard.path: shard.tokens for shard in report.shards} == {
+        f"out/{results[0]}.bin": len(flat(DOCS[:40])),
+        f"out/{results[1]}.bin": len(flat(DOCS[40:])),
+    }
+
+
+def test_a_document_that_spans_whole_shards():
+    bare = [*BARE[:30], words(2000).tolist(), *BARE[30:]]
+    tokens = flat([EOT, *doc] for doc in bare)
+    for number, start in enumerate(range(0, len(tokens), 500)):
+        write_llmc(f"in/t_{number}.bin", tokens[start : start + 500])
+    _, [path] = convert(to="megatron", eot=EOT)
+    assert read_megatron(path) == [[*doc, EOT] for doc in bare]
+
+
 def test_a_seed_gives_one_order():
     write_megatron("in/a.bin", DOCS)
     orders = [
@@ -201,6 +233,14 @@ def test_a_seed_gives_one_order():
             "do not fit",
         ),
         (lambda: write_megatron("in/a.bin", DOCS[:2], modes=[0, 1]), {"to": "raw"}, "image data"),
+        (
+            lambda: (
+                write_megatron("in/a.bin", DOCS[:2], modes=[0, 1]),
+                write_megatron("in/b.bin", [DOCS[0], [2**30]], "int32", modes=[0, 1]),
+            ),
+            {"name": "both"},
+            "image data",
+        ),
         (lambda: write_megatron("in/a.bin", DOCS), {"to": "llmc", "shard_tokens": "3G"}, "at most"),
         (lambda: write_megatron("in/a.bin", DOCS), {"shard_tokens": "lots"}, "such as 100M"),
         (lambda: write_megatron("in/a.bin", DOCS), {"name": "../x"}, "plain file name"),

@@ -11,6 +11,7 @@ import pytest
 
 import tokshard
 from tests.conftest import ROOT
+from tests.format_writers import write_slices
 from tests.readers import read_llmc, read_megatron, read_raw, read_sentences, snapshot, texts
 from tests.writers import (
     EOT,
@@ -349,6 +350,11 @@ class TestDelimiters:
         repaired(eot=EOT, fix="eot-missing")
         assert read_megatron("a.bin") == OPENED
 
+    def test_added_in_front_where_a_bad_index_hid_the_side(self):
+        write_megatron("a.bin", OPENED[:9] + BARE[9:11] + OPENED[11:], pointers=[0] * N)
+        repaired(eot=EOT, fix="eot-missing")
+        assert read_megatron("a.bin") == OPENED
+
     @pytest.mark.parametrize(("last", "ending"), [(128001, [128000]), (13, [13, 128000])])
     def test_only_a_known_special_id_is_replaced(self, last, ending):
         write_megatron("a.bin", documents(after=[last]), "int32")
@@ -415,6 +421,40 @@ class TestParallelSets:
         assert names[1] in declined(names[0], **LOSSY)
         assert names[0] in declined(bad_tokens="drop-token", **LOSSY)
         repaired(names[0], bad_tokens="replace:0", **LOSSY)
+
+
+@pytest.mark.parametrize("labels", ["d/labels/a.bin", "d/labels/b.bin"])
+def test_parallel_sets_in_two_folders(labels):
+    write_megatron("d/inputs/a.bin", spoilt(DOCS, 7)), write_megatron(labels, DOCS)
+    names = set(snapshot())
+    repaired(labels=labels, **LOSSY)
+    assert set(snapshot()) == names
+    assert read_megatron("d/inputs/a.bin") == read_megatron(labels) == without(DOCS, 7)
+
+
+@pytest.mark.parametrize("how", [{"in_place": True}, {"out": "o"}], ids=str)
+def test_labels_are_compared_with_their_inputs_as_repaired(how):
+    labels = [*DOCS[:20], [-100] * len(DOCS[20]), *DOCS[21:]]
+    write_megatron("d/x.bin", spoilt(DOCS, 7)), write_megatron("d/y.bin", labels, "int32")
+    [finding] = tokshard.repair("d", labels="d/y.bin", **LOSSY, **how).scan.findings
+    assert (finding.rule, finding.path, finding.examples[0].document) == (
+        "all-masked",
+        "d/y.bin",
+        19,
+    )
+
+
+def test_a_drop_names_the_slice_that_it_begins_in():
+    first, _, last = write_slices("a", spoilt(DOCS, 1, 48))
+    size = os.path.getsize(first)
+    [shard] = tokshard.repair("a", in_place=True, **LOSSY).shards
+    places = [(None, 2 * start_of(DOCS, 1)), (str(last), 2 * start_of(DOCS, 48) - 2 * size)]
+    assert [(drop.file, drop.byte_offset) for drop in shard.drops] == places
+    logged = [json.loads(line) for line in Path(shard.log).read_text().splitlines()]
+    assert [(line["file"], line.get("slice")) for line in logged] == [
+        (str(first), None),
+        (str(first), str(last)),
+    ]
 
 
 def test_says_when_megatrons_caches_go_stale():

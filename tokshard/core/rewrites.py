@@ -31,6 +31,7 @@ class Drop:
     byte_offset: int
     tokens: int
     document: int | None
+    file: str | None = None  # what `byte_offset` is in, where that is not the shard's path
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

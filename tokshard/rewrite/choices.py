@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple, cast
 
 from tokshard.core.catalogue import find_rule
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings, several
 from tokshard.core.wording import unknown
+from tokshard.rewrite.recipe import TOO_LONG, BadTokens
 
 _SHORTENINGS = ("split", "truncate", "drop")
 
@@ -15,7 +16,7 @@ _SHORTENINGS = ("split", "truncate", "drop")
 class Choices(NamedTuple):
     allow_loss: bool
     named_rules: frozenset[str]
-    bad_tokens: Literal["drop-document", "drop-token"] | int
+    bad_tokens: BadTokens
     max_loss: float
     too_long: str | None
 
@@ -35,14 +36,14 @@ def parse_choices(
         raise TokshardError("--too-long needs the limit; give it with --max-len")
     rules = frozenset(find_rule(name).name for name in several(fix))
     if too_long:
-        rules |= {"too-long"}
+        rules |= {TOO_LONG}
     bad = _bad_tokens(bad_tokens, settings)
     return Choices(allow_loss, rules, bad, _share(max_loss), too_long)
 
 
-def _bad_tokens(text: str, settings: Settings) -> Literal["drop-document", "drop-token"] | int:
+def _bad_tokens(text: str, settings: Settings) -> BadTokens:
     if text in ("drop-document", "drop-token"):
-        return "drop-token" if text == "drop-token" else "drop-document"
+        return cast(BadTokens, text)
     if not (match := re.fullmatch(r"replace:(-?[0-9]{1,19})", str(text))):
         raise TokshardError(f"bad-tokens is drop-document, drop-token or replace:ID, not {text!r}")
     token = int(match[1])

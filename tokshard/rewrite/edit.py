@@ -1,109 +1,19 @@
-"""A repair's edits, in terms of no format. One pass counts them, and the same pass writes them."""
+"""Following a recipe over a shard. One pass counts the edits, and the same pass writes them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.dtypes import UINT8, TokenType
-from tokshard.core.report import Delimiter
 from tokshard.formats.base import Annotating, Writer
 from tokshard.formats.stream import Offsets, Rows, Tape, Tokens
+from tokshard.rewrite.recipe import BAD_IDS, TOO_LONG, Effect, Recipe
 from tokshard.rewrite.shorten import Shortening
 from tokshard.rewrite.splice import NOWHERE, Spans, Splices, per_sequence, spliced, text_stops
 
-BadTokens = Literal["drop-document", "drop-token"] | int  # or the id to put in their place
 # Hears of dropped spans: the rule, their starts and stops, and their documents if there are any.
 Log = Callable[[str, Offsets, Offsets, Offsets | None], None]
-
-BAD_IDS = "out-of-vocab"
-TOO_LONG, REPETITION = "too-long", "repetition"
-HOLE_RULES = ("zero-fill", "constant-run", REPETITION)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Fields of type `str | None` hold the rule for whose sake that edit is made."""
-
-    indexed: bool
-    delimiter: Delimiter | None
-    markers: tuple[int, ...] = ()  # the padding and the BOS
-    padding: tuple[int, ...] = ()
-    vocab: int | None = None
-    allowed_ids: tuple[int, ...] = ()
-    bad_ids: BadTokens | None = None
-    bad_range: range = range(0)  # no bad id lies outside it
-    holes: Mapping[str, Spans] = field(default_factory=dict)
-    drop_unfinished: str | None = None  # documents that go on past the last token
-    drop_first: str | None = None
-    drop_last: str | None = None
-    drop_empty: str | None = None
-    drop_numbers: Mapping[str, Offsets] = field(default_factory=dict)
-    add_delimiters: str | None = None
-    wrong_delimiter: int | None = None  # is replaced, and not merely followed, by the right one
-    single_delimiters: str | None = None
-    shortening: Shortening | None = None
-    # The first or last row is part of a document in a neighbouring shard.
-    head_is_shared: bool = False
-    tail_is_shared: bool = False
-    # That neighbour stays as it is, so the delimiter between them must stay too.
-    spare_head_delimiter: bool = False
-    spare_tail_delimiter: bool = False
-
-    @property
-    def has_documents(self) -> bool:
-        return self.indexed or self.delimiter is not None
-
-    @property
-    def edits_anything(self) -> bool:
-        edits = (self.holes, self.drop_numbers, *(getattr(self, name) for name in _RULE_FIELDS))
-        return self.bad_ids is not None or bool(self.shortening) or any(edits)
-
-    def without(self, rule: str) -> "Recipe":
-        cleared: dict[str, Any] = {
-            name: None for name in _RULE_FIELDS if getattr(self, name) == rule
-        }
-        if rule == TOO_LONG:
-            cleared["shortening"] = None
-        holes = {name: spans for name, spans in self.holes.items() if name != rule}
-        return replace(
-            self, bad_ids=None if rule == BAD_IDS else self.bad_ids, holes=holes, **cleared
-        )
-
-
-_RULE_FIELDS = [each.name for each in fields(Recipe) if each.type == str | None]
-
-
-@dataclass
-class Effect:
-    """What a pass did. The counters are by rule."""
-
-    documents: int = 0
-    sequences_added: int = 0
-    documents_hit: Counter[str] = field(default_factory=Counter)
-    documents_dropped: Counter[str] = field(default_factory=Counter)
-    tokens_dropped: Counter[str] = field(default_factory=Counter)
-    tokens_inserted: Counter[str] = field(default_factory=Counter)
-    tokens_replaced: Counter[str] = field(default_factory=Counter)
-    first_dropped_by: str | None = None
-    last_dropped_by: str | None = None
-
-    def touches(self, rule: str) -> bool:
-        dropped = self.documents_dropped[rule] or self.tokens_dropped[rule]
-        return bool(dropped or self.tokens_inserted[rule] or self.tokens_replaced[rule])
-
-    @property
-    def changes_rows(self) -> bool:
-        counters = self.documents_dropped, self.tokens_dropped, self.tokens_inserted
-        return bool(self.sequences_added) or any(counter.total() for counter in counters)
-
-    @property
-    def changes_tokens(self) -> bool:
-        counters = self.tokens_dropped, self.tokens_inserted, self.tokens_replaced
-        return any(counter.total() for counter in counters)
 
 
 def edit(
@@ -128,8 +38,9 @@ def edit(
             for data in spliced(tape, rows, batch.splices(), dtype):
                 writer.add_tokens(data)
         if mask:
-            for data in spliced(mask[0], rows, batch.splices().for_mask(tape), UINT8):
-                mask[1].add_tokens(data)
+            flags, mask_writer = mask
+            for data in spliced(flags, rows, batch.splices().for_mask(tape), UINT8):
+                mask_writer.add_tokens(data)
         effect.documents += len(batch.kept)
     return effect
 
@@ -215,15 +126,17 @@ class _Batch:
         self.log(rule, *spans, documents)
 
     def _drop_holes(self, rule: str, holes: Spans) -> None:
+        is_hit = holes.touch(self.edges)
         if self.recipe.has_documents:
-            self._drop(rule, holes.touch(self.edges))
+            self._drop(rule, is_hit)
         else:
-            self.effect.documents_hit[rule] += int(holes.touch(self.edges).sum())
+            self.effect.documents_hit[rule] += int(is_hit.sum())
             self._cut(rule, holes.within(int(self.edges[0]), int(self.edges[-1])), NOWHERE)
 
     def _are_empty(self) -> NDArray[np.bool_]:
         recipe = self.recipe
-        markers = [*recipe.markers, *([recipe.delimiter.id] if recipe.delimiter else [])]
+        others = recipe.bos, recipe.delimiter.id if recipe.delimiter else None
+        markers = [*recipe.padding, *(token for token in others if token is not None)]
         are_empty: NDArray[np.bool_] = text_stops(self.tape, self.edges, markers) == self.edges[:-1]
         are_empty[0] &= not (self.is_first and recipe.head_is_shared)
         are_empty[-1] &= not (self.is_last and recipe.tail_is_shared)
@@ -276,8 +189,8 @@ class _Batch:
         if shortening.how == "drop":
             self._drop(TOO_LONG, np.isin(np.arange(len(self.kept)), documents))
         elif shortening.how == "split":
-            self.effect.sequences_added += int(shortening.pieces(self.lengths[sequences]).sum())
-            self.effect.sequences_added -= len(sequences)
+            pieces = shortening.pieces(self.lengths[sequences])
+            self.effect.sequences_added += int((pieces - 1).sum())
         elif len(sequences):
             cuts = shortening.cuts(self.rows.sequence_edges, sequences)
             self.lengths = np.where(is_long, shortening.limit, self.lengths)

@@ -1,5 +1,6 @@
 """Sets that run row by row beside each other: inputs and their labels, or two languages."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, zip_longest
 
@@ -10,8 +11,8 @@ from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
 from tokshard.formats.base import Mend
 from tokshard.formats.detect import indexed_rows
-from tokshard.rewrite.edit import TOO_LONG
-from tokshard.rewrite.plan import Plan, all_or_none
+from tokshard.rewrite.plan import Plan, Revision, revise_together
+from tokshard.rewrite.recipe import TOO_LONG
 
 
 def keep_parallel(
@@ -33,7 +34,7 @@ def keep_parallel(
                 yield from pairwise(group)
                 continue
         for plan in shifting:
-            other = next(path for path in group if plans.get(path) is not plan).rpartition("/")[2]
+            other = os.path.basename(next(path for path in group if plans.get(path) is not plan))
             reason = f"it would change rows or lengths here but not in {other}; {remedy}"
             plan.declined |= dict.fromkeys(plan.mends, reason)
             plan.mends = {}
@@ -93,17 +94,15 @@ def _are_row_for_row(first: Plan, second: Plan) -> bool:
 
 
 def _drop_same_rows(plans: Sequence[Plan]) -> bool:
-    dropped = [*map(_dropped_rows, plans)]
-    with all_or_none(plans) as outcome:
-        for plan in plans:
-            numbers: dict[str, list[int | None]] = {}
-            for other, theirs in zip(plans, dropped, strict=True):
-                description = f"drop the rows that go from {other.found.path.rpartition('/')[2]}"
-                for rule, rows in theirs.items() if other is not plan else ():
-                    numbers.setdefault(rule, []).extend(rows)
-                    plan.mends.setdefault(rule, Mend("lossy", description))
-            plan.revise(drop_numbers={r: np.array(rows, np.int64) for r, rows in numbers.items()})
-    return outcome.is_kept
+    rows: dict[str, set[int | None]] = {}
+    mends: dict[str, Mend] = {}
+    for plan in plans:
+        description = f"drop the rows that go from {os.path.basename(plan.found.path)}"
+        for rule, dropped in _dropped_rows(plan).items():
+            rows.setdefault(rule, set()).update(dropped)
+            mends.setdefault(rule, Mend("lossy", description))
+    numbers = {rule: np.array([*dropped], np.int64) for rule, dropped in rows.items()}
+    return revise_together([Revision(plan, {"drop_numbers": numbers}, mends) for plan in plans])
 
 
 def _dropped_rows(plan: Plan) -> dict[str, list[int | None]]:

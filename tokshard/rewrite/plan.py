@@ -1,15 +1,16 @@
 """One shard's repair: a recipe, with exact counts from a pass that writes nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.rewrites import Drop
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Mend, Rewriting, Writer
 from tokshard.formats.stream import Offsets, Rows, Tape, rows_by_delimiter, rows_of_length
-from tokshard.rewrite.edit import Effect, Recipe, edit
+from tokshard.rewrite.edit import edit
+from tokshard.rewrite.recipe import Effect, Recipe
 
 LISTED_DROPS = 100
 _STAND_IN_DOCUMENT_TOKENS = 1024  # to judge how widespread damage is where nothing marks documents
@@ -55,8 +56,24 @@ class Plan:
         paths = [file.path for file in with_tokens] if self.rewrites_tokens else []
         return paths + self.rewriting.sidecars(self.source)
 
-    def revise(self, **edits: object) -> None:
-        self.recipe = replace(self.recipe, **edits)  # type: ignore[arg-type]
+    def revise(self, **edits: Any) -> None:
+        self.recipe = replace(self.recipe, **edits)
+
+    def withdraw(self, rule: str, reason: str) -> None:
+        del self.mends[rule]
+        self.declined[rule] = reason
+        self.recipe = self.recipe.without(rule)
+
+    def drop_at(self, rule: str, start: int, tokens: int, document: int | None) -> Drop:
+        place = self.source.example(start)
+        return Drop(
+            rule=rule,
+            token_offset=start,
+            byte_offset=place.byte_offset or 0,
+            tokens=tokens,
+            document=document,
+            file=place.file,
+        )
 
     def count(self) -> None:
         drops: list[Drop] = []
@@ -88,36 +105,32 @@ class Plan:
         def log(rule: str, starts: Offsets, stops: Offsets, documents: Offsets | None) -> None:
             for n in range(len(starts))[: wanted()]:
                 document = -1 if documents is None else int(documents[n]) - uncounted
-                start = int(starts[n])
-                on_drop(
-                    Drop(
-                        rule=rule,
-                        token_offset=start,
-                        byte_offset=self.source.example(start).byte_offset or 0,
-                        tokens=int(stops[n]) - start,
-                        document=None if document < 0 else document,
-                    )
-                )
+                start, stop = int(starts[n]), int(stops[n])
+                on_drop(self.drop_at(rule, start, stop - start, None if document < 0 else document))
 
         dtype = self.dtype if writer and self.rewrites_tokens else None
         mask = (Tape.of_masks([self.source]), mask_writer) if mask_writer else None
         return edit(tape, batches, self.recipe, log, writer, dtype, mask)
 
 
-@dataclass
-class Outcome:
-    is_kept: bool = True
+class Revision(NamedTuple):
+    """What a plan is to do as well, for the sake of another shard."""
+
+    plan: Plan
+    edits: dict[str, Any]  # of its recipe
+    mends: dict[str, Mend]  # for the rules that it has none of its own for
 
 
-@contextmanager
-def all_or_none(plans: Sequence[Plan]) -> Iterator[Outcome]:
-    """Counts the revised plans, and takes the revisions back if one would leave no token."""
-    saved, outcome = [(plan.recipe, dict(plan.mends)) for plan in plans], Outcome()
-    yield outcome
-    for plan in plans:
+def revise_together(revisions: Sequence[Revision]) -> bool:
+    """Makes them all; or none, if one would leave no token."""
+    before = [(plan, plan.recipe, plan.mends) for plan, _, _ in revisions]
+    for plan, edits, mends in revisions:
+        plan.revise(**edits)
+        plan.mends = plan.mends | mends | plan.mends  # its own come first, and stand
         plan.count()
-    if min(plan.token_count for plan in plans) <= 0:
-        outcome.is_kept = False
-        for plan, (recipe, mends) in zip(plans, saved, strict=True):
-            plan.recipe, plan.mends = recipe, mends
-            plan.count()
+    if all(plan.token_count > 0 for plan, _, _ in revisions):
+        return True
+    for plan, recipe, mends in before:
+        plan.recipe, plan.mends = recipe, mends
+        plan.count()
+    return False

@@ -1,26 +1,32 @@
 """`repair`, from paths to a report."""
 
-import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from tokshard.check.discovery import discover, real_path
-from tokshard.check.examine import Examined
+from tokshard.check.discovery import Discovery, real_path
+from tokshard.check.examine import Examined, check_structure, examine
+from tokshard.check.opening import open_all
 from tokshard.check.pairing import label_pairs
 from tokshard.check.roots import common_folder
+from tokshard.check.surroundings import cross_check
 from tokshard.check.survey import Progress, Survey, run_survey
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding, as_error
 from tokshard.core.rewrites import RepairReport
 from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
+from tokshard.formats.base import Spread
 from tokshard.rewrite.choices import Choices
-from tokshard.rewrite.edit import REPETITION
+from tokshard.rewrite.describe import describe
 from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.schedule import Schedule, describe, make_schedule
+from tokshard.rewrite.recipe import REPETITION
+from tokshard.rewrite.schedule import Schedule, make_schedule
 from tokshard.rewrite.staging import bytes_needed, copy_files, files_of, verified, write_plans
+from tokshard.rules.evidence import Expected
 from tokshard.scanner.workers import Workers
 from tokshard.storage import journal
 from tokshard.storage.destination import destination
@@ -44,10 +50,35 @@ class _Job(NamedTuple):
     workers: Workers
     progress: Progress
 
+    @property
+    def changing(self) -> list[str]:
+        return [path for group in self.schedule.groups for path in group]
+
     def plan(self, path: str) -> Plan:
         plan = self.schedule.plans[path]
         assert isinstance(plan, Plan)
         return plan
+
+
+class _Memory:
+    """So that after a rollback, only the shards that it has changed are read again."""
+
+    def __init__(self) -> None:
+        self._examined: dict[tuple[Shard, Expected | None], Examined] = {}
+
+    def examine(
+        self,
+        shard: Shard,
+        expected: Expected | None,
+        settings: Settings,
+        spread: Spread,
+        advance: Callable[[int], None],
+    ) -> Examined:
+        if (examined := self._examined.get(key := (shard, expected))) is None:
+            examined = self._examined[key] = examine(shard, expected, settings, spread, advance)
+        else:
+            advance(shard.token_count)
+        return examined
 
 
 def run_repair(
@@ -68,8 +99,10 @@ def run_repair(
     settings = replace(settings, deep=REPETITION in choices.named_rules)
     logs: dict[str, str | None] = {}
     with Workers(settings.jobs) as workers:
-        rolled_back = roll_back_interrupted(discover(paths).folders) if in_place else []
-        survey = run_survey(paths, settings, workers, progress)
+        look = partial(run_survey, paths, settings, workers, progress, _Memory().examine)
+        survey = look()
+        if rolled_back := _roll_back_interrupted(survey) if in_place else []:
+            survey = look()
         schedule = make_schedule(survey, settings, choices)
         repairs = [describe(survey.shard_path(path), plan) for path, plan in schedule.plans.items()]
         job = _Job(survey, schedule, settings, workers, progress)
@@ -94,22 +127,26 @@ def _cross_check_anew(
     survey: Survey, paths: Sequence[str], out: str | None, job: _Job
 ) -> list[Finding]:
     """Labels can be compared with their inputs only once both have their names."""
-    pairs = label_pairs([shard.path for shard in survey.shards], job.settings)
-    paths_now = [s.path for s in survey.shards if job.settings.holds_labels(s.path)]
-    paths_now += pairs.values()
-    if not paths_now:
+    settings, workers, shards = job.settings, job.workers, [shard.path for shard in survey.shards]
+    if not (labels := [*filter(settings.holds_labels, shards)]):
         return survey.remarks
-    root = common_folder([shard.path for shard in survey.shards], paths)
-    named = {os.path.join(out, os.path.relpath(p, root)) if out else p: p for p in paths_now}
-    globs = tuple(glob.escape(os.path.abspath(new)) for new, old in named.items() if old in pairs)
-    settings = replace(job.settings, label_globs=globs if job.settings.label_globs else ())
-    remarks = run_survey(named, settings, job.workers, Progress()).remarks
-    return [replace(finding, path=named.get(finding.path or "")) for finding in remarks]
+    root = common_folder(shards, paths)
+    old_paths = {
+        os.path.join(out, os.path.relpath(path, root)) if out else path: path
+        for path in (*labels, *label_pairs(shards, settings).values())
+    }
+    # Under their old paths, which are what --labels and the report know them by.
+    reopened = [
+        replace(check_structure(entry, settings, workers.spread), path=old_paths[path])
+        for path, entry in open_all(old_paths, settings, workers).entries.items()
+        if isinstance(entry, Shard) and path in old_paths
+    ]
+    return cross_check(reopened, settings, workers)
 
 
-def roll_back_interrupted(folders: Iterable[str]) -> list[str]:
+def _roll_back_interrupted(survey: Survey) -> list[str]:
     rolled_back = []
-    for folder in folders:
+    for folder in Discovery(files=[*survey.outcomes], failures=survey.failures).folders:
         if any(record.state != journal.DONE for record in journal.records(folder)):
             with writing(folder), locked(folder):
                 rolled_back += [os.path.join(folder, name) for name in recover(folder)]
@@ -117,28 +154,30 @@ def roll_back_interrupted(folders: Iterable[str]) -> list[str]:
 
 
 def _in_place(job: _Job) -> tuple[Survey, dict[str, str | None]]:
+    # A transaction is of one folder, so a group that spans several has one in each.
     by_folder: dict[str, list[list[str]]] = {}
     for group in job.schedule.groups:
-        by_folder.setdefault(os.path.dirname(real_path(group[0])), []).append(group)
+        for folder, members in _by(lambda path: os.path.dirname(real_path(path)), group).items():
+            by_folder.setdefault(folder, []).append(members)
     require_space(
         {
-            folder: sum(bytes_needed(job.plan(path)) for group in groups for path in group)
-            for folder, groups in by_folder.items()
+            folder: sum(bytes_needed(job.plan(path)) for members in parts for path in members)
+            for folder, parts in by_folder.items()
         }
     )
     with ExitStack() as stack:
         work: list[tuple[list[str], journal.Record]] = []
-        for groups in by_folder.values():
-            folder = os.path.dirname(groups[0][0])
+        for parts in by_folder.values():
+            folder = os.path.dirname(parts[0][0])
             stack.enter_context(locked(folder))
-            work += zip(groups, journal.unused_records(folder), strict=False)
+            work += zip(parts, journal.unused_records(folder), strict=False)
         transactions = stack.enter_context(all_or_nothing())
         staged, logs = {}, {}
         _begin_writing(job)
-        for group, record in work:
+        for members, record in work:
             transactions.append(Transaction(record, replaces=True))
-            log = write_plans([*map(job.plan, group)], transactions[-1], job.progress)
-            for path in group:
+            log = write_plans([*map(job.plan, members)], transactions[-1], job.progress)
+            for path in members:
                 staged[path], logs[path] = (job.plan(path), transactions[-1]), log
         return _verify_and_commit(job, [*staged], staged, transactions), logs
 
@@ -152,19 +191,18 @@ def _elsewhere(job: _Job, paths: Sequence[str], out: str) -> tuple[Survey, dict[
         path for path, outcome in job.survey.outcomes.items() if isinstance(outcome, Examined)
     ]
     root = common_folder(shards, paths)
-    by_folder: dict[str, list[str]] = {}
-    for path in shards:
-        by_folder.setdefault(
-            os.path.relpath(os.path.dirname(os.path.abspath(path)), root), []
-        ).append(path)
-    changing = {path for group in job.schedule.groups for path in group}
-
+    changing = set(job.changing)
     with destination(out) as top, ExitStack() as stack:
-        for relative in by_folder:
-            folder = os.path.normpath(os.path.join(top, relative))
+
+        def new_folder(path: str) -> str:
+            relative = os.path.relpath(os.path.dirname(os.path.abspath(path)), root)
+            return os.path.normpath(os.path.join(top, relative))
+
+        by_folder = _by(new_folder, shards)
+        for folder, members in by_folder.items():
             stack.enter_context(locked(folder))
             recover(folder)
-            names = (os.path.basename(file) for p in by_folder[relative] for file in files_of(p))
+            names = (os.path.basename(file) for path in members for file in files_of(path))
             require_absent([os.path.join(folder, name) for name in names])
         size = sum(
             getsize(file) for path in shards if path not in changing for file in files_of(path)
@@ -174,9 +212,8 @@ def _elsewhere(job: _Job, paths: Sequence[str], out: str) -> tuple[Survey, dict[
         transactions = stack.enter_context(all_or_nothing())
         staged, logs = {}, {}
         _begin_writing(job)
-        for relative, members in by_folder.items():
-            record = next(journal.unused_records(os.path.normpath(os.path.join(top, relative))))
-            transactions.append(Transaction(record, replaces=False))
+        for folder, members in by_folder.items():
+            transactions.append(Transaction(next(journal.unused_records(folder)), replaces=False))
             repaired = [path for path in members if path in changing]
             log = write_plans([*map(job.plan, repaired)], transactions[-1], job.progress)
             copy_files([file for path in members for file in files_of(path)], transactions[-1])
@@ -186,8 +223,15 @@ def _elsewhere(job: _Job, paths: Sequence[str], out: str) -> tuple[Survey, dict[
         return _verify_and_commit(job, shards, staged, transactions), logs
 
 
+def _by(folder_of: Callable[[str], str], paths: Iterable[str]) -> dict[str, list[str]]:
+    folders: dict[str, list[str]] = {}
+    for path in paths:
+        folders.setdefault(folder_of(path), []).append(path)
+    return folders
+
+
 def _begin_writing(job: _Job) -> None:
-    job.progress.begin(sum(job.plan(p).source.token_count for g in job.schedule.groups for p in g))
+    job.progress.begin(sum(job.plan(path).source.token_count for path in job.changing))
 
 
 def _verify_and_commit(

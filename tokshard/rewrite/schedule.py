@@ -1,6 +1,7 @@
 """The plans of a whole set, and which of them stand or fall together."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, product
 from typing import NamedTuple
 
@@ -9,16 +10,12 @@ from tokshard.check.examine import Examined
 from tokshard.check.pairing import label_pairs, parallel_names
 from tokshard.check.survey import Survey
 from tokshard.core.names import matches
-from tokshard.core.rewrites import Change, Declined, ShardRepair
 from tokshard.core.settings import Settings
 from tokshard.rewrite.choices import Choices
-from tokshard.rewrite.neighbours import (
-    adjacent_file,
-    drop_both_pieces,
-)
+from tokshard.rewrite.neighbours import adjacent_file, drop_both_pieces
 from tokshard.rewrite.parallel import keep_parallel
 from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.planner import Blocked, Case, cost, plan_shard
+from tokshard.rewrite.planner import Blocked, Case, plan_shard
 from tokshard.rules.series import Verdict
 from tokshard.storage.paths import is_offered
 
@@ -51,18 +48,11 @@ def make_schedule(survey: Survey, settings: Settings, choices: Choices) -> Sched
         for path, plan in plans.items()
         if isinstance(plan, Plan) and all(f.rule in plan.mends for f in plan.found.faults)
     }
-    group_of = {real: [real] for real in open_plans}
-    for first, second in [
-        *drop_both_pieces(open_plans),
-        *keep_parallel(open_plans, parallel, settings),
-    ]:
-        if (absorbed := group_of[second]) is not (group := group_of[first]):
-            group += absorbed
-            group_of |= dict.fromkeys(absorbed, group)
-    groups = [
+    links = _links([*drop_both_pieces(open_plans), *keep_parallel(open_plans, parallel, settings)])
+    groups = (
         [by_real_path[real] for real in group if open_plans[real].mends]
-        for group in {id(group): group for group in group_of.values()}.values()
-    ]
+        for group in _connected(open_plans, links.__getitem__)
+    )
     return Schedule(plans, [group for group in groups if group])
 
 
@@ -70,23 +60,38 @@ def _parallel_groups(
     involved: Iterable[str], paths: Sequence[str], settings: Settings
 ) -> list[list[str]]:
     """By real path, also of shards that lie beside these but were not named."""
-    links: dict[str, list[str]] = {}
     pairs = label_pairs(paths, settings)
     # Stated labels whose inputs are unknown may belong to any shard.
     lone = [path for path in paths if matches(path, settings.label_globs) and path not in pairs]
-    for one, other in (*pairs.items(), *product(lone[:1], paths)):
-        links.setdefault(real_path(one), []).append(real_path(other))
-        links.setdefault(real_path(other), []).append(real_path(one))
-    groups, seen = [], set[str]()
-    for real in involved:
-        group = [real] * (real not in seen)
-        seen.add(real)
-        for member in group:
-            for other in (*links.get(member, ()), *filter(is_offered, parallel_names(member))):
-                group += [other] * (other not in seen)
-                seen.add(other)
-        groups += [group] * (len(group) > 1)
-    return groups
+    paired = chain(pairs.items(), product(lone[:1], paths))
+    links = _links((real_path(one), real_path(other)) for one, other in paired)
+
+    def beside(real: str) -> Iterable[str]:
+        return chain(links[real], filter(is_offered, parallel_names(real)))
+
+    return [group for group in _connected(involved, beside) if len(group) > 1]
+
+
+def _links(pairs: Iterable[tuple[str, str]]) -> defaultdict[str, list[str]]:
+    links = defaultdict(list)
+    for one, other in pairs:
+        links[one].append(other)
+        links[other].append(one)
+    return links
+
+
+def _connected(paths: Iterable[str], linked: Callable[[str], Iterable[str]]) -> Iterator[list[str]]:
+    """Each path with all that it leads to, and none twice."""
+    seen = set[str]()
+    for path in paths:
+        if path not in seen:
+            seen.add(path)
+            group = [path]
+            for member in group:
+                news = [other for other in dict.fromkeys(linked(member)) if other not in seen]
+                seen.update(news)
+                group += news
+            yield group
 
 
 def _has_findings(case: Case) -> bool:
@@ -101,39 +106,3 @@ def _cases(survey: Survey, settings: Settings) -> dict[str, Case]:
         for path, each in examined.items():
             cases[path] = Case(each, verdicts.get(path, Verdict(None, [])), expected, sound)
     return {path: cases[path] for path in survey.outcomes if path in cases}
-
-
-def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
-    declined = tuple(Declined(rule=rule, reason=reason) for rule, reason in plan.declined.items())
-    if isinstance(plan, Blocked) or not plan.mends:
-        return ShardRepair(path=path, declined=declined)
-    effect, recipe, notes = plan.effect, plan.recipe, []
-    if effect.last_dropped_by and recipe.spare_tail_delimiter:
-        notes.append(
-            "the last document goes on in the next shard, which stays; so does its delimiter"
-        )
-    if effect.first_dropped_by and recipe.spare_head_delimiter:
-        notes.append(
-            "the first document began in the shard before, which stays; so does its delimiter"
-        )
-    new_rows = effect.changes_rows or any(
-        rule in plan.mends
-        for rule in ("missing-index", "bad-index", "bad-lengths", "bad-document-index")
-    )
-    if new_rows and (note := plan.rewriting.after_new_rows(plan.found)):
-        notes.append(note)
-    return ShardRepair(
-        path=path,
-        changes=tuple(
-            Change(rule=rule, fix=mend.fix, description=mend.description + cost(plan, rule))
-            for rule, mend in plan.mends.items()
-        ),
-        declined=declined,
-        files=tuple(plan.files),
-        tokens_dropped=effect.tokens_dropped.total() + (plan.surplus.tokens if plan.surplus else 0),
-        documents_dropped=effect.documents_dropped.total(),
-        tokens_inserted=effect.tokens_inserted.total(),
-        tokens_replaced=effect.tokens_replaced.total(),
-        drops=tuple(plan.first_drops),
-        notes=tuple(notes),
-    )

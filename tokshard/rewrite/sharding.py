@@ -10,6 +10,7 @@ import numpy as np
 
 from tokshard.formats.base import Writer
 from tokshard.formats.stream import BATCH_DOCUMENTS, Offsets
+from tokshard.rewrite.splice import edges_of
 
 _BLOCK_BYTES = 1 << 21
 
@@ -23,10 +24,14 @@ class Sharder:
         self._new_writer, self._width, self._limit = new_writer, width, limit
         self._whole_documents = whole_documents
         self._writer: Writer | None = None
-        self._tokens = 0  # that the last shard has been given rows for
         # What waits for tokens: whether a shard begins here, the rows, and the bytes still due.
         self._queue: deque[tuple[bool, tuple[Offsets, Offsets, Any] | None, int]] = deque()
         self.token_counts: list[int] = []
+
+    @property
+    def _tokens(self) -> int:
+        """That the last shard has been given rows for."""
+        return self.token_counts[-1] if self.token_counts else 0
 
     def add_rows(self, lengths: Offsets, counts: Offsets, modes: Any) -> None:
         if not self._whole_documents:
@@ -37,8 +42,8 @@ class Sharder:
                 self._enqueue(begins, None, taken)
                 due -= taken
             return
-        sequences = np.concatenate([[0], np.cumsum(counts)])
-        ends = np.concatenate([[0], np.cumsum(lengths)])[sequences]
+        sequences = edges_of(counts)
+        ends = edges_of(lengths)[sequences]
         first = 0
         while first < len(counts):
             size = int(ends[first + 1] - ends[first])
@@ -79,7 +84,7 @@ class Sharder:
     ) -> None:
         if begins or not self.token_counts:
             self.token_counts.append(0)
-        self._tokens = self.token_counts[-1] = self.token_counts[-1] + tokens
+        self.token_counts[-1] += tokens
         self._queue.append((begins, rows, tokens * self._width))
 
     def _finish_shard(self) -> None:
@@ -112,8 +117,8 @@ class Shuffler:
         self._rows.clear()
         assert lengths is not None
         assert counts is not None
-        sequences = np.concatenate([[0], np.cumsum(counts)])
-        byte_edges = np.concatenate([[0], np.cumsum(lengths)])[sequences] * self._width
+        sequences = edges_of(counts)
+        byte_edges = edges_of(lengths)[sequences] * self._width
         # NumPy promises the same stream for a seed from its bit generators, but not from shuffle.
         order = np.argsort(np.random.PCG64(self._seed).random_raw(len(counts)), kind="stable")
         for first in range(0, len(order), BATCH_DOCUMENTS):

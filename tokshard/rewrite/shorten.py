@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokshard.core.shard import Shard
-from tokshard.formats.stream import Offsets, Tape
+from tokshard.formats.stream import Offsets, Tape, document_lengths
 from tokshard.rewrite.splice import Spans, text_starts, text_stops
 
 
@@ -26,7 +26,7 @@ class Shortening(NamedTuple):
         ends = np.cumsum(pieces)
         new_lengths = np.full(int(pieces.sum()), self.limit, np.int64)
         new_lengths[ends - 1] = lengths - (pieces - 1) * self.limit
-        return new_lengths, np.diff(np.append(0, ends)[np.append(0, np.cumsum(counts))])
+        return new_lengths, document_lengths(pieces, counts)
 
     def cuts(self, edges: Offsets, sequences: Offsets) -> Spans:
         """What to leave out of these: padding first, and never the delimiter that ends one."""

@@ -16,7 +16,6 @@ from tokshard.formats.detect import indexed_rows
 from tokshard.formats.stream import Offsets, Rows, Tape, document_lengths, rows_by_delimiter
 from tokshard.rewrite.splice import NOWHERE, Spans, Splices, per_sequence, spliced, text_stops
 from tokshard.rules.convention import ends_with, starts_with
-from tokshard.rules.evidence import Scanned
 from tokshard.rules.seams import follows
 
 
@@ -35,6 +34,10 @@ class Stretch(NamedTuple):
     follows: bool = False  # no token is missing between the stretch before and this one
 
     @property
+    def shards(self) -> list[Shard]:
+        return [source.shard for source in self.sources]
+
+    @property
     def delimiter(self) -> Delimiter | None:
         return self.sources[0].delimiter
 
@@ -43,8 +46,8 @@ class Stretch(NamedTuple):
         if self.sources[0].shard.index or self.delimiter is None:
             return 0
         if self.delimiter.position == "start":
-            return int(not starts_with(Scanned(*self.sources[0][:2]), self.delimiter.id))
-        return int(not ends_with(Scanned(*self.sources[-1][:2]), self.delimiter.id))
+            return int(not starts_with(self.sources[0], self.delimiter.id))
+        return int(not ends_with(self.sources[-1], self.delimiter.id))
 
     def write(
         self,
@@ -58,7 +61,7 @@ class Stretch(NamedTuple):
 
         With no `dtype`, it writes their loss mask in their place.
         """
-        shards = [each.shard for each in self.sources]
+        shards = self.shards
         assert shards[0].dtype is not None
         extents = [extent for shard in shards for extent in shard.extents]
         tape, masks = Tape(extents, shards[0].dtype, shards[0].id_bias), Tape.of_masks(shards)
@@ -104,10 +107,8 @@ class Stretch(NamedTuple):
         delimiter, edges = self.delimiter, rows.edges
         assert delimiter is not None
         token = delimiter.id
-        starts, stops = (
-            edges[:-1],
-            text_stops(tape, edges, [pad for pad in padding if pad != token]),
-        )
+        starts = edges[:-1]
+        stops = text_stops(tape, edges, [pad for pad in padding if pad != token])
         has_tokens = edges[1:] > starts
         old_places = starts if delimiter.position == "start" else stops - 1
         has_it = kept & (stops > starts) & tape.equals(old_places, token)
@@ -119,10 +120,8 @@ class Stretch(NamedTuple):
             gets_it &= has_it | ~has_tokens
         new_places = starts if position == "start" else stops
         beside = starts if position == "start" else np.maximum(stops - 1, starts)
-        lengths = np.diff(rows.sequence_edges)
-        lengths = (
-            lengths + per_sequence(rows, beside[gets_it & has_tokens]) - per_sequence(rows, removed)
-        )
+        lengths = np.diff(rows.sequence_edges) - per_sequence(rows, removed)
+        lengths += per_sequence(rows, beside[gets_it & has_tokens])
         return lengths, Splices(Spans.at(removed), new_places[gets_it], token)
 
     def _rows(self, tape: Tape) -> Iterator[Rows]:
@@ -154,5 +153,5 @@ def _share_a_document(before: Source, after: Source) -> bool:
     if (after.delimiter, after.shard.dtype) != (delimiter, before.shard.dtype):
         return False
     if delimiter.position == "start":
-        return not starts_with(Scanned(*after[:2]), delimiter.id)
-    return not ends_with(Scanned(*before[:2]), delimiter.id)
+        return not starts_with(after, delimiter.id)
+    return not ends_with(before, delimiter.id)

@@ -113,6 +113,11 @@ def text_stops(tape: Tape, edges: Offsets, ignored: list[int]) -> Offsets:
     return stops
 
 
+def edges_of(lengths: Offsets) -> Offsets:
+    """Where each begins if they lie end to end, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(lengths)])
+
+
 def per_sequence(rows: Rows, offsets: Offsets) -> Offsets:
     """How many of these tokens lie in each sequence."""
     return np.bincount(rows.sequence_at(offsets), minlength=len(rows.sequence_edges) - 1)

@@ -13,7 +13,7 @@ from tokshard.core.settings import Settings
 from tokshard.formats.base import Origin
 from tokshard.formats.names import companions
 from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.verify import examine_staged, require_counts, require_gone, unsound
+from tokshard.rewrite.verify import examine_staged, require_counts, unsound
 from tokshard.scanner.workers import Workers
 from tokshard.storage.files import File
 from tokshard.storage.output import Output
@@ -61,7 +61,10 @@ def _write_plan(plan: Plan, transaction: Transaction, log: Output | None) -> Non
         return transaction.create(new_name, like if os.path.exists(like) else plan.found.path)
 
     def record(drop: Drop) -> None:
-        lines.append(json.dumps({"file": name, **asdict(drop)}) + "\n")
+        line = asdict(drop) | {"file": name}  # in a log, that is the shard
+        if drop.file:
+            line["slice"] = os.path.basename(drop.file)
+        lines.append(json.dumps(line) + "\n")
         if len(lines) >= _LOG_BUFFER_LINES:
             flush()
 
@@ -137,7 +140,8 @@ def verified(
         )
         # A neighbour's rule may be in `mends` although this shard's own case of it is declined.
         forbidden = (set(plan.mends) | (_MUST_NOT_APPEAR - known)) - set(plan.declined)
-        require_gone(path, [f.rule for f in will_be[path].findings if f.rule in forbidden])
+        if tripped := [f.rule for f in will_be[path].findings if f.rule in forbidden]:
+            raise unsound(path, f"it trips {', '.join(tripped)}")
     return after
 
 

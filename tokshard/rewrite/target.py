@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from tokshard.core.dtypes import TOKEN_TYPES, TokenType
+from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
+from tokshard.core.names import held_out_word, words_of
 from tokshard.core.settings import token_count, whole_number
 from tokshard.core.shard import Position, Traits
 from tokshard.core.wording import unknown
@@ -29,12 +30,9 @@ class Target(NamedTuple):
     dedup: bool
     exclude: list[str]  # paths, whose documents are left out
 
-
-class Label(NamedTuple):
-    """Series with the same label are merged."""
-
-    name: str
-    split: str | None
+    @property
+    def is_indexed(self) -> bool:
+        return self.rewriting.rows is not None
 
 
 def parse_target(
@@ -71,7 +69,7 @@ def parse_target(
         token_count("shard-tokens", shard_tokens, rewriting.most_tokens or 2**62)
         or rewriting.shard_tokens,
         name,
-        None if to_dtype is None else TOKEN_TYPES[str(to_dtype)],
+        None if to_dtype is None else types[str(to_dtype)],
         eot_position,  # type: ignore[arg-type]
         None if shuffle is None else whole_number("shuffle", shuffle, 0, 2**64 - 1),
         dedup,
@@ -79,21 +77,25 @@ def parse_target(
     )
 
 
-def label_of(path: str, target: Target, *, numbered: bool) -> Label:
-    """Validation and test data never merge with training data."""
+def label_of(path: str, top: str, target: Target, *, numbered: bool) -> str:
+    """Series with the same label are merged, so held-out data has its own. `top` holds the set."""
     folder, stem = os.path.split(stem_of(abspath(path)))
     if numbered:
         stem = re.sub(r"[._-]?[0-9]+(-of-[0-9]+)?(?=[^0-9]*$)", "", stem)
     words = re.split(r"([._-]+)", stem)
-    unnamed = "train" if target.rewriting.shard_tokens else None
-    split = next((_SPLITS[word.lower()] for word in words if word.lower() in _SPLITS), unnamed)
     stem = "".join(word for word in words if word.lower() not in _SPLITS)
-    if target.rewriting.rows is None:  # this ending announces an index
+    if not target.is_indexed:  # this ending announces an index
         stem = re.sub(r"_(document|sentence)[._-]*$", "", stem)
     stem = re.sub(r"([._-])[._-]+", r"\1", stem).strip("._-")
-    return Label(target.name or stem or os.path.basename(folder).lstrip(".") or "data", split)
+    name = target.name or stem or os.path.basename(folder).lstrip(".") or "data"
+    split = next((_SPLITS[word.lower()] for word in words if word.lower() in _SPLITS), None)
+    if split is None and (word := held_out_word(path, top)):
+        is_said = target.name is None and word in words_of(name)
+        split = None if is_said else _SPLITS.get(word, word)
+    elif split is None and target.rewriting.shard_tokens:
+        split = "train"
+    return f"{name}_{split}" if split else name
 
 
-def file_name(label: Label, number: int, target: Target) -> str:
-    parts = label.name, label.split, f"{number:06}" if target.shard_tokens else None
-    return "_".join(filter(None, parts)) + target.rewriting.suffix
+def file_name(label: str, number: int, target: Target) -> str:
+    return (f"{label}_{number:06}" if target.shard_tokens else label) + target.rewriting.suffix

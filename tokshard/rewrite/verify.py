@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tokshard.check.examine import Examined, examine
@@ -45,11 +45,6 @@ def require_counts(shard: Shard, tokens: int, documents: int | None, slack: int 
         raise unsound(shard.path, f"it has {shard.token_count:,} tokens, not {tokens:,}")
     if None not in (documents, shard.declared_documents) and documents != shard.declared_documents:
         raise unsound(shard.path, f"it has {shard.declared_documents} documents, not {documents}")
-
-
-def require_gone(path: str, rules: Collection[str]) -> None:
-    if rules:
-        raise unsound(path, f"it trips {', '.join(rules)}")
 
 
 def unsound(path: str, cause: str) -> TokshardError:

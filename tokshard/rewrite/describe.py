@@ -1,0 +1,42 @@
+"""A plan as the report tells it."""
+
+from collections.abc import Iterator
+
+from tokshard.core.rewrites import Change, Declined, ShardRepair
+from tokshard.rewrite.plan import Plan
+from tokshard.rewrite.planner import Blocked
+
+_REGROUPING_RULES = ("missing-index", "bad-index", "bad-lengths", "bad-document-index")
+
+
+def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
+    declined = tuple(Declined(rule=rule, reason=reason) for rule, reason in plan.declined.items())
+    if isinstance(plan, Blocked) or not plan.mends:
+        return ShardRepair(path=path, declined=declined)
+    effect = plan.effect
+    return ShardRepair(
+        path=path,
+        changes=tuple(
+            Change(rule=rule, fix=mend.fix, description=mend.description + effect.cost(rule))
+            for rule, mend in plan.mends.items()
+        ),
+        declined=declined,
+        files=tuple(plan.files),
+        tokens_dropped=effect.tokens_dropped.total() + (plan.surplus.tokens if plan.surplus else 0),
+        documents_dropped=effect.documents_dropped.total(),
+        tokens_inserted=effect.tokens_inserted.total(),
+        tokens_replaced=effect.tokens_replaced.total(),
+        drops=tuple(plan.first_drops),
+        notes=tuple(_notes(plan)),
+    )
+
+
+def _notes(plan: Plan) -> Iterator[str]:
+    effect, recipe = plan.effect, plan.recipe
+    if effect.last_dropped_by and recipe.spare_tail_delimiter:
+        yield "the last document goes on in the next shard, which stays; so does its delimiter"
+    if effect.first_dropped_by and recipe.spare_head_delimiter:
+        yield "the first document began in the shard before, which stays; so does its delimiter"
+    has_new_rows = effect.changes_rows or plan.mends.keys() & _REGROUPING_RULES
+    if has_new_rows and (note := plan.rewriting.after_new_rows(plan.found)):
+        yield note

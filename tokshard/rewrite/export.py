@@ -1,0 +1,103 @@
+"""Writing the groups of a conversion as new shards, and checking each."""
+
+import itertools
+import os
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from tokshard.check.survey import Progress
+from tokshard.core.dtypes import TokenType
+from tokshard.core.rewrites import WrittenShard
+from tokshard.core.settings import Settings
+from tokshard.formats.base import Create, Origin, Writer
+from tokshard.rewrite.groups import Group
+from tokshard.rewrite.sharding import Sharder, Shuffler
+from tokshard.rewrite.target import Target, file_name
+from tokshard.rewrite.verify import examine_staged, require_counts, unsound
+from tokshard.scanner.workers import Workers
+from tokshard.storage.output import Output
+from tokshard.storage.transaction import (
+    Transaction,
+    require_absent,
+)
+
+
+@dataclass
+class Export:
+    transaction: Transaction
+    settings: Settings
+    target: Target
+    workers: Workers
+    progress: Progress
+    out: str
+    written: list[WrittenShard] = field(default_factory=list)
+
+    def write(self, group: Group) -> int:
+        """Returns the number of documents."""
+        rewriting, staged = self.target.rewriting, dict[str, dict[str, str]]()
+        names = {shard.tokenizer_name for shard in group.shards}
+        origin = Origin(names.pop() if len(names) == 1 else None)
+        if origin.tokenizer_name is None and self.settings.tokenizer:
+            origin = Origin(self.settings.tokenizer.name)
+
+        def make_writer(create: Create, name: str) -> Writer:
+            return rewriting.writer(create, name, group.dtype, origin)
+
+        documents, token_counts = self._pour(group, group.dtype, make_writer, staged)
+        if group.has_masks and rewriting.mask_writer:
+            # The same rows and the same seed give the same shards.
+            self._pour(group, None, rewriting.mask_writer, staged)
+        for (name, files), tokens in zip(staged.items(), token_counts, strict=True):
+            self._verify(os.path.join(self.transaction.record.folder, name), files, group, tokens)
+            path = os.path.join(self.out, name)
+            self.written.append(WrittenShard(path=path, dtype=group.dtype.name, tokens=tokens))
+        return documents
+
+    def _pour(
+        self,
+        group: Group,
+        dtype: TokenType | None,
+        make_writer: Callable[[Create, str], Writer],
+        staged: dict[str, dict[str, str]],
+    ) -> tuple[int, list[int]]:
+        """The tokens, or with no `dtype` their mask. Returns the rows and the shards' sizes."""
+        target, numbers, width = self.target, itertools.count(), dtype.width if dtype else 1
+        is_indexed = target.is_indexed
+
+        def new_writer() -> Writer:
+            name = file_name(group.label, next(numbers), target)
+            return make_writer(self._creator(staged.setdefault(name, {})), name)
+
+        whole = is_indexed or (group.has_documents and not target.traits.documents_cross_files)
+        sharder = Sharder(new_writer, width, target.shard_tokens or 2**62, whole_documents=whole)
+        writer: Writer = sharder
+        if target.seed is not None:
+            writer = Shuffler(sharder, width, target.seed, self.transaction.record.path)
+        documents, padding = 0, [*self.settings.padding]
+        with closing(writer):
+            for stretch in group.stretches:
+                documents += stretch.write(writer, dtype, group.position, padding, is_indexed)
+                if dtype:
+                    self.progress.advance(sum(shard.token_count for shard in stretch.shards))
+            writer.finish()
+        return documents, sharder.token_counts
+
+    def _creator(self, files: dict[str, str]) -> Create:
+        def create(name: str) -> Output:
+            require_absent([os.path.join(self.transaction.record.folder, name)])
+            output = self.transaction.create(name)
+            files[name] = output.path
+            return output
+
+        return create
+
+    def _verify(self, path: str, files: dict[str, str], group: Group, tokens: int) -> None:
+        settings = replace(
+            self.settings, format=self.target.traits.name, dtype=group.dtype, eot="none"
+        )
+        shard, summary = examine_staged(path, files, None, settings, self.workers.spread)
+        require_counts(shard, tokens, None)
+        ids = (summary.lowest, summary.highest) if summary and summary.runs else ()
+        if any(token not in group.ids for token in ids):
+            raise unsound(path, "it holds ids that its source does not")

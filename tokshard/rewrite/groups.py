@@ -1,0 +1,194 @@
+"""Which sources go into each series of a conversion, and in what form; or why they cannot."""
+
+import functools
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tokshard.check.roots import common_folder
+from tokshard.check.survey import Survey
+from tokshard.core.dtypes import TokenType
+from tokshard.core.errors import TokshardError
+from tokshard.core.report import Delimiter
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Position, Shard
+from tokshard.core.summary import Summary
+from tokshard.formats.stream import Tape
+from tokshard.rewrite.sources import Source, Stretch, stretches
+from tokshard.rewrite.splice import NOWHERE
+from tokshard.rewrite.target import Target, label_of
+from tokshard.rewrite.unwanted import Unwanted
+from tokshard.rules.convention import delimiting, documents_without
+from tokshard.storage.journal import logged_drops
+
+
+class Group(NamedTuple):
+    """What goes into one series of the result."""
+
+    label: str
+    stretches: list[Stretch]
+    dtype: TokenType
+    position: Position | None  # None leaves the tokens as they are
+    has_documents: bool
+    ids: range
+    has_masks: bool
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for stretch in self.stretches for shard in stretch.shards]
+
+    @property
+    def token_count(self) -> int:
+        return sum(shard.token_count for shard in self.shards)
+
+
+def make_groups(
+    survey: Survey, settings: Settings, target: Target, unwanted: Unwanted
+) -> list[Group]:
+    labelled: dict[str, list[Stretch]] = {}
+    top = common_folder([*survey.outcomes] or ["."], ())
+    for paths, series in _sources(survey, settings, unwanted):
+        is_numbered = len(paths) > 1 or series[0].shard.traits.documents_cross_files
+        label = label_of(paths[0], top, target, numbered=is_numbered)
+        labelled.setdefault(label, []).extend(stretches(series))
+    return [_group(label, members, settings, target) for label, members in labelled.items()]
+
+
+def _sources(
+    survey: Survey, settings: Settings, unwanted: Unwanted
+) -> Iterator[tuple[list[str], list[Source]]]:
+    """For each series that has tokens to train on: all its paths, and those shards."""
+    verdicts = survey.verdicts(settings)
+
+    @functools.cache
+    def repaired_cuts(folder: str) -> dict[str, int]:
+        return {drop["file"]: drop["token_offset"] for drop in logged_drops(folder, "truncated")}
+
+    def source(path: str, shard: Shard, summary: Summary) -> Source:
+        (folder, name), (delimiter, findings) = os.path.split(path), verdicts[path]
+        is_cut = shard.token_count <= repaired_cuts(folder).get(name, 0) or any(
+            finding.rule == "unfinished-document" for finding in findings
+        )
+        offsets = unwanted.offsets.get(shard.path, NOWHERE)
+        return Source(shard, summary, _marking(summary, delimiter), is_cut, offsets)
+
+    for paths, _ in survey.series:
+        if series := [
+            source(path, *scanned)
+            for path, scanned in survey.scanned(paths).items()
+            if scanned.shard.traits.is_for_training
+        ]:
+            yield paths, series
+
+
+def _marking(summary: Summary, delimiter: Delimiter | None) -> Delimiter | None:
+    if delimiter is None or delimiter.source == "guess":
+        return None
+    seen = delimiting(summary, delimiter.id)
+    # In packed rows it marks documents, but not those of the index.
+    is_packed = 2 * documents_without(seen, delimiter.position).total > seen.documents
+    return None if is_packed else delimiter
+
+
+def _group(label: str, members: list[Stretch], settings: Settings, target: Target) -> Group:
+    sources = [source for stretch in members for source in stretch.sources]
+    shards = [source.shard for source in sources]
+    first, delimiter = shards[0], sources[0].delimiter
+    kinds = {(each.delimiter and each.delimiter.id, _has_images(each.shard)) for each in sources}
+    if len(kinds) > 1:
+        raise TokshardError(
+            f"{first.path}: the shards that would make up {label} differ in their delimiter "
+            "or modes; give --eot, or convert them separately"
+        )
+    if _has_images(first) and not target.rewriting.holds_sequences:
+        raise TokshardError(
+            f"{first.path}: holds image data, which only its own index can set apart"
+        )
+    are_indexed = all(shard.index for shard in shards)
+    has_documents = delimiter is not None or (target.is_indexed and are_indexed)
+    position = None
+    if delimiter is None:
+        if not _can_do_without_delimiter(members, has_documents, settings, target):
+            raise TokshardError(
+                f"{first.path}: no delimiter is known for certain to mark its documents; give it "
+                "with --eot ID, or --eot none to copy the tokens as they are"
+            )
+    elif delimiter.id == settings.bos:  # it is on both sides already
+        if (target.is_indexed or target.seed is not None) and not are_indexed:
+            raise TokshardError(
+                f"{first.path}: one id both opens and closes its documents; first keep one of each "
+                "two with tokshard repair --fix eot-doubled, without --bos"
+            )
+    elif target.position != "keep":
+        position = target.position or target.traits.delimiter_position
+    ids = _ids_in(sources)
+    dtype = _choose_type(shards, ids, settings, target)
+    has_masks = _carries_masks(shards, target)
+    return Group(label, members, dtype, position, has_documents, ids, has_masks)
+
+
+def _has_images(shard: Shard) -> bool:
+    return shard.index is not None and not shard.index.text_only
+
+
+def _can_do_without_delimiter(
+    members: list[Stretch], has_documents: bool, settings: Settings, target: Target
+) -> bool:
+    must_cut = target.seed is not None or (target.is_indexed and settings.eot != "none")
+    if must_cut and not has_documents:
+        return False
+    if target.position == "keep" or settings.eot == "none":
+        return True
+    # Otherwise only if no delimiter has to move, and no two pieces of documents would meet.
+    is_alike = all(shard.traits == target.traits for each in members for shard in each.shards)
+    is_seamless = target.is_indexed or all(stretch.follows for stretch in members[1:])
+    return target.position is None and (has_documents or is_alike) and is_seamless
+
+
+def _carries_masks(shards: list[Shard], target: Target) -> bool:
+    """A mask is left behind only if it masks nothing."""
+    if target.rewriting.mask_writer and all(shard.mask for shard in shards):
+        return True
+    for shard in shards:
+        flags = Tape.of_masks([shard]).chunks(0, shard.token_count)
+        if shard.mask and not all(chunk.all() for _, chunk in flags):
+            cause = f"{target.traits.name} has no place for"
+            if target.rewriting.mask_writer:
+                cause = "others of its series lack"
+            raise TokshardError(
+                f"{shard.path}: has a loss mask, which {cause}; to train on every token, move "
+                f"{os.path.basename(shard.mask.path)} away"
+            )
+    return False
+
+
+def _ids_in(sources: list[Source]) -> range:
+    ids = [bound for each in sources for bound in (each.summary.lowest, each.summary.highest)]
+    ids += [each.delimiter.id for each in sources if each.delimiter]
+    return range(min(ids), max(ids) + 1)
+
+
+def _choose_type(shards: list[Shard], ids: range, settings: Settings, target: Target) -> TokenType:
+    own, types = shards[0], target.rewriting.types
+    ids = range(ids.start, max(ids.stop, settings.written_ids or 0))
+    assert own.dtype is not None
+    if _has_images(own):
+        choices = [target.dtype or own.dtype]
+        for shard in shards:
+            if shard.dtype not in choices:  # image data fills the whole type
+                raise TokshardError(
+                    f"{shard.path}: holds image data, so its type cannot change to "
+                    f"{choices[0].name}; convert it by itself, without --to-dtype"
+                )
+    elif target.dtype:
+        choices = [target.dtype]
+    else:
+        choices = [*dict.fromkeys(dtype for dtype in (own.dtype, *types) if dtype in types)]
+    for dtype in choices:
+        if dtype.holds(ids.start) and dtype.holds(ids[-1]):
+            return dtype
+    tried = " or ".join(dtype.name for dtype in choices)
+    raise TokshardError(
+        f"{own.path}: ids from {ids.start} to {ids[-1]} do not fit {tried}; choose another "
+        "--to-dtype or --to"
+    )
