@@ -1,0 +1,72 @@
+"""What keeps the package small: formats stay behind their interface, and no name is dead."""
+
+import ast
+
+from tests.conftest import ROOT
+
+PACKAGE = ROOT / "tokshard"
+TREES = {
+    path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
+NEUTRAL = {"base", "detect", "names", "stream", "trainers"}
+# These read a trainer's other files, and no shard: Megatron's sample cache, and llm.c's header.
+EXCEPTIONS = {
+    ("check/caches.py", "megatron.cache"),
+    ("check/samples.py", "megatron.cache"),
+    ("vocab/llmc.py", "llmc"),
+    ("vocab/model.py", "llmc"),
+}
+USED_FROM_OUTSIDE = {"BlockModel", "rules_markdown"}  # by numba, and by the test of the manual
+
+
+def format_modules(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module == "tokshard.formats":
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("tokshard.formats."):
+            yield node.module.removeprefix("tokshard.formats.")
+
+
+def test_no_other_layer_imports_a_particular_format():
+    """So none can compare with its traits' name, or test for the class of its index."""
+    imports = {
+        (path, module)
+        for path, tree in TREES.items()
+        if not path.startswith("formats/")
+        for module in format_modules(tree)
+    }
+    assert {module for _, module in imports} >= NEUTRAL
+    assert {(path, module) for path, module in imports if module not in NEUTRAL} <= EXCEPTIONS
+
+
+def defined(tree):
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Assign):
+            names = (each for target in node.targets for each in ast.walk(target))
+            yield from (each.id for each in names if isinstance(each, ast.Name))
+
+
+def mentioned(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif isinstance(node, ast.Attribute):
+            yield node.attr
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value  # as in `__all__`, or the table of commands
+
+
+def test_every_name_that_a_module_defines_is_used():
+    mentions = {path: set(mentioned(tree)) for path, tree in TREES.items()}
+    anywhere = set().union(USED_FROM_OUTSIDE, *mentions.values())
+    unused = [
+        (path, name)
+        for path, tree in TREES.items()
+        for name in defined(tree)
+        if name not in (mentions[path] if name.startswith("_") else anywhere)
+        if not name.startswith("__")
+    ]
+    assert unused == []
