@@ -17,7 +17,7 @@ _ENOUGH_TOKENS = 1000
 _SMALLEST_ALPHABET = 16  # DNA and digits have fewer ids, so each of them is common
 _ENOUGH_SPELLINGS = 5
 _UNKNOWN_FLOOD, _FLOOD, _BLANK_FLOOD = 0.05, 0.3, 0.75  # shares of the text
-_ODD_DOCUMENT = 0.5  # how far one, such as a table, lies from the rest of web text
+_ODD_DOCUMENT = 1.5  # one such as a table may lie 50% from the rest, and be three times as long
 _USUAL_DOCUMENT_TOKENS, _MOST_TOPIC_TOKENS = 1000, 25_000
 
 
@@ -121,4 +121,4 @@ def _shares(counts: Sequence[int]) -> list[float]:
 def _chance(tokens: int, documents: int) -> float:
     """How far a healthy shard strays for being a small sample: of tokens, and of topics."""
     topics = max(documents or tokens / _USUAL_DOCUMENT_TOKENS, tokens / _MOST_TOPIC_TOKENS)
-    return 12 / math.sqrt(tokens) + _ODD_DOCUMENT / topics
+    return max(12 / math.sqrt(tokens), _ODD_DOCUMENT / topics)
