@@ -5,6 +5,7 @@ import os
 import shutil
 import struct
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -442,6 +443,13 @@ def test_labels_are_compared_with_their_inputs_as_repaired(how):
         "d/y.bin",
         19,
     )
+
+
+def test_a_repair_in_place_walks_its_paths_once():
+    write_megatron("d/a.bin", spoilt(DOCS, 7))
+    with mock.patch.object(os, "walk", wraps=os.walk) as walk:
+        assert tokshard.repair("d", in_place=True, **LOSSY).ok
+    assert walk.call_count == 1
 
 
 def test_a_drop_names_the_slice_that_it_begins_in():

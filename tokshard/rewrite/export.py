@@ -17,10 +17,7 @@ from tokshard.rewrite.target import Target, file_name
 from tokshard.rewrite.verify import examine_staged, require_counts, unsound
 from tokshard.scanner.workers import Workers
 from tokshard.storage.output import Output
-from tokshard.storage.transaction import (
-    Transaction,
-    require_absent,
-)
+from tokshard.storage.transaction import Transaction, require_absent
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokshard.check.discovery import Discovery, real_path
 from tokshard.check.examine import Examined, check_structure, examine
-from tokshard.check.opening import open_all
+from tokshard.check.opening import Unread, attempt, open_all
 from tokshard.check.pairing import label_pairs
 from tokshard.check.roots import common_folder
 from tokshard.check.surroundings import cross_check
@@ -101,7 +101,8 @@ def run_repair(
     with Workers(settings.jobs) as workers:
         look = partial(run_survey, paths, settings, workers, progress, _Memory().examine)
         survey = look()
-        if rolled_back := _roll_back_interrupted(survey) if in_place else []:
+        rolled_back = _roll_back_interrupted(survey) if in_place else []
+        if rolled_back:
             survey = look()
         schedule = make_schedule(survey, settings, choices)
         repairs = [describe(survey.shard_path(path), plan) for path, plan in schedule.plans.items()]
@@ -135,13 +136,15 @@ def _cross_check_anew(
         os.path.join(out, os.path.relpath(path, root)) if out else path: path
         for path in (*labels, *label_pairs(shards, settings).values())
     }
-    # Under their old paths, which are what --labels and the report know them by.
-    reopened = [
-        replace(check_structure(entry, settings, workers.spread), path=old_paths[path])
-        for path, entry in open_all(old_paths, settings, workers).entries.items()
-        if isinstance(entry, Shard) and path in old_paths
-    ]
-    return cross_check(reopened, settings, workers)
+
+    def checked(path: str, shard: Shard) -> Shard | Unread:
+        """Under its old path, which is what --labels and the report know it by."""
+        named = replace(shard, path=old_paths.get(path, path))
+        return attempt(path, lambda: check_structure(named, settings, workers.spread))
+
+    entries = open_all(old_paths, settings, workers).entries.items()
+    reopened = (checked(path, entry) for path, entry in entries if isinstance(entry, Shard))
+    return cross_check([each for each in reopened if isinstance(each, Shard)], settings, workers)
 
 
 def _roll_back_interrupted(survey: Survey) -> list[str]:
