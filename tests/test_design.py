@@ -17,7 +17,7 @@ EXCEPTIONS = {
     ("vocab/llmc.py", "llmc"),
     ("vocab/model.py", "llmc"),
 }
-USED_FROM_OUTSIDE = {"BlockModel", "rules_markdown"}  # by numba, and by the test of the manual
+USED_FROM_OUTSIDE = {"BlockModel"}  # by numba
 
 
 def format_modules(tree):

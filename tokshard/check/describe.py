@@ -29,7 +29,8 @@ def open_one(path: str, settings: Settings) -> Shard:
         raise failures[0]
     shards = [entry for entry in entries.values() if isinstance(entry, Shard)]
     if len(shards) != 1:
-        raise TokshardError(f"{path}: leads to {len(shards)} shards; name one of them")
+        remedy = f"name one of them, such as {shards[0].path}"
+        raise TokshardError(f"{path}: leads to {len(shards)} shards; {remedy}")
     return glance(shards[0], settings, map)
 
 

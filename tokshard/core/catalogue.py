@@ -192,8 +192,9 @@ _TOKENS = (
         "the delimiter never occurs",
         "An error if --eot was stated. Otherwise it is a warning where other shards of the series "
         "have the delimiter, a note where none has, and silent where an index marks the "
-        "documents. A short last shard may lie within one document, and is let off. Where an "
-        "index marks the documents, the fix is lossless.",
+        "documents. A short last shard may lie within one document, and is let off. It is only "
+        "a note for a small shard that one long document may span, in a series that is cut at one "
+        "size. Where an index marks the documents, the fix is lossless.",
     ),
     Rule(
         "eot-missing",
@@ -371,9 +372,9 @@ _SET = (
         "none",
         "a number is missing from a series",
         "Its folder does not hold that shard either. The first is missed where llm.c's validation "
-        "shard, or the other workers' series, show it. "
-        "Numbers that are sparse, as years and sizes "
-        "are, count only if they are padded with zeros to three digits or more.",
+        "shard, or the other workers' series, show it. A series named -of-N must have shard 0 or "
+        "shard N. Numbers that are sparse, as years and sizes are, count only if they are padded "
+        "with zeros to three digits or more.",
     ),
     Rule(
         "short-shard",
@@ -427,7 +428,8 @@ _SET = (
         "none",
         "a shard's token frequencies are far from those of its series",
         "It may be of another tokenizer, language or source. Needs --deep, and a series of at "
-        "least three shards that are alike among themselves.",
+        "least three shards that are alike among themselves. A shard of few documents has to "
+        "differ by more.",
     ),
     Rule(
         "manifest-mismatch",

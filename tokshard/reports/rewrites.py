@@ -39,7 +39,8 @@ def _shard(shard: ShardRepair, common_notes: Collection[str], paint: Paint) -> I
         yield f"  {fix}  {change.rule}: {printable(change.description)}"
     for drop in [each for each in shard.drops if each.tokens][:SHOWN]:
         document = "" if drop.document is None else f", document {drop.document:,}"
-        place = f"token {drop.token_offset:,}, byte {drop.byte_offset:,}{document}"
+        within = f" of {printable(drop.file)}" if drop.file else ""
+        place = f"token {drop.token_offset:,}, byte {drop.byte_offset:,}{within}{document}"
         yield f"    {counted(drop.tokens, 'token')} at {place}"
     if shard.log:
         yield printable(f"    every drop is logged in {shard.log}")

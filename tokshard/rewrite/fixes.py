@@ -110,7 +110,7 @@ def _why_no_documents(delimiter: Delimiter | None) -> str:
     if delimiter and delimiter.source != "guess":
         return f"{delimiter.id} never occurs in this shard; check --eot, or choose {others}"
     cause = "the delimiter is only a guess" if delimiter else "nothing marks the documents"
-    return f"{cause}; give the delimiter with --eot, or choose {others}"
+    return f"{cause}; check --vocab, and give the delimiter with --eot, or choose {others}"
 
 
 def _holes(plan: Plan, rule: str, request: Request) -> Spans:

@@ -29,7 +29,9 @@ def short_shards(series: Sequence[Shard], was_repaired: Callable[[str], bool]) -
                 shard.path,
                 f"it has {counted(shard.token_count, 'token')}, and {alike:,} of its siblings have "
                 f"{usual:,} each" + "; a repair has shortened it" * is_known,
-                "a shard of the wrong size can be well formed; compare it with its source",
+                "nothing is to be done; tokshard undo brings the original back"
+                if is_known
+                else "a shard of the wrong size can be well formed; compare it with its source",
                 severity="note" if is_known else "warning",
             )
 
