@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 
 from tokshard.core.errors import TokshardError
+from tokshard.storage import system
 from tokshard.storage.paths import require_local_output
 
 
@@ -14,7 +15,7 @@ def replace_file(path: str, data: bytes) -> None:
         with open(temporary, "wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            system.sync(file.fileno())
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(target, temporary)
         os.replace(temporary, target)

@@ -2,10 +2,8 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 import shutil
-import sys
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,9 +11,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from tokshard.core.errors import TokshardError
 from tokshard.core.shard import FileState
 from tokshard.core.urls import is_url
+from tokshard.storage import system
 from tokshard.storage.files import File, require_unchanged
 
-_FICLONE = 0x40049409
 _COPY_BYTES = 1 << 20
 _BACKGROUND_BYTES, _QUEUED_WRITES = 1 << 16, 8
 _WRITEBACK_BYTES = 16 << 20
@@ -51,12 +49,12 @@ class Output:
     def read(self, byte_offset: int, byte_count: int) -> bytes:
         if byte_offset + byte_count > self._appended:
             self._drain()
-        return os.pread(self._descriptor, byte_count, byte_offset)
+        return system.read_some(self._descriptor, byte_count, byte_offset)
 
     def copy(self, source: FileState) -> None:
         """Shares the blocks where the file system can."""
         with File.reopen(source) as file:
-            if not self._clone(file):
+            if not system.share_blocks(file.descriptor, self._descriptor):
                 file.expect(0, file.size)
                 for byte_offset in range(0, file.size, _COPY_BYTES):
                     self.write(file.read(byte_offset, _COPY_BYTES))
@@ -70,8 +68,7 @@ class Output:
             for owner in ((-1, like.st_gid), (like.st_uid, -1)):
                 with contextlib.suppress(PermissionError):
                     os.fchown(self._descriptor, *owner)
-            shutil.copystat(self._like, self.path)
-            os.utime(self.path)  # rsync and caches must see that it changed
+            system.copy_permissions(self._like, self.path)
         if self._thread:
             self._queued.append(self._thread.submit(self._sync))
             self._thread.shutdown(wait=False)
@@ -87,7 +84,7 @@ class Output:
         self._release()
 
     def _sync(self) -> None:
-        os.fsync(self._descriptor)
+        system.sync(self._descriptor)
         self._release()
 
     def _release(self) -> None:
@@ -101,35 +98,25 @@ class Output:
 
     def _append(self, byte_offset: int, data: bytes | memoryview) -> None:
         self._appended = self._write_at(byte_offset, data)
-        if (
-            sys.platform == "linux"
-            and (due := self._appended - self._written_back) >= _WRITEBACK_BYTES
-        ):
-            # This sets the disk to work now and not at the fsync. Dirty pages stay cached.
-            os.posix_fadvise(self._descriptor, self._written_back, due, os.POSIX_FADV_DONTNEED)
+        if (due := self._appended - self._written_back) >= _WRITEBACK_BYTES:
+            system.start_writeback(self._descriptor, self._written_back, due)
             self._written_back = self._appended
 
     def _write_at(self, byte_offset: int, data: bytes | memoryview) -> int:
         rest = memoryview(data).cast("B") if len(data) else b""
         while rest:
-            written = os.pwrite(self._descriptor, rest, byte_offset)
+            written = system.write_some(self._descriptor, rest, byte_offset)
             rest, byte_offset = rest[written:], byte_offset + written
         return byte_offset
-
-    def _clone(self, file: File) -> bool:
-        if sys.platform == "linux":
-            with contextlib.suppress(OSError):
-                fcntl.ioctl(self._descriptor, _FICLONE, file.descriptor)
-                return True
-        return False
 
 
 def sync_folder(path: str) -> None:
     descriptor = os.open(path or ".", os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        system.sync(descriptor)
     except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems cannot, and need not
+        # Some network file systems cannot, and need not.
+        if error.errno not in {errno.EINVAL, *system.UNSUPPORTED}:
             raise
     finally:
         os.close(descriptor)

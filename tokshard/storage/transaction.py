@@ -9,11 +9,11 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 
 from tokshard.core.errors import TokshardError
-from tokshard.storage import journal
+from tokshard.storage import journal, system
 from tokshard.storage.journal import DONE, PENDING, STATE_FOLDER, Entry, Record
 from tokshard.storage.output import Output, content_hash, sync_folder
 
-_NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK, errno.EXDEV}
+_NO_HARD_LINKS = {errno.EPERM, errno.EMLINK, errno.EXDEV, *system.UNSUPPORTED}
 
 
 @contextlib.contextmanager

@@ -1,0 +1,79 @@
+"""All that Linux and macOS do differently. The rest of the package calls only what both have."""
+
+import contextlib
+import errno
+import os
+import sys
+
+# Linux cuts a read or a write of 2 GiB short, and macOS refuses it.
+_BYTES_PER_CALL = 1 << 30
+_FICLONE = 0x40049409
+
+# How a file system says that it lacks a feature. On macOS, the first two are different numbers.
+UNSUPPORTED = frozenset((errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS))
+
+
+def usable_cores() -> int:
+    """Slurm and taskset grant fewer than the machine has."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def read_some(descriptor: int, byte_count: int, byte_offset: int) -> bytes:
+    return os.pread(descriptor, min(byte_count, _BYTES_PER_CALL), byte_offset)
+
+
+def write_some(descriptor: int, data: bytes | memoryview, byte_offset: int) -> int:
+    return os.pwrite(descriptor, data[:_BYTES_PER_CALL], byte_offset)
+
+
+def start_writeback(descriptor: int, byte_offset: int, byte_count: int) -> None:
+    """Sets the disk to work now, and not at the sync. Dirty pages stay cached."""
+    if sys.platform == "linux":
+        os.posix_fadvise(descriptor, byte_offset, byte_count, os.POSIX_FADV_DONTNEED)
+
+
+def sync(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache, which may write it out of order."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in {*UNSUPPORTED, errno.EINVAL, errno.ENOTTY}:
+                raise
+    os.fsync(descriptor)
+
+
+def share_blocks(source: int, target: int) -> bool:
+    """Whether the file system has made the target a copy of the source, at no cost."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(target, _FICLONE, source)
+            return True
+    return False
+
+
+def copy_permissions(source: str, target: str) -> None:
+    """On Linux, with access lists. On macOS, `copystat` would copy the flag that locks a file."""
+    import shutil
+
+    if sys.platform == "linux":
+        shutil.copystat(source, target)
+        os.utime(target)  # rsync and caches must see that it changed
+    else:
+        shutil.copymode(source, target)
+
+
+def folded(path: str) -> str:
+    """Equal for all names that may be one file, where case and the form of accents do not count."""
+    if path.isascii():
+        return path.lower()
+    import unicodedata
+
+    return unicodedata.normalize("NFD", path).casefold()
