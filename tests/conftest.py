@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,9 @@ ROOT = Path(__file__).parent.parent
 
 hypothesis.settings.register_profile("seeded", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# A script's background job ignores Ctrl-C, and the processes that tests interrupt would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Result(NamedTuple):

@@ -1,3 +1,4 @@
+import glob
 import json
 import os
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 import tokshard
 from tests.conftest import only
 from tests.writers import documents, llmc_header, words, write, write_llmc, write_megatron
+from tokshard.check.discovery import discover
 
 
 @pytest.fixture(autouse=True)
@@ -123,3 +125,36 @@ def test_bad_path_lists(data, cause):
 def test_a_lone_bin_does_not_hide_the_folder_of_its_name(name):
     write_llmc("data/deep.bin", words(9))
     assert "data/deep/er/x.bin" in found(name)
+
+
+@pytest.mark.parametrize("pattern", ["data/**/*.bin", "data/**", "**/**/*.bin", "**/"])
+def test_a_glob_ends_among_several_loops_of_links(pattern):
+    for name in ("up", "back", "above"):
+        os.symlink("..", f"data/deep/{name}")
+    shards = [os.path.realpath(file) for file in discover([pattern]).files if file.endswith(".bin")]
+    assert sorted(shards) == sorted(map(os.path.realpath, found("data")))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["**", "**/*.bin", "data/**/", "d*/**/e?/*", "**/deep/**/x.bin", "data/**.bin", "data//**//t*"],
+)
+def test_two_stars_match_as_in_the_standard_library(pattern):
+    write_llmc("data/odd[1]/y.bin", words(9))
+    matches = glob.glob(pattern, recursive=True)
+    ours, theirs = (map(os.path.normpath, discover(each).files) for each in ([pattern], matches))
+    assert sorted(ours) == sorted(theirs) != []
+
+
+@pytest.mark.parametrize(("how", "looks_per_file"), [("folder", 0), ("names", 1), ("glob", 1)])
+def test_few_looks_at_the_disk(monkeypatch, how, looks_per_file):
+    names = [str(write(f"many/{number}.bin", b"")) for number in range(200)]
+    arguments, looks = {"folder": ["many"], "names": names, "glob": ["many/*.bin"]}[how], []
+    for call in (os.stat, os.lstat):
+        monkeypatch.setattr(
+            os,
+            call.__name__,
+            lambda path, call=call, **how: looks.append(path) or call(path, **how),
+        )
+    assert discover(arguments).files == names
+    assert len(looks) < 200 * looks_per_file + 50

@@ -2,18 +2,20 @@
 
 import glob
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tokshard.core import limits
 from tokshard.core.errors import TokshardError
 from tokshard.core.names import Glob
+from tokshard.core.settings import several
 from tokshard.core.urls import is_url
 from tokshard.core.wording import unknown
 from tokshard.storage.files import File
 
 VERSION = 1
-MAX_BYTES = 16 << 20
 
 _TEXT, _TEXTS = (str,), (str, list)
 _OF_A_SOURCE: dict[str, tuple[type, ...]] = {
@@ -55,7 +57,9 @@ _OF_THE_FILE = _OF_A_SOURCE | {
     "source": (list,),
 }
 _REPAIR_CHOICES = ("allow-loss", "in-place", "fix", "bad-tokens", "max-loss", "too-long", "out")
-_PLACES = ("from", "run-dir", "data-cache", "report", "manifest", "scan-cache")
+_PLACES = ("paths", "from", "run-dir", "data-cache", "report", "manifest", "scan-cache")
+_GLOBS = ("val", "labels", "per-file-ignores")
+_PLACES_OR_NAMES = ("tokenizer", "model")
 _KINDS = {
     str: "text in quotes",
     int: "a whole number",
@@ -77,24 +81,34 @@ def find_config() -> Config | None:
     """In the working folder."""
     if os.path.lexists("tokshard.toml"):
         return read_config("tokshard.toml")
-    if os.path.isfile("pyproject.toml"):
-        with File("pyproject.toml") as file:
-            is_mentioned = b"tool.tokshard" in file.read(0, MAX_BYTES)
-        tool = _parse("pyproject.toml").get("tool") if is_mentioned else None
-        if isinstance(tool, dict) and (table := tool.get("tokshard")):
-            return _checked("pyproject.toml", table)
-    return None
+    if not os.path.isfile("pyproject.toml"):
+        return None
+    # Most have no such table, and are not worth the parser's import. UTF-16 must not hide one.
+    with File("pyproject.toml") as file:
+        data = file.read(0, limits.CONFIG_BYTES.most).replace(b"\0", b"")
+    if not re.search(rb"tool\W+tokshard|\[tool]", data):
+        return None
+    table = _tool_table("pyproject.toml", _parse("pyproject.toml"))
+    return _checked("pyproject.toml", table) if table else None
 
 
 def read_config(path: str) -> Config:
     table = _parse(path)
-    if isinstance(tool := table.get("tool"), dict) or os.path.basename(path) == "pyproject.toml":
-        if not isinstance(tool, dict) or "tokshard" not in tool:
-            raise TokshardError(
-                f"{path}: has no [tool.tokshard] table; add one, or name another file"
-            )
-        table = tool["tokshard"]
-    return _checked(path, table)
+    if not isinstance(table.get("tool"), dict) and os.path.basename(path) != "pyproject.toml":
+        return _checked(path, table)
+    if (own := _tool_table(path, table)) is None:
+        raise TokshardError(f"{path}: has no [tool.tokshard] table; add one, or name another file")
+    return _checked(path, own)
+
+
+def _tool_table(path: str, table: Mapping[str, Any]) -> Any:
+    own = tool.get("tokshard") if isinstance(tool := table.get("tool"), dict) else None
+    strays = [key for key in table if key.replace("_", "-") in _OF_THE_FILE.keys() - {"version"}]
+    if own is not None and strays:
+        raise TokshardError(
+            f"{path}: {strays[0]} is outside [tool.tokshard]; write tool.tokshard.{strays[0]}"
+        )
+    return own
 
 
 def _parse(path: str) -> dict[str, Any]:
@@ -103,23 +117,27 @@ def _parse(path: str) -> dict[str, Any]:
     else:
         import tomli as tomllib
 
-    with File(path) as file:
-        if file.size > MAX_BYTES:
-            raise TokshardError(f"{path}: a config may have 16 MiB; list its paths with from =")
-        data = file.read(0, file.size)
+    from tokshard.core import slips
+    from tokshard.storage.text import decode, read_whole
+
+    text = decode(path, read_whole(path, limits.CONFIG_BYTES))
     try:
-        if b"\0" in data:
-            raise UnicodeError
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except UnicodeError as error:
-        raise TokshardError(f"{path}: is not UTF-8; save it in that encoding") from error
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise TokshardError(f"{path}: is not valid TOML: {error}; mend that line") from error
+        advice = None
+        # Before Python 3.14, only the message has the place.
+        if place := re.search(r"line ([0-9]+), column ([0-9]+)\)$", str(error)):
+            line_start = len(text) - len(text.split("\n", int(place[1]) - 1)[-1])
+            advice = slips.in_syntax(text, line_start + int(place[2]) - 1)
+        raise TokshardError(
+            f"{path}: is not valid TOML: {error}; {advice or 'mend that line'}"
+        ) from error
 
 
 def _checked(path: str, table: Any) -> Config:
-    if isinstance(table, dict) and table.get("version", VERSION) != VERSION:
-        raise TokshardError(f"{path}: has version {table['version']!r}, not 1; upgrade tokshard")
+    version = table.get("version") if isinstance(table, dict) else None
+    if type(version) is int and version != VERSION:
+        raise TokshardError(f"{path}: has version {version}, not {VERSION}; upgrade tokshard")
     values, sources = _values(path, table, _OF_THE_FILE), {}
     values.pop("version", None)
     for source in values.pop("source", []):
@@ -150,8 +168,10 @@ def _values(path: str, table: Any, kinds: Mapping[str, tuple[type, ...]]) -> dic
             raise TokshardError(f"{path}: {key} is given twice; keep one")
         if type(value) not in kinds[key] or (kinds[key] is _TEXTS and not _are_texts(value)):
             wanted = " or ".join(_KINDS[kind] for kind in kinds[key])
-            raise TokshardError(f"{path}: {spelt} must be {wanted}, not {value!r}")
-        values[name] = _from_its_folder(os.path.dirname(path), key, value)
+            is_quoted = isinstance(value, str) and re.fullmatch(r"true|false|-?[0-9_]+", value)
+            advice = "take out the quotes" if is_quoted and list not in kinds[key] else "correct it"
+            raise TokshardError(f"{path}: {spelt} must be {wanted}, not {value!r:.80}; {advice}")
+        values[name] = _from_its_folder(path, key, value)
     return values
 
 
@@ -159,26 +179,28 @@ def _are_texts(value: str | list[Any]) -> bool:
     return all(isinstance(each, str) for each in value)
 
 
-def _from_its_folder(folder: str, key: str, value: Any) -> Any:
+def _from_its_folder(config: str, key: str, value: Any) -> Any:
     if key == "per-file-ignores":
-        return {_placed(folder, key, each): rules for each, rules in value.items()}
+        return {_placed(config, key, each): rules for each, rules in value.items()}
     if key in ("paths", "report", "val", "labels"):
-        return [
-            _placed(folder, key, each) for each in ([value] if isinstance(value, str) else value)
-        ]
-    return _placed(folder, key, value) if isinstance(value, str) else value
+        return [_placed(config, key, each) for each in several(value)]
+    return _placed(config, key, value) if key in (*_PLACES, *_PLACES_OR_NAMES) else value
 
 
-def _placed(folder: str, key: str, value: str) -> str:
-    if is_url(value) and key not in ("val", "labels", "per-file-ignores"):
+def _placed(config: str, key: str, value: str) -> str:
+    if key not in _GLOBS and (not value or is_url(value)):
         return value
-    path = folder or value if value == "." else os.path.join(folder, os.path.expanduser(value))
-    if key == "paths" and not os.path.lexists(path) and glob.escape(value) != value:
-        return os.path.join(glob.escape(folder), os.path.expanduser(value))
-    if key in ("tokenizer", "model"):
-        return path if os.path.lexists(path) else value
-    if key in ("val", "labels", "per-file-ignores"):
-        placed = Glob(os.path.expanduser(value))
+    folder, expanded = os.path.dirname(config), os.path.expanduser(value)
+    path = folder or value if value == "." else os.path.join(folder, expanded)
+    # In double quotes, "data\train" holds a tab.
+    if re.search(r"[\\\t\n\r\b\f]", value) and not os.path.lexists(path):
+        raise TokshardError(
+            f"{config}: {key} has {value!r:.80}; write / between folders, not a backslash"
+        )
+    if key in _GLOBS:
+        placed = Glob(expanded)
         placed.folder = folder or "."
         return placed
-    return path if key in ("paths", *_PLACES) else value
+    if key == "paths" and glob.escape(value) != value and not os.path.lexists(path):
+        return os.path.join(glob.escape(folder), expanded)
+    return value if key in _PLACES_OR_NAMES and not os.path.lexists(path) else path

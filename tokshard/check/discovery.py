@@ -4,18 +4,24 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
+from tokshard.core import limits
 from tokshard.core.errors import RefusedError, UnreadableError
 from tokshard.core.urls import is_url
 from tokshard.formats.names import SUFFIXES, companions, file_of_prefix, token_file
 from tokshard.storage.files import unreadable
 from tokshard.storage.paths import isdir, lexists, listdir, realpath
+from tokshard.storage.system import folded
 
 _LOOKUPS = 16
+_NUMBERS = re.compile("([0-9]+)")
 
 
 @dataclass
@@ -30,7 +36,8 @@ class Discovery:
     def folders(self) -> list[str]:
         """All that were looked into, each once. In mid-repair, one may hold none of its shards."""
         paths = (*self.files, *(failure.path for failure in self.failures))
-        spellings = dict.fromkeys([*map(os.path.dirname, paths), *self.walked])
+        heads = dict.fromkeys(path[: path.rfind("/") + 1] for path in paths)
+        spellings = dict.fromkeys([*map(os.path.dirname, heads), *self.walked])
         by_real_path: dict[str, str] = {}
         for folder in spellings:
             if os.path.isdir(folder or "."):
@@ -45,27 +52,74 @@ class _AtUrl(NamedTuple):
 
 
 def discover(arguments: Iterable[str]) -> Discovery:
-    found = Discovery()
-    by_identity: dict[tuple[str, ...], str] = {}
-    real_folder = functools.cache(os.path.realpath)
+    found, identities = Discovery(), _Identities()
     arguments = dict.fromkeys(arguments)
     at_urls = _at_urls([*filter(is_url, arguments)])
     for argument in arguments:
         if argument in at_urls:
             file, files, failures = at_urls[argument]
             found.failures += failures
-        elif file := _one_file(argument):
+        elif file := identities.regular_file(argument) or _one_file(argument):
             files = [file]
         else:
             failed_before = len(found.failures)
-            files = list(_search(argument, found))
+            files = _at_most(argument, _search(argument, found, identities))
             if not files and len(found.failures) == failed_before:
                 found.failures.append(_nothing_at(argument))
-        files = [by_identity.setdefault(_identity(path, real_folder), path) for path in files]
+        files = [*map(identities.first_name, files)]
+        limits.FILES.require(argument, len(identities.first_names))
         if files and not file:
             found.searches[argument] = files
-    found.files = list(by_identity.values())
+    found.files = list(identities.first_names)
     return found
+
+
+class _Identities:
+    """Tells which paths are one shard, with no look at the disk for most of them."""
+
+    def __init__(self) -> None:
+        self.first_names: dict[str, None] = {}  # in order
+        self.unlinked: set[str] = set()  # known not to be symbolic links
+        self._by_place: dict[str, str] = {}
+        self._by_files: dict[tuple[object, ...], str] = {}
+        self.real_folder = functools.cache(os.path.realpath)
+        self._files_of = functools.cache(_files_of)
+
+    def regular_file(self, path: str) -> str | None:
+        """What `_one_file` gives for most paths, at one look."""
+        if not ((status := _status(path)) and stat.S_ISREG(status.st_mode)):
+            return None
+        self.unlinked.add(path)
+        return token_file(path)
+
+    def first_name(self, path: str) -> str:
+        if path not in self.first_names and not is_url(path):
+            rival = self._by_place.setdefault(folded(self._place(path)), path)
+            if rival != path:
+                self._by_files.setdefault(self._files_of(rival), rival)
+                path = self._by_files.setdefault(self._files_of(path), path)
+        self.first_names[path] = None
+        return path
+
+    def _place(self, path: str) -> str:
+        if path not in self.unlinked and os.path.islink(path):
+            return os.path.realpath(path)
+        head, slash, name = path.rpartition("/")
+        return f"{self.real_folder(head or slash).rstrip('/')}/{name}"
+
+
+def _files_of(path: str) -> tuple[object, ...]:
+    """Two pairs may share their tokens and differ in their index, so companions count."""
+    places = map(os.path.realpath, (path, *filter(os.path.lexists, companions(path))))
+    statuses = ((folded(place), _status(place)) for place in places)
+    return tuple((place, status and (status.st_dev, status.st_ino)) for place, status in statuses)
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (OSError, ValueError):
+        return None
 
 
 def real_path(path: str) -> str:
@@ -76,7 +130,9 @@ def real_path(path: str) -> str:
 
 def natural_order(path: str) -> list[str | int]:
     """So that shard 10 follows shard 9."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", path))]
+    parts: list[Any] = _NUMBERS.split(path)
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def _one_file(path: str, *, may_be_prefix: bool = True) -> str | None:
@@ -90,34 +146,66 @@ def _one_file(path: str, *, may_be_prefix: bool = True) -> str | None:
     return file
 
 
-def _search(argument: str, found: Discovery) -> Iterator[str]:
-    if "\0" in argument:
-        return
+def _at_most(argument: str, files: Iterable[str]) -> list[str]:
+    """Stops the search as soon as it has found too many."""
+    first = list(islice(files, limits.FILES.most + 1))
+    limits.FILES.require(argument, len(first))
+    return first
+
+
+def _search(argument: str, found: Discovery, identities: _Identities) -> Iterator[str]:
     is_folder = os.path.isdir(argument)
-    for match in (
-        [argument] if is_folder else sorted(glob.glob(argument, recursive=True), key=natural_order)
-    ):
-        if file := _one_file(match, may_be_prefix=False):
+    matches = [argument] if is_folder else _at_most(argument, _glob(argument, identities))
+    visited: set[str] = set()
+    for match in sorted(matches, key=natural_order):
+        if file := identities.regular_file(match) or _one_file(match, may_be_prefix=False):
             yield file
-        else:
-            yield from _walk(match, found)
+            continue
+        for folder, files in _walk(match, identities, visited, found.failures):
+            found.walked.append(folder)
+            identities.unlinked.update(each.path for each in files if not each.is_symlink())
+            files.sort(key=lambda each: natural_order(each.name))
+            yield from (token_file(each.path) for each in files)
 
 
-def _walk(top: str, found: Discovery) -> Iterator[str]:
-    def fail(error: OSError) -> None:
-        found.failures.append(unreadable(error.filename, error))
+def _glob(pattern: str, identities: _Identities) -> Iterator[str]:
+    """The library's `**` follows loops of links, and takes exponential time over two of them."""
+    if not (stars := re.search(r"(?<![^/])\*\*(/+|$)", pattern)):
+        with suppress(ValueError):  # a character that no name can hold
+            yield from glob.iglob(pattern)
+        return
+    above, below = pattern[: stars.start()], pattern[stars.end() :] if stars[1] else "*"
+    visited: set[str] = set()
+    for top in _glob(above, identities) if above else [""]:
+        if top and not stars[1]:
+            yield top
+        for folder, _ in _walk(top, identities, visited, []):
+            yield from _glob(os.path.join(glob.escape(folder), below), identities)
 
-    visited = set()
-    for folder, subfolders, names in os.walk(top, onerror=fail, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            subfolders.clear()
+
+def _walk(
+    top: str, identities: _Identities, visited: set[str], failures: list[UnreadableError]
+) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+    """Each folder once, with its files that may be shards. `os.walk` forgets which are links."""
+    waiting = [top]
+    while waiting:
+        if (real := identities.real_folder(folder := waiting.pop())) in visited:
             continue
         visited.add(real)
-        found.walked.append(folder)
-        subfolders[:] = sorted((name for name in subfolders if name[0] != "."), key=natural_order)
-        for name in sorted(names, key=natural_order):
-            if name[0] != "." and name.endswith(SUFFIXES):
-                yield token_file(os.path.join(folder, name))
+        subfolders, files = [], []
+        try:
+            with os.scandir(folder or ".") as entries:
+                for entry in (each for each in entries if each.name[0] != "."):
+                    if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                        subfolders.append(entry.name)
+                    elif entry.name.endswith(SUFFIXES):
+                        files.append(entry)
+        except OSError as error:
+            failures.append(unreadable(folder, error))
+            continue
+        yield folder, files
+        subfolders.sort(key=natural_order, reverse=True)
+        waiting += (os.path.join(folder, name) for name in subfolders)
 
 
 def _is_host(path: str) -> bool:
@@ -149,7 +237,7 @@ def _at_url(url: str) -> _AtUrl:
                 files.append(file)
             else:
                 inside = search.walk(match, natural_order, depth=1 if matches else 0)
-                files += (token_file(each) for each in inside if each.endswith(SUFFIXES))
+                files += _at_most(url, (token_file(f) for f in inside if f.endswith(SUFFIXES)))
         return _AtUrl(None, files, [] if files else [_nothing_at(url)])
     except UnreadableError as error:
         return _AtUrl(None, files, [error])
@@ -164,28 +252,21 @@ def _one_object(url: str) -> str | None:
         raise
 
 
-def _identity(path: str, real_folder: Callable[[str], str]) -> tuple[str, ...]:
-    """Two pairs may share their tokens and differ in their index, so companions count."""
-    if is_url(path):
-        return (path,)
-    folder, name = os.path.split(path)
-    path = os.path.join(real_folder(folder), name)
-    files = (path, *filter(os.path.lexists, companions(path)))
-    return tuple(os.path.realpath(file) if os.path.islink(file) else file for file in files)
-
-
 def _nothing_at(argument: str) -> UnreadableError:
+    from tokshard.core import slips
+
     if isdir(argument):
         cause = f"the folder holds no {', '.join(SUFFIXES)} file"
         return UnreadableError(argument, cause, "check the path, and that the volume is mounted")
+    remedy = slips.in_path(argument)
     if re.search(r"[*?[]", argument):
-        return UnreadableError(
-            argument, "matches nothing", "check the pattern and the working folder"
-        )
+        advice = remedy or "check the pattern and the working folder"
+        return UnreadableError(argument, "matches nothing", advice)
     try:
         os.lstat(argument)
     except PermissionError as error:
         return unreadable(argument, error)
     except (OSError, ValueError):
         pass
-    return UnreadableError(argument, "no such file, folder or Megatron prefix", "check the path")
+    advice = remedy or "check the path"
+    return UnreadableError(argument, "no such file, folder or Megatron prefix", advice)

@@ -1,30 +1,29 @@
 """Path lists for `--from`, as Megatron's --data-args-path and --per-split-data-args-path take."""
 
-import json
+import os
 import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
+from tokshard.core import limits
 from tokshard.core.errors import TokshardError
+from tokshard.core.urls import is_url
+from tokshard.formats.names import file_of_prefix
 
-MAX_LIST_CHARACTERS = 64 << 20
+# In order: a comment, a word in quotes, a shell's mark for a continued line, and any other word.
+_WORD = r"""#.*|"([^"]+)"(?!\S)|'([^']+)'(?!\S)|\\$|(\S+)"""
+_SHAPE = 'it should look like {"train": ["0.7", "a", "0.3", "b"], "valid": "c", "test": null}'
 
 
 def read_blends(path: str) -> list[list[str]]:
     """One list of paths, or one for each split."""
-    try:
-        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            text = file.read(MAX_LIST_CHARACTERS + 1)
-    except OSError as error:
-        raise TokshardError(f"{path}: {error.strerror}; check the path of the list") from error
-    if "\0" in text:
-        raise TokshardError(f"{path}: holds NUL bytes, so it is UTF-16 or binary; save it as UTF-8")
-    if len(text) > MAX_LIST_CHARACTERS:
-        raise TokshardError(f"{path}: a list may have 64 MiB; name folders or globs in it instead")
+    text = _read(path)
     if re.search(r"^[ \t]*[{[]", text, re.MULTILINE):
-        blends = _splits(path, text)
+        blends = [*_splits(path, text)]
     else:
-        blends = [re.sub(r"(?<!\S)#.*", "", text).split()]
-    blends = [*map(_without_weights, blends)]
+        blends = [_plain(path, text)]
     paths = [entry for blend in blends for entry in blend]
+    limits.FILES.require(path, len(paths))
     # As a path, a comment mark of another language would send the scan over the whole machine.
     if marks := {"/", "//", "/*", "/**"}.intersection(paths):
         raise TokshardError(f"{path}: {min(marks)} is no path of a shard; comments start with #")
@@ -32,30 +31,85 @@ def read_blends(path: str) -> list[list[str]]:
         raise TokshardError(
             f"{path}: the list is empty; put a shard, prefix or folder on each line"
         )
-    return blends
+    return [[*map(_from_home, blend)] for blend in blends]
 
 
-def _splits(path: str, text: str) -> list[list[str]]:
-    shape = 'it should look like {"train": ["0.7", "a", "0.3", "b"], "valid": "c", "test": null}'
+def _read(path: str) -> str:
+    """It may be a pipe, and its paths may hold any bytes."""
+    from tokshard.storage.text import decode
+
+    limit = limits.LIST_BYTES
     try:
-        splits = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise TokshardError(f"{path}: not valid JSON ({error}); {shape}") from error
-    if not isinstance(splits, dict):
-        raise TokshardError(f"{path}: not a JSON object; {shape}")
-    blends = []
-    for name, blend in splits.items():
-        entries = blend.split() if isinstance(blend, str) else [] if blend is None else blend
-        if not (
-            isinstance(entries, list) and all(isinstance(e, str | int | float) for e in entries)
-        ):
-            raise TokshardError(f"{path}: {name!r} is not a list of paths; {shape}")
-        blends.append([str(entry).strip() for entry in entries])
-    return blends
+        with open(path, "rb") as file:
+            limit.require(path, os.fstat(file.fileno()).st_size)
+            data = file.read(limit.most + 1)
+    except OSError as error:
+        raise TokshardError(f"{path}: {error.strerror}; check the path of the list") from error
+    limit.require(path, len(data))
+    # Lists that were joined have a byte-order mark each.
+    return decode(path, data, "surrogateescape").replace("\n\ufeff", "\n")
 
 
-def _without_weights(blend: list[str]) -> list[str]:
-    return blend[1::2] if len(blend) % 2 == 0 and all(map(_is_number, blend[::2])) else blend
+def _plain(path: str, text: str) -> list[str]:
+    entries, is_one_a_line = list[str](), True
+    for line in re.finditer(r"\S.*", text):
+        words = [*islice(_words(line[0].rstrip()), 2 * limits.FILES.most + 2)]
+        if len(words) > 1 and words[0] == "*":  # as a glob, it would be the whole working folder
+            raise TokshardError(f"{path}: a line begins with a bullet, *; take the bullets out")
+        entries += words
+        is_one_a_line &= len(words) < 2
+        limits.FILES.require(path, len(entries) // 2)  # half may be weights
+    return _without_weights(path, entries, is_one_a_line=is_one_a_line)
+
+
+def _words(line: str) -> Iterable[str]:
+    """A line may be one path with spaces, by itself or after its weight."""
+    words = line.split(maxsplit=2)
+    has_weight = len(words) > 1 and _is_number(words[0])
+    if len(words) > 1 + has_weight and line[0] != "#":
+        whole = line.split(maxsplit=int(has_weight))
+        if _exists(whole[-1]):
+            return whole
+    return filter(None, (word[1] or word[2] or word[3] for word in re.finditer(_WORD, line)))
+
+
+def _splits(path: str, text: str) -> Iterator[list[str]]:
+    from tokshard.storage.text import parse_json
+
+    splits = parse_json(path, text, _SHAPE, as_object=tuple)  # a dict would lose a repeated name
+    if not isinstance(splits, tuple):
+        raise TokshardError(f"{path}: not a JSON object; {_SHAPE}")
+    for name, blend in splits:
+        if isinstance(blend, str):
+            yield _plain(path, blend)
+        elif isinstance(blend, list) and all(type(each) in (str, int, float) for each in blend):
+            yield _without_weights(path, [str(entry).strip() for entry in blend])
+        elif blend is not None:
+            raise TokshardError(f"{path}: {name!r} is not a list of paths; {_SHAPE}")
+
+
+def _without_weights(path: str, blend: list[str], *, is_one_a_line: bool = False) -> list[str]:
+    weights, paths = blend[::2], blend[1::2]
+    if len(weights) == len(paths) and all(map(_is_number, weights)):
+        # Folders such as 2023 and 2024 look like weights.
+        may_be_names = is_one_a_line or all(map(_is_number, paths))
+        return blend if may_be_names and all(map(_exists, weights)) else paths
+    for word in filter(re.compile(r"([0-9]*[.,])?[0-9]+%?").fullmatch, blend):
+        if not _exists(word):
+            raise TokshardError(
+                f"{path}: {word} is no path, and does not fit as a weight; put a weight such as "
+                "0.7 before every path, or before none"
+            )
+    return blend
+
+
+def _from_home(path: str) -> str:
+    return os.path.expanduser(path) if path.startswith("~/") else path
+
+
+def _exists(path: str) -> bool:
+    path = _from_home(path)
+    return not is_url(path) and bool(os.path.lexists(path) or file_of_prefix(path))
 
 
 def _is_number(word: str) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 from tokshard.check.discovery import natural_order
 from tokshard.check.hashing import hash_file
 from tokshard.check.opening import Unread
-from tokshard.core import summary
+from tokshard.core import limits, summary
 from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.findings import Example, Finding, as_finding, found
 from tokshard.core.report import Report
@@ -23,9 +23,9 @@ from tokshard.storage.atomic import replace_file, require_writable
 from tokshard.storage.blocks import FileHashes
 from tokshard.storage.files import File
 from tokshard.storage.paths import abspath, lexists, normpath
+from tokshard.storage.text import parse_json
 
 KIND, VERSION = "tokshard-manifest", 1
-MAX_BYTES = 1 << 30
 
 _ANEW = "restore it, or record the set anew with tokshard manifest"
 _RESTORE = "restore the shard; if the change was meant, record the set anew with tokshard manifest"
@@ -65,7 +65,7 @@ def require_manifest_path(path: str) -> None:
     require_writable(path)
     if os.path.exists(path):
         with File(path) as file:
-            if file.size and KIND.encode() not in file.head:
+            if file.size and KIND.encode() not in _ascii_head(file):
                 raise TokshardError(f"{path}: exists, and is no manifest; name another file")
 
 
@@ -90,23 +90,25 @@ def write_manifest(path: str, report: Report, hashes: SetHashes, root: str) -> N
     shards.sort(key=lambda shard: natural_order(shard.path))
     place = root if is_url(root) else os.path.relpath(root, os.path.dirname(abspath(path)))
     manifest = Manifest(KIND, VERSION, "xxh3-64", summary.BLOCK_BYTES, place, shards)
-    replace_file(path, json.dumps(msgspec.to_builtins(manifest), indent=1).encode() + b"\n")
+    data = json.dumps(msgspec.to_builtins(manifest), indent=1).encode() + b"\n"
+    limits.MANIFEST_BYTES.require(path, len(data))
+    replace_file(path, data)
 
 
 def read_manifest(path: str) -> Manifest:
     with File(path) as file:
-        if file.size > MAX_BYTES:
-            raise UnreadableError(path, "is above a manifest's limit of 1 GiB", "check the path")
-        data = file.read(0, file.size)
+        limits.MANIFEST_BYTES.require(path, file.size)
+        may_be_one = _ascii_head(file).lstrip().startswith(b"{")
+        data = file.read(0, file.size) if may_be_one else None
+    fields = data and parse_json(path, data, _ANEW, fault="is a damaged manifest")
+    if not fields or fields.get("kind") != KIND:
+        raise UnreadableError(path, "is no manifest", "write one with tokshard manifest")
+    if type(version := fields.get("version")) is int and version != VERSION:
+        cause = f"is a manifest of version {version}, not {VERSION}"
+        raise UnreadableError(path, cause, "upgrade tokshard")
     try:
-        fields = json.loads(data)
-        if not isinstance(fields, dict) or fields.get("kind") != KIND:
-            raise UnreadableError(path, "is no manifest", "write one with tokshard manifest")
-        if fields.get("version") != VERSION:
-            cause = f"is a manifest of version {fields.get('version')!r}, not {VERSION}"
-            raise UnreadableError(path, cause, "upgrade tokshard")
         manifest = msgspec.convert(fields, Manifest)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise UnreadableError(path, f"is a damaged manifest ({error})", _ANEW) from error
     for shard in manifest.shards:
         for each in shard.files:
@@ -114,6 +116,11 @@ def read_manifest(path: str) -> Manifest:
             if len(each.blocks) != due or manifest.block_bytes != summary.BLOCK_BYTES:
                 raise UnreadableError(path, f"is damaged in the blocks of {each.path}", _ANEW)
     return manifest
+
+
+def _ascii_head(file: File) -> bytes:
+    """The same in each encoding that JSON may have."""
+    return file.head.translate(None, b"\0\xef\xbb\xbf\xfe\xff")
 
 
 def recorded_root(manifest: Manifest, path: str) -> str:

@@ -1,47 +1,32 @@
 """The small files that describe a tokenizer or a model, read whole."""
 
-import io
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tokshard.core import limits
 from tokshard.core.errors import UnreadableError
-from tokshard.storage.files import File
+from tokshard.storage.text import decode, parse_json, read_whole
 
-MAX_FILE_BYTES = 128 << 20
-MAX_IDS = 1 << 24
+MAX_FILE_BYTES, MAX_IDS = limits.TOKENIZER_BYTES.most, limits.TOKENIZER_IDS.most
 RESTORE = "download or save it again"
 
 Json = dict[str, Any]
 
 
 def read_bytes(path: str) -> bytes:
-    with File(path) as file:
-        if file.size > MAX_FILE_BYTES:
-            cause = f"has {file.size:,} bytes, above the limit of {MAX_FILE_BYTES >> 20} MiB"
-            raise UnreadableError(path, cause, "check that this is the file you mean")
-        return file.read(0, file.size)
-
-
-def read_text(path: str) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        cause = f"is not UTF-8 text at byte {error.start:,}"
-        raise UnreadableError(path, cause, f"{RESTORE}, as UTF-8") from error
+    return read_whole(path, limits.TOKENIZER_BYTES)
 
 
 def read_lines(path: str) -> list[str]:
+    text = decode(path, read_bytes(path))
+    limits.TOKENIZER_IDS.require(path, text.count("\n"))
     # Not `splitlines`: U+2028 and U+0085 are tokens in real vocabularies.
-    return [line.rstrip(" \t") for line in read_text(path).split("\n")]
+    return [line.rstrip(" \t") for line in text.split("\n")]
 
 
 def read_json(path: str) -> Json:
-    try:
-        value = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise UnreadableError(path, f"is not valid JSON ({error})", RESTORE) from error
+    value = parse_json(path, decode(path, read_bytes(path)), RESTORE)
     if not isinstance(value, dict):
         raise UnreadableError(path, "holds no JSON object", RESTORE)
     return value

@@ -75,7 +75,9 @@ def _marker(role: str, base: Base, sidecars: Sidecars, ids: Mapping[str, int]) -
     token = sidecars.model_markers[role]
     if isinstance(token, list) and token:  # chat models stop at any of several
         token = token[0]
-    if type(token) is int and token in ids.values():
-        return token
+    if isinstance(token, str) and token.isdecimal() and len(token) < 10:
+        token = int(token)
+    if isinstance(token, int | float) and not isinstance(token, bool) and token in ids.values():
+        return int(token)
     usual = [base.markers[role]] if role in base.markers else _CONVENTIONAL[role]
     return next((ids[piece] for piece in usual if piece in ids), None)

@@ -5,11 +5,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tokshard.core.errors import UnreadableError
+from tokshard.core import limits
 from tokshard.storage.remote.driver import Entry
 from tokshard.storage.remote.listings import children, children_of_listed
-
-_DEEPEST = 32  # a web server shows a link to a folder above as endless folders
 
 
 def has_wildcard(url: str) -> bool:
@@ -18,8 +16,6 @@ def has_wildcard(url: str) -> bool:
 
 def walk(folder: str, order: Callable[[str], Any], depth: int = 0) -> Iterator[str]:
     """Its files and then its folders' files, without dot-entries."""
-    if depth > _DEEPEST:
-        raise UnreadableError(folder, "lies in a loop of folders", "remove the link that makes it")
     entries = _entries(folder, depth)
     names = sorted((name for name in entries if name[:1] not in ("", ".")), key=order)
     for name in sorted(names, key=lambda name: entries[name].is_folder):
@@ -35,6 +31,8 @@ def glob(pattern: str) -> list[str]:
 
 
 def _entries(folder: str, depth: int) -> dict[str, Entry]:
+    # A web server shows a link to a folder above as endless folders.
+    limits.URL_DEPTH.require(folder, depth)
     return children_of_listed(folder) if depth else children(folder)
 
 
@@ -50,5 +48,5 @@ def _matches(folder: str, parts: list[str], depth: int) -> Iterator[str]:
         if fnmatch.fnmatchcase(name, part) and name.startswith(".") <= part.startswith("."):
             if not rest:
                 yield f"{folder}/{name}"
-            elif entry.is_folder and depth < _DEEPEST:
+            elif entry.is_folder:
                 yield from _matches(f"{folder}/{name}", rest, depth + 1)

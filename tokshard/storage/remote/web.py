@@ -17,7 +17,7 @@ import yarl
 from fsspec.asyn import sync
 from fsspec.config import conf
 
-from tokshard.core.errors import UnreadableError
+from tokshard.core import limits
 from tokshard.storage.access import secret_of
 from tokshard.storage.remote import driver
 from tokshard.storage.remote.driver import (
@@ -30,7 +30,6 @@ from tokshard.storage.remote.driver import (
     size_behind,
 )
 
-_PAGE_BYTES = 64 << 20
 _LEFT_AS_TYPED = "%/:@!$&'()*+,;=[]?"  # a signature covers the very spelling
 _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 _MADE_BY_THE_SERVER = re.compile(r"<title>\s*(Index of|Directory listing)", re.IGNORECASE)
@@ -83,8 +82,7 @@ class WebDriver(Driver):
             page = bytearray()
             while reply.content_type == "text/html" and (piece := await reply.content.readany()):
                 page += piece
-                if len(page) > _PAGE_BYTES:
-                    raise UnreadableError(url, "its page is above 64 MiB", "list it with --from")
+                limits.INDEX_PAGE_BYTES.require(url, len(page))
             return str(reply.url.with_query(None)), page.decode(errors="replace")
 
     @asynccontextmanager

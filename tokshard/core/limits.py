@@ -1,0 +1,66 @@
+"""The most that tokshard takes of each thing. Past it, a job is refused before its costly part."""
+
+from typing import NamedTuple
+
+from tokshard.core.errors import UnreadableError
+
+_MIB = 1 << 20
+
+
+class Limit(NamedTuple):
+    most: int
+    unit: str
+    scope: str
+    remedy: str
+
+    @property
+    def amount(self) -> str:
+        if self.unit == "bytes" and self.most % _MIB == 0:
+            return f"{self.most // _MIB:,} MiB"
+        return f"{self.most:,} {self.unit}"
+
+    def require(self, path: str, count: int) -> None:
+        if count > self.most:
+            cause = f"is above the limit of {self.amount} for {self.scope}"
+            raise UnreadableError(path, cause, self.remedy)
+
+
+_CHECK = "check that this is the file you mean"
+
+FILES = Limit(
+    2_000_000, "files", "one set of paths", "check the path, or scan the set in several parts"
+)
+CONFIG_BYTES = Limit(
+    16 * _MIB, "bytes", "a config", f"{_CHECK}; many paths belong in a list, named with from ="
+)
+LIST_BYTES = Limit(
+    256 * _MIB, "bytes", "a path list", f"{_CHECK}; a list may name folders and globs"
+)
+MANIFEST_BYTES = Limit(
+    1024 * _MIB, "bytes", "a manifest", f"{_CHECK}; record a larger set in several parts"
+)
+TOKENIZER_BYTES = Limit(128 * _MIB, "bytes", "a tokenizer's or model's file", _CHECK)
+TOKENIZER_IDS = Limit(1 << 24, "ids", "a tokenizer", f"{_CHECK}, or state the size with --vocab")
+INDEX_PAGE_BYTES = Limit(
+    256 * _MIB, "bytes", "a web server's index page", "name the shards with --from"
+)
+URL_DEPTH = Limit(
+    32, "levels", "the folders below a URL", "remove the link that makes a loop of folders"
+)
+DESCRIPTION_BYTES = Limit(
+    256 * _MIB,
+    "bytes",
+    "a description in a sample cache",
+    "delete this cache, and Megatron builds it anew",
+)
+TABLE_ROWS = Limit(
+    100_000_000, "rows", "a .csv.gz table of documents", "write the set again in smaller shards"
+)
+# A document's hash is kept with 32 bits of its number.
+HASHED_DOCUMENTS = Limit(
+    (1 << 32) - 1,
+    "documents",
+    "a shard whose documents are compared",
+    "split it first with tokshard convert --shard-tokens",
+)
+WRITTEN_SHARDS = Limit(1_000_000, "shards", "one conversion", "raise --shard-tokens")
