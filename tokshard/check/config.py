@@ -188,15 +188,14 @@ def _from_its_folder(config: str, key: str, value: Any) -> Any:
 
 
 def _placed(config: str, key: str, value: str) -> str:
+    from tokshard.core import slips
+
     if key not in _GLOBS and (not value or is_url(value)):
         return value
     folder, expanded = os.path.dirname(config), os.path.expanduser(value)
     path = folder or value if value == "." else os.path.join(folder, expanded)
-    # In double quotes, "data\train" holds a tab.
-    if re.search(r"[\\\t\n\r\b\f]", value) and not os.path.lexists(path):
-        raise TokshardError(
-            f"{config}: {key} has {value!r:.80}; write / between folders, not a backslash"
-        )
+    if re.search(slips.BACKSLASH, value) and not os.path.lexists(path):
+        raise TokshardError(f"{config}: {key} has {value!r:.80}; {slips.SLASHES}")
     if key in _GLOBS:
         placed = Glob(expanded)
         placed.folder = folder or "."

@@ -7,10 +7,11 @@ _CURLY = "[\u2018-\u201f]"
 _INVISIBLE = "[\xa0\u2000-\u200f\u202a-\u202f\u2060\u3000\ufeff]"
 _STRAIGHTEN = "replace the curly quotes with straight ones"
 _RETYPE = "retype it without the invisible character"
-_SLASHES = "write / between folders, not a backslash"
+SLASHES = "write / between folders, not a backslash"
+BACKSLASH = r"[\\\t\n\r\b\f]"  # in double quotes, "data\train" holds a tab
 
 _IN_PATHS = {
-    r"[\\\t\n\r\b\f]": _SLASHES,  # in double quotes, "data\train" holds a tab
+    BACKSLASH: SLASHES,
     _CURLY: _STRAIGHTEN,
     _INVISIBLE: _RETYPE,
     "[\udc80-\udcff]": "if the path comes from a list, save that as UTF-8",
@@ -24,7 +25,7 @@ _IN_PATHS = {
 _IN_SYNTAX = {
     f"\0{_CURLY}": _STRAIGHTEN,
     f"\0{_INVISIBLE}": _RETYPE,
-    r"\\.?\0|\0\\": _SLASHES,
+    r"\\.?\0|\0\\": SLASHES,
     r",\s*\0[]}]|\0,\s*[]}]": "take out the comma before the closing bracket",
     r"\d(\0[,_ ]|,\0)\d{3}": "write the number with digits only",
     r"\0(True|False|None)\b": "write true and false in lower case, and leave out what is None",
