@@ -58,6 +58,7 @@ def discover(arguments: Iterable[str]) -> Discovery:
     for argument in arguments:
         if argument in at_urls:
             file, files, failures = at_urls[argument]
+            limits.FILES.require(argument, len(files))
             found.failures += failures
         elif file := identities.regular_file(argument) or _one_file(argument):
             files = [file]
@@ -237,7 +238,10 @@ def _at_url(url: str) -> _AtUrl:
                 files.append(file)
             else:
                 inside = search.walk(match, natural_order, depth=1 if matches else 0)
-                files += _at_most(url, (token_file(f) for f in inside if f.endswith(SUFFIXES)))
+                shards = (token_file(each) for each in inside if each.endswith(SUFFIXES))
+                files += islice(shards, limits.FILES.most + 1)  # a failure keeps those before it
+            if len(files) > limits.FILES.most:
+                break
         return _AtUrl(None, files, [] if files else [_nothing_at(url)])
     except UnreadableError as error:
         return _AtUrl(None, files, [error])

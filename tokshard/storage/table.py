@@ -75,7 +75,7 @@ class Table:
 
     def _connect(self) -> sqlite3.Connection:
         # The default journal, since write-ahead logging does not work over a network.
-        self._database = sqlite3.connect(self._path, _BUSY_SECONDS, check_same_thread=False)
+        self._database = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, check_same_thread=False)
         self._database.execute("PRAGMA synchronous = OFF")
         self._database.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value)")
         return self._database
