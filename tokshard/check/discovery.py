@@ -83,8 +83,13 @@ class _Identities:
         self.unlinked: set[str] = set()  # known not to be symbolic links
         self._by_place: dict[str, str] = {}
         self._by_files: dict[tuple[object, ...], str] = {}
-        self.real_folder = functools.cache(os.path.realpath)
+        self.real_folders: dict[str, str] = {}
         self._files_of = functools.cache(_files_of)
+
+    def real_folder(self, folder: str) -> str:
+        if folder not in self.real_folders:
+            self.real_folders[folder] = os.path.realpath(folder)
+        return self.real_folders[folder]
 
     def regular_file(self, path: str) -> str | None:
         """What `_one_file` gives for most paths, at one look."""
@@ -165,8 +170,7 @@ def _search(argument: str, found: Discovery, identities: _Identities) -> Iterato
         for folder, files in _walk(match, identities, visited, found.failures):
             found.walked.append(folder)
             identities.unlinked.update(each.path for each in files if not each.is_symlink())
-            files.sort(key=lambda each: natural_order(each.name))
-            yield from (token_file(each.path) for each in files)
+            yield from (token_file(each.path) for each in sorted(files, key=_by_name))
 
 
 def _glob(pattern: str, identities: _Identities) -> Iterator[str]:
@@ -198,15 +202,21 @@ def _walk(
             with os.scandir(folder or ".") as entries:
                 for entry in (each for each in entries if each.name[0] != "."):
                     if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                        subfolders.append(entry.name)
+                        subfolders.append(entry)
                     elif entry.name.endswith(SUFFIXES):
                         files.append(entry)
         except OSError as error:
             failures.append(unreadable(folder, error))
             continue
         yield folder, files
-        subfolders.sort(key=natural_order, reverse=True)
-        waiting += (os.path.join(folder, name) for name in subfolders)
+        for entry in sorted(subfolders, key=_by_name, reverse=True):
+            waiting.append(path := os.path.join(folder, entry.name))
+            if not entry.is_symlink():
+                identities.real_folders[path] = os.path.join(real, entry.name)
+
+
+def _by_name(entry: os.DirEntry[str]) -> list[str | int]:
+    return natural_order(entry.name)
 
 
 def _is_host(path: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 from tokshard.core import limits
@@ -12,6 +12,7 @@ from tokshard.formats.names import file_of_prefix
 
 # In order: a comment, a word in quotes, a shell's mark for a continued line, and any other word.
 _WORD = r"""#.*|"([^"]+)"(?!\S)|'([^']+)'(?!\S)|\\$|(\S+)"""
+_MARKS = frozenset("#\"'\\")
 _SHAPE = 'it should look like {"train": ["0.7", "a", "0.3", "b"], "valid": "c", "test": null}'
 
 
@@ -53,7 +54,7 @@ def _read(path: str) -> str:
 def _plain(path: str, text: str) -> list[str]:
     entries, is_one_a_line = list[str](), True
     for line in re.finditer(r"\S.*", text):
-        words = [*islice(_words(line[0].rstrip()), 2 * limits.FILES.most + 2)]
+        words = _words(line[0].rstrip())
         if len(words) > 1 and words[0] == "*":  # as a glob, it would be the whole working folder
             raise TokshardError(f"{path}: a line begins with a bullet, *; take the bullets out")
         entries += words
@@ -62,15 +63,19 @@ def _plain(path: str, text: str) -> list[str]:
     return _without_weights(path, entries, is_one_a_line=is_one_a_line)
 
 
-def _words(line: str) -> Iterable[str]:
+def _words(line: str) -> list[str]:
     """A line may be one path with spaces, by itself or after its weight."""
     words = line.split(maxsplit=2)
     has_weight = len(words) > 1 and _is_number(words[0])
-    if len(words) > 1 + has_weight and line[0] != "#":
+    if len(words) == 1 + has_weight:
+        if _MARKS.isdisjoint(line):
+            return words
+    elif line[0] != "#":
         whole = line.split(maxsplit=int(has_weight))
         if _exists(whole[-1]):
             return whole
-    return filter(None, (word[1] or word[2] or word[3] for word in re.finditer(_WORD, line)))
+    found = filter(None, (word[1] or word[2] or word[3] for word in re.finditer(_WORD, line)))
+    return list(islice(found, 2 * limits.FILES.most + 2))
 
 
 def _splits(path: str, text: str) -> Iterator[list[str]]:
