@@ -12,7 +12,7 @@ from tokshard.storage.files import File
 _UNSUPPORTED = "which tokshard does not read"
 _TORCH_PICKLE = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _TORCH_ZIP = re.compile(rb"PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|version|\.data/)", re.DOTALL)
-_LFS_POINTER = b"version https://git-lfs"
+LFS_POINTER = b"version https://git-lfs"
 _ARCHIVES = {
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\xfd7zXZ\x00": "xz",
@@ -35,7 +35,7 @@ def neighbour(file: File) -> str | None:
 
 def stand_in(file: File, dtype: TokenType | None, shard_path: str) -> Finding | None:
     """The finding for a failed download, or the like, in the place of a shard or its index."""
-    if file.head.startswith(_LFS_POINTER):
+    if file.head.startswith(LFS_POINTER):
         kind, advice = "a Git LFS pointer", "run git lfs pull, or download the file itself"
     elif dtype and dtype.width == 1:  # then any bytes are plausible tokens
         return None

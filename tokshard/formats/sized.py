@@ -1,16 +1,28 @@
 """Comparing a file's size with the number of tokens that something promises."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
+from tokshard.core.catalogue import Fix
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard
 from tokshard.core.wording import counted
 from tokshard.formats.base import FETCH_AGAIN, Readable, empty_shard
 from tokshard.formats.foreign import describe_surplus
-from tokshard.formats.width import apparent_width, check_contents, type_of_width, wrong_width
+from tokshard.formats.width import check_contents, check_width
 from tokshard.storage.files import File
+
+
+class Surplus(NamedTuple):
+    looks_like: str
+    advice: str = FETCH_AGAIN
+    fix: Fix | None = None  # if not the rule's own
+
+
+# Takes the byte offset of a surplus, and says what it is, if the format can tell.
+Recognise = Callable[[int], Surplus | None]
 
 
 def holding_the_rest(shard: Shard, file: File, header_bytes: int) -> Shard:
@@ -26,9 +38,16 @@ def cut_in_header(file: File, header_bytes: int) -> Finding:
     return found("truncated", file.path, message, FETCH_AGAIN, end, fix="none")
 
 
-def check_header(shard: Shard, file: File, count: int, settings: Settings, count_at: int) -> Shard:
+def check_header(
+    shard: Shard,
+    file: File,
+    count: int,
+    settings: Settings,
+    count_at: int,
+    recognise: Recognise = lambda _: None,
+) -> Shard:
     """For a shard that holds all that follows its header, which has the count at `count_at`."""
-    dtype, (_, start, held) = shard.dtype, shard.extents[0]
+    dtype, held = shard.dtype, shard.byte_count
     assert dtype is not None
     if not count and not held:
         cause = empty_shard(file.path, "the file is a header with no tokens")
@@ -40,18 +59,13 @@ def check_header(shard: Shard, file: File, count: int, settings: Settings, count
         shard = shard.with_finding(found("unfinished-header", file.path, message, advice, slot))
     if not count or held == count * dtype.width:
         return check_contents(shard, file, settings, "the header")
-
-    width = apparent_width(file, start, settings.vocab) if dtype.width > 1 else None
-    # Garbage after the tokens would pass for narrow ones.
-    if width and width != dtype.width and (width > dtype.width or held < count * dtype.width):
-        real = type_of_width(width, signed=dtype.signed)
-        message = f"the header says {dtype.name}, but the size and the contents say {real.name}"
-        finding = wrong_width(file.path, start, message, real, proven=True)
-        shard = replace(shard, dtype=real, declared_dtype=dtype).with_finding(finding)
-    return check_count(shard, file, count, "the header")
+    shard = check_width(shard, file, count, settings, "the header", signed=dtype.signed)
+    return check_count(shard, file, count, "the header", recognise)
 
 
-def check_count(shard: Shard, data: Readable, count: int, promiser: str) -> Shard:
+def check_count(
+    shard: Shard, data: Readable, count: int, promiser: str, recognise: Recognise = lambda _: None
+) -> Shard:
     """Leaves any surplus out of the extents."""
     dtype, start = shard.dtype, shard.extents[0].byte_offset
     assert dtype is not None
@@ -63,12 +77,16 @@ def check_count(shard: Shard, data: Readable, count: int, promiser: str) -> Shar
         end = replace(shard.example(shard.token_count), byte_offset=shard.extents[-1].file.size)
         return shard.with_finding(found("truncated", shard.path, message, FETCH_AGAIN, [end]))
     if held > promised:
-        like = describe_surplus(data.read(start + promised, 1024), held - promised, dtype)
+        like, advice, fix = recognise(start + promised) or Surplus(
+            describe_surplus(data.read(start + promised, 1024), held - promised, dtype)
+        )
         message = (
             f"{promise}, and the file goes on for {counted(held - promised, 'byte')} more; the "
             f"surplus looks like {like}"
         )
-        finding = found("trailing-data", shard.path, message, FETCH_AGAIN, [shard.example(count)])
+        finding = found(
+            "trailing-data", shard.path, message, advice, [shard.example(count)], fix=fix
+        )
         return replace(shard, extents=tuple(_clipped(shard, promised))).with_finding(finding)
     return shard
 

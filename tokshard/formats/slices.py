@@ -69,11 +69,15 @@ class Joined:
         self._extents, self.size = shard.extents, shard.byte_count
 
     def read(self, byte_offset: int, byte_count: int) -> bytes:
-        parts = []
-        for piece in pieces(self._extents, byte_offset, byte_offset + byte_count):
-            with File.reopen(piece.file) as file:
-                parts.append(file.read(piece.byte_offset, piece.byte_count))
-        return b"".join(parts)
+        return read_extents(self._extents, byte_offset, byte_offset + byte_count)
+
+
+def read_extents(extents: Sequence[Extent], start: int, stop: int) -> bytes:
+    parts = []
+    for piece in pieces(extents, start, stop):
+        with File.reopen(piece.file) as file:
+            parts.append(file.read(piece.byte_offset, piece.byte_count))
+    return b"".join(parts)
 
 
 def gather(shard: Shard, slices: Slices) -> Shard:

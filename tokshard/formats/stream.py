@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.dtypes import UINT8, TokenType
-from tokshard.core.shard import Extent, Position, Shard, pieces
+from tokshard.core.shard import Extent, Position, Shard
 from tokshard.formats.base import Unmendable
-from tokshard.storage.files import File
+from tokshard.formats.slices import read_extents
 
 Tokens = NDArray[Any]
 Offsets = NDArray[np.int64]
@@ -96,11 +96,8 @@ class Tape:
             bisect_right(self._byte_edges, start) - 1,
             bisect_right(self._byte_edges, stop),
         )
-        skipped, parts = self._byte_edges[first], []
-        for piece in pieces(self.extents[first:last], start - skipped, stop - skipped):
-            with File.reopen(piece.file) as file:
-                parts.append(file.read(piece.byte_offset, piece.byte_count))
-        return b"".join(parts)
+        skipped = self._byte_edges[first]
+        return read_extents(self.extents[first:last], start - skipped, stop - skipped)
 
 
 def between(offsets: Offsets, start: int, stop: int) -> slice:

@@ -57,6 +57,25 @@ def wrong_width(
     )
 
 
+def check_width(
+    shard: Shard, data: Readable, count: int, settings: Settings, declarer: str, *, signed: bool
+) -> Shard:
+    """For a shard that has not the size of `count` tokens: are they of another width?"""
+    assert shard.dtype is not None
+    declared, start, held = shard.dtype, shard.extents[0].byte_offset, shard.byte_count
+    width = apparent_width(data, start, settings.vocab)
+    if width is None or width == declared.width:
+        return shard
+    # Bytes would pass for any width, and garbage after the tokens for narrow ones.
+    is_telling = declared.width > 1 and (width > declared.width or held < count * declared.width)
+    if not (is_telling or held == count * width):
+        return shard
+    real = type_of_width(width, signed=signed)
+    message = f"{declarer} says {declared.name}, but the size and the contents say {real.name}"
+    finding = wrong_width(shard.path, start, message, real, proven=True)
+    return _read_as(shard, real).with_finding(finding)
+
+
 def check_contents(shard: Shard, file: Readable, settings: Settings, declarer: str) -> Shard:
     """For a shard whose size raises no doubt: is its width believable?"""
     if shard.dtype is None or shard.dtype.width == 1 or not shard.extents:
@@ -76,7 +95,12 @@ def check_contents(shard: Shard, file: Readable, settings: Settings, declarer: s
     message = f"{declarer} says {shard.dtype.name}, but read that way {sign}; they look {real.name}"
     # Ids that are out of range as declared would be an error in any case.
     proven = width < shard.dtype.width and settings.vocab is not None
-    shard = shard.with_finding(wrong_width(shard.path, start, message, real, proven=proven))
+    finding = wrong_width(shard.path, start, message, real, proven=proven)
+    return _read_as(shard, real).with_finding(finding)
+
+
+def _read_as(shard: Shard, real: TokenType) -> Shard:
+    """Any index was made for the declared type."""
     lost = shard.index_is_lost or shard.index is not None
     return replace(shard, dtype=real, declared_dtype=shard.dtype, index=None, index_is_lost=lost)
 

@@ -9,6 +9,7 @@ import re
 from glob import escape, glob
 
 from tokshard.core.errors import UnreadableError
+from tokshard.formats.foreign import LFS_POINTER
 from tokshard.storage.files import File
 from tokshard.vocab.files import MAX_FILE_BYTES, RESTORE, laid_out_as, read_json
 
@@ -17,7 +18,6 @@ _EMBEDDING = re.compile(
     r"(wte|embed_tokens|embed_in|shared|word_embeddings?|tok_embeddings|token_embedding"
     r"|backbone\.embeddings?)\.weight"
 )
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def embedding_rows(folder: str) -> int | None:
@@ -42,7 +42,7 @@ def _files(folder: str) -> list[str]:
 
 def _embeddings(path: str) -> dict[str, int]:
     with File(path) as file:
-        if file.head.startswith(_LFS_POINTER):  # a clone without its weights
+        if file.head.startswith(LFS_POINTER):  # a clone without its weights
             return {}
         length = int.from_bytes(file.head[:8], "little")
         if not 0 < length <= min(file.size - 8, MAX_FILE_BYTES):

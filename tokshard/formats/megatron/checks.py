@@ -16,7 +16,7 @@ from tokshard.formats.megatron.index import MegatronIndex, Reader
 from tokshard.formats.megatron.pair import RESTORE_INDEX
 from tokshard.formats.sized import check_count
 from tokshard.formats.slices import Joined
-from tokshard.formats.width import apparent_width, check_contents, type_of_width, wrong_width
+from tokshard.formats.width import check_contents, check_width, type_of_width, wrong_width
 from tokshard.kernels.abi import Entries, IndexJob
 from tokshard.storage.files import File
 
@@ -145,8 +145,6 @@ class _Diagnosis(NamedTuple):
             return shard
         if not job.wrong_pointers.count:
             return self._sound_index_of_another_size()
-        if other := self._at_the_pointers_width():
-            return other.verdict()
 
         pointers_are_plausible = reader.pointer(0) == 0 and not job.impossible_steps
         last = reader.index.sequence_count - 1
@@ -163,37 +161,40 @@ class _Diagnosis(NamedTuple):
         return distrusted(self.shard, self._about_pointers("bad-index", f"the index's {problem}"))
 
     def _at_another_width(self) -> Shard | None:
-        shard, index = self.shard, self.reader.index
-        token_count = self.promised_bytes // index.width
-        width, remainder = divmod(self.data.size, max(token_count, 1))
-        if not token_count or remainder or width == index.width or width not in (1, 2, 4, 8):
+        """The pointers can show that the type code is wrong, and the contents that the .bin is."""
+        index, job = self.reader.index, self.job
+        count = self.promised_bytes // job.width
+        if width := self._width_of_the_pointers(count):
+            other, real = replace(index, width=width), type_of_width(width, signed=True)
+            shard = replace(self.shard, index=other, dtype=real)
+            if not shard.has("bad-index"):  # then the type was only a guess
+                message = f"the index says {self.dtype.name}, but its own pointers say {real.name}"
+                shard = shard.with_finding(wrong_width(shard.path, 0, message, real, proven=True))
+            reader = Reader(other, self.reader.file)
+            return self.of(shard, reader, self.data, self.settings).verdict()
+        if self.promised_bytes == self.data.size:
             return None
-        real, other = type_of_width(width, signed=True), replace(index, width=width)
-        if index.sequence_count > 1 and _sequences_are_sound(Reader(other, self.reader.file), map):
-            witness, shard = "its own pointers", replace(shard, index=other)
-        elif apparent_width(self.data, 0, self.settings.vocab) == width:
-            witness = "the contents"
-            shard = replace(shard, declared_dtype=self.dtype, index=None, index_is_lost=True)
-        else:
+        shard = check_width(self.shard, self.data, count, self.settings, "the index", signed=True)
+        shard = check_count(shard, self.data, count, "the index")
+        # Images would pass for any width, and a damaged index for any size.
+        is_doubtful = not index.text_only or job.wrong_pointers.count
+        if shard.index or (is_doubtful and shard.has("truncated", "trailing-data")):
             return None
-        message = f"the index says {self.dtype.name}, but the size and {witness} say {real.name}"
-        if not shard.has("bad-index"):  # then the type was only a guess
-            shard = shard.with_finding(wrong_width(shard.path, 0, message, real, proven=True))
-        return replace(shard, dtype=real)
+        return shard
 
-    def _at_the_pointers_width(self) -> "_Diagnosis | None":
-        """For a damaged type code beside a file whose size cannot vouch for it."""
-        first = self.job.wrong_pointers.numbers[0]
-        tokens_before = self.job.wrong_pointers.expected[0] // self.job.width
-        width = self.reader.pointer(first) // max(tokens_before, 1)
-        if width == self.job.width or width not in (1, 2, 4, 8):
+    def _width_of_the_pointers(self, token_count: int) -> int | None:
+        index, wrong = self.reader.index, self.job.wrong_pointers
+        if not (wrong.count and (tokens_before := wrong.expected[0] // index.width)):
             return None
-        index, real = replace(self.reader.index, width=width), type_of_width(width, signed=True)
-        message = f"the index says {self.dtype.name}, but its own pointers say {real.name}"
-        shard = replace(self.shard, index=index, dtype=real)
-        shard = shard.with_finding(wrong_width(shard.path, 0, message, real, proven=True))
-        other = self.of(shard, Reader(index, self.reader.file), self.data, self.settings)
-        return None if other.job.wrong_pointers.count or index.sequence_count < 3 else other
+        width = self.reader.pointer(wrong.numbers[0]) // tokens_before
+        if width == index.width or width not in (1, 2, 4, 8):
+            return None
+        # One pointer alone may just be damaged.
+        if index.sequence_count < 3 and token_count * width != self.data.size:
+            return None
+        other = Reader(replace(index, width=width), self.reader.file)
+        job = other.run("check_sequences", 0, index.sequence_count)
+        return None if job.wrong_pointers.count else width
 
     def _sound_index_of_another_size(self) -> Shard:
         if self._delimiters_are_left_out():
@@ -208,24 +209,8 @@ class _Diagnosis(NamedTuple):
             )
         if self._only_the_last_length_is_wrong():
             return distrusted(self.shard, self._bad_lengths())
-        if (width := apparent_width(self.data, 0, self.settings.vocab)) and self._is_also(width):
-            return self._of_another_width_and_size(width)
         index = replace(self.reader.index, data_bytes=self.promised_bytes)
         return replace(self._of_another_size(), index=index)
-
-    def _is_also(self, width: int) -> bool:
-        # Garbage after the tokens would pass for narrow ones, and images for anything.
-        is_short, declared = self.data.size < self.promised_bytes, self.job.width
-        may_differ = self.reader.index.text_only and declared > 1
-        return may_differ and (width > declared or (width < declared and is_short))
-
-    def _of_another_width_and_size(self, width: int) -> Shard:
-        real = type_of_width(width, signed=True)
-        message = f"the index says {self.dtype.name}, but the contents say {real.name}"
-        finding = wrong_width(self.shard.path, 0, message, real, proven=True)
-        shard = distrusted(replace(self.shard, dtype=real, declared_dtype=self.dtype), finding)
-        job = IndexJob(expected=self.promised_bytes // self.job.width * width)
-        return self._replace(shard=shard, job=job)._of_another_size()
 
     def _of_another_size(self) -> Shard:
         count = self.promised_bytes // self.dtype.width
