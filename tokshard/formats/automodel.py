@@ -1,19 +1,24 @@
 """NeMo Automodel's STEM.bos.idx beside an llm.c shard: an int32 for each BOS.
 
 Its writer (tools/nanogpt_data_processor.py) stores offsets in the file, in bytes, while its loader
-takes them for tokens. Either is accepted, and a repair keeps the unit that it finds.
+takes them for tokens. Either is accepted, and a repair keeps the unit that it finds. For a BOS
+inside a document, that writer adds the tokens before it to the document's offset in bytes.
 """
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from tokshard.core.dtypes import TokenType
+from tokshard.core.dtypes import UINT32, TokenType
 from tokshard.core.errors import RefusedError
 from tokshard.core.findings import Example, found
+from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.formats.base import Writer
+from tokshard.formats.base import Spread, Writer
 from tokshard.storage.files import File
 from tokshard.storage.paths import lexists
 
@@ -23,23 +28,21 @@ if TYPE_CHECKING:
 
 SUFFIX = ".bos.idx"
 
-_SPREAD, _LAST = 32, 8  # entries that are looked up
-_TAIL_TOKENS = 1 << 16
-_TELLING_OMISSIONS = 3  # the writer misplaces a BOS inside a document, so one shows nothing
+_SAMPLE_ENTRIES = 32
+_WINDOW_BYTES = 256 << 10
+_HOLE = bytes(32)
 
 
 class Table(NamedTuple):
-    bos: int | None  # None if nothing shows it
+    bos: int
     is_in_bytes: bool
-    hits: int
-    is_sound: bool
 
 
 def table_path(shard_path: str) -> str:
     return os.path.splitext(shard_path)[0] + SUFFIX
 
 
-def check_table(shard: Shard, data: File, *, is_expected: bool) -> Shard:
+def with_table(shard: Shard, *, is_expected: bool) -> Shard:
     path = table_path(shard.path)
     try:
         if not lexists(path):
@@ -52,54 +55,116 @@ def check_table(shard: Shard, data: File, *, is_expected: bool) -> Shard:
         note = found("missing-index", shard.path, message, advice, severity="note", fix="none")
         return shard.with_finding(note)
     with File(path) as file:
-        shard = replace(shard, companions=(file.state,))
-        # Under another fault, the table may well be the one that is right.
-        if shard.faults or not file.size or (table := _survey(shard, data, file)).is_sound:
-            return shard
-    message = f"{os.path.basename(path)} does not list the places where its documents start"
+        return replace(shard, companions=(file.state,))
+
+
+def ends_agree(shard: Shard) -> bool:
+    # Under another fault, the table may well be the one that is right.
+    if not shard.companions or shard.faults:
+        return True
+    last = shard.companions[0].size // 4 - 1
+    return last >= 0 and _first_misfit(shard, last) is None
+
+
+def check_table(shard: Shard, settings: Settings, spread: Spread) -> Shard:
+    if not shard.companions or shard.faults or (settings.quick and ends_agree(shard)):
+        return shard
+    file = shard.companions[0]
+    if file.size:
+        [entry] = spread(partial(_first_misfit, shard), [0])
+    else:  # which is right for tokens without a BOS
+        with File.reopen(shard.extents[0].file) as data:
+            entry = 0 if _id_at(shard, data, 0) in (settings.bos, settings.eot) else None
+    if entry is None:
+        return shard
+    message = (
+        f"{os.path.basename(file.path)} does not list the places where its documents start, first "
+        f"at entry {entry:,}"
+    )
     advice = "delete that file, and NeMo searches for them itself"
-    place = [Example(byte_offset=0, file=path)]
+    place = [Example(byte_offset=4 * entry, file=file.path)]
     finding = found("bad-sidecar", shard.path, message, advice, place)
-    return shard.with_finding(replace(finding, fix="none") if table.bos is None else finding)
+    return shard.with_finding(finding if renewable_table(shard) else replace(finding, fix="none"))
 
 
 def renewable_table(shard: Shard) -> Table | None:
-    if not (shard.companions and shard.companions[0].size):
+    """Its unit, and the id that most of its entries point at, if a sample shows them."""
+    if not (shard.companions and (count := shard.companions[0].size // 4)):
         return None
-    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
-        table = _survey(shard, data, file)
-    return None if table.bos is None else table
-
-
-def _survey(shard: Shard, data: File, file: File) -> Table:
-    count = file.size // 4
-    numbers = sorted({*range(0, count, max(count // _SPREAD, 1)), *range(count)[-_LAST:]})
-    entries = [file.integer(4 * number, 4) % 2**32 for number in numbers]
-    tables = (_read_as(shard, data, entries, is_in_bytes) for is_in_bytes in (True, False))
-    best = max(tables, key=lambda table: (table.is_sound, table.bos is not None, table.hits))
-    return best._replace(is_sound=best.is_sound and file.size % 4 == 0)
-
-
-def _read_as(shard: Shard, data: File, entries: list[int], is_in_bytes: bool) -> Table:
     assert shard.dtype is not None
-    dtype, start, count = shard.dtype, shard.extents[0].byte_offset, shard.token_count
+    start, width, votes = shard.extents[0].byte_offset, shard.dtype.width, Counter[Table]()
+    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
+        numbers = range(0, count, max(count // _SAMPLE_ENTRIES, 1))
+        entries = [file.integer(4 * number, 4) % 2**32 for number in numbers]
+        for is_in_bytes in (True, False):
+            offsets = [(entry - start) // width for entry in entries] if is_in_bytes else entries
+            ids = [_id_at(shard, data, offset) for offset in offsets]
+            if ids[0] != 0 or 2 * ids.count(0) <= len(ids):
+                ids = [token for token in ids if token != 0]  # holes have a rule of their own
+            bos, hits = next(iter(Counter(ids).most_common(1)), (None, 0))
+            if bos is not None and 2 * hits > len(ids):
+                votes[Table(bos, is_in_bytes)] = hits
+            elif offsets[0] == 0 and (first := _id_at(shard, data, 0)):
+                votes[Table(first, is_in_bytes)] = 0
+    return max(votes, key=votes.__getitem__, default=None)
 
-    def ids_from(offset: int, most: int) -> list[int]:
-        byte_count = min(most, count - offset) * dtype.width if 0 <= offset < count else 0
-        return dtype.decode_all(data.read(start + offset * dtype.width, byte_count))
 
-    offsets = [(entry - start) // dtype.width for entry in entries] if is_in_bytes else entries
-    ids = [next(iter(ids_from(offset, 1)), None) for offset in offsets]
-    if ids[:1] != [0] or 2 * ids.count(0) <= len(ids):
-        ids = [token for token in ids if token != 0]  # holes have a rule of their own
-    bos, hits = next(iter(Counter(ids).most_common(1)), (None, 0))
-    if bos is None or 2 * hits <= len(ids):
-        first = ids_from(0, 1)[0] if offsets[:1] == [0] else None
-        return Table(first or None, is_in_bytes, 0, is_sound=False)
-    # A rewrite shifts all that follows it, so the last entries tell the most.
-    ends_well = 2 * ids[-_LAST:].count(bos) >= len(ids[-_LAST:])
-    is_complete = ids_from(offsets[-1] + 1, _TAIL_TOKENS).count(bos) < _TELLING_OMISSIONS
-    return Table(bos, is_in_bytes, hits, ends_well and is_complete)
+def _id_at(shard: Shard, data: File, offset: int) -> int | None:
+    assert shard.dtype is not None
+    if not 0 <= offset < shard.token_count:
+        return None
+    width = shard.dtype.width
+    return shard.dtype.decode(data.read(shard.extents[0].byte_offset + offset * width, width))
+
+
+def _first_misfit(shard: Shard, first: int) -> int | None:
+    """The number of the first entry from `first` on that is wrong or missing."""
+    if (table := renewable_table(shard)) is None:
+        return first
+    assert shard.dtype is not None
+    start, width = shard.extents[0].byte_offset, shard.dtype.width
+    origin, scale = (0, 1) if table.is_in_bytes else (start, width)
+    marker = (table.bos % 256**width).to_bytes(width, "little")
+    # Places are byte offsets in the file of the tokens.
+    previous, previous_entry, window, window_start, window_stop = start - 1, None, b"", 0, 0
+    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
+        for number, entry in enumerate(chain.from_iterable(_entries(file, first)), first):
+            place = origin + entry * scale
+            if place >= window_stop:
+                window = data.read(place, _WINDOW_BYTES + width)
+                window_start, window_stop = place, place + _WINDOW_BYTES
+            is_in_order = place > previous and not place % width
+            if not (is_in_order and window.startswith(marker, place - window_start)):
+                inner = previous + (entry - (previous_entry or entry)) * width
+                if table.is_in_bytes and inner == _find(
+                    data, marker, previous + width, inner + width
+                ):
+                    place = inner
+                elif not (is_in_order and _is_in_a_hole(data, place)):
+                    return number
+            previous, previous_entry = place, entry
+        # The last token may close a document, where BOS and EOS are one id.
+        is_cut = file.size % 4 or _find(data, marker, previous + width, data.size - width)
+        return file.size // 4 if is_cut else None
+
+
+def _entries(file: File, first: int) -> Iterator[list[int]]:
+    stop = file.size // 4 * 4
+    for at in range(4 * first, stop, _WINDOW_BYTES):
+        yield UINT32.decode_all(file.read(at, min(_WINDOW_BYTES, stop - at)))
+
+
+def _is_in_a_hole(data: File, place: int) -> bool:
+    return _HOLE in (data.read(at, len(_HOLE)) for at in (place, place + 1 - len(_HOLE)))
+
+
+def _find(data: File, token: bytes, start: int, stop: int) -> int | None:
+    for at in range(start, min(stop, data.size), _WINDOW_BYTES):
+        window, hit = data.read(at, min(_WINDOW_BYTES, stop - at)), -1
+        while (hit := window.find(token, hit + 1)) >= 0:
+            if hit % len(token) == 0:
+                return at + hit
+    return None
 
 
 class TableWriter:

@@ -6,6 +6,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from tokshard.core.dtypes import UINT16, UINT32, TokenType
@@ -28,7 +29,7 @@ from tokshard.formats.base import (
     Writer,
 )
 from tokshard.formats.raw import FlatWriter, likely_type
-from tokshard.formats.sized import check_header, cut_in_header, holding_the_rest
+from tokshard.formats.sized import Surplus, check_header, cut_in_header, holding_the_rest
 from tokshard.formats.width import check_stated
 from tokshard.storage.files import File
 
@@ -139,7 +140,7 @@ def open_llmc(file: File, settings: Settings) -> Shard | Skipped:
         return shard.with_finding(cut_in_header(file, HEADER_BYTES))
 
     def with_table(shard: Shard) -> Shard:
-        return automodel.check_table(shard, file, is_expected=header.is_automodels)
+        return automodel.with_table(shard, is_expected=header.is_automodels)
 
     if shard.dtype:
         shard = check_stated(_check_size(shard, file, header, settings), settings, "the header")
@@ -191,23 +192,16 @@ def _check_size(shard: Shard, file: File, header: Header, settings: Settings) ->
         advice = f"write shards of at most {MAX_TOKENS:,} tokens"
         slot = [Example(byte_offset=8)]
         return shard.with_finding(found("trailing-data", file.path, message, advice, slot))
-    shard = check_header(shard, file, count, settings, count_at=8)
-    if (
-        shard.has("trailing-data")
-        and Header.read(file, HEADER_BYTES + shard.byte_count).declared_type
-    ):
-        *others, surplus = shard.findings
-        return replace(shard, findings=(*others, _joined_on(surplus, file)))
-    return shard
+    return check_header(shard, file, count, settings, 8, partial(_joined_on, file))
 
 
-def _joined_on(surplus: Finding, file: File) -> Finding:
-    sizes = surplus.message.partition("looks like")[0]
-    return replace(
-        surplus,
-        message=f"{sizes}looks like another llm.c shard, joined on with cat",
-        advice="use the separate shards: the loader takes a glob, and cannot read joined ones",
-        fix="lossless" if _joined_parts(file) else "lossy",
+def _joined_on(file: File, byte_offset: int) -> Surplus | None:
+    if not Header.read(file, byte_offset).declared_type:
+        return None
+    return Surplus(
+        "another llm.c shard, joined on with cat",
+        "use the separate shards: the loader takes a glob, and cannot read joined ones",
+        "lossless" if _joined_parts(file) else "lossy",
     )
 
 
@@ -294,4 +288,12 @@ _REWRITING = Rewriting(
     most_tokens=MAX_TOKENS,
     sidecars=_renewed_table,
 )
-FORMAT = Format(TRAITS, claims, open_llmc, rewriting=lambda: _REWRITING, is_target=True)
+FORMAT = Format(
+    TRAITS,
+    claims,
+    open_llmc,
+    automodel.check_table,
+    automodel.ends_agree,
+    lambda: _REWRITING,
+    is_target=True,
+)
