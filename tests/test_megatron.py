@@ -5,6 +5,7 @@ import pytest
 
 import tokshard
 from tests.conftest import only, place, rules_of
+from tests.readers import snapshot
 from tests.writers import (
     EOT,
     TYPE_CODES,
@@ -284,6 +285,16 @@ def test_wrong_width_and_truncation_together():
         ("truncated", "error"),
         ("wrong-width", "error"),
     ]
+
+
+@pytest.mark.parametrize("byte_offset", [18, 19, 26, 27])
+def test_a_damaged_count_costs_no_modes(byte_offset):
+    multimodal(DOCS)
+    healthy = snapshot()
+    patch("a.idx", byte_offset, bytes([healthy["a.idx"][byte_offset] ^ 1]))
+    assert only(tokshard.scan("a", vocab=VOCAB), "bad-index").fix == "lossless"
+    assert tokshard.repair("a", vocab=VOCAB, in_place=True).ok
+    assert snapshot() == healthy
 
 
 def test_modes_that_are_cut_short():

@@ -43,6 +43,24 @@ def header_fields(file: File, layout: struct.Struct) -> tuple[bytes, int, int, i
     return magic, version, code, sequences, entries[0] if entries else sequences + 1
 
 
+def recount(file: File, sequences: int, entries: int) -> tuple[int, int, bool] | None:
+    """The true n and d, and whether the set is all text, if just one of the two is damaged.
+
+    The size gives either from the other, and the last document entry, which is n, confirms it.
+    """
+    for mode_bytes in (0, 1):
+        tables, each = file.size - HEADER.size, 12 + mode_bytes
+        solved = (
+            ((tables - 8 * entries) // each, entries),
+            (sequences, (tables - each * sequences) // 8),
+        )
+        for n, d in solved:
+            fits = n > 0 and d > 1 and each * n + 8 * d == tables
+            if fits and file.integer(file.size - mode_bytes * n - 8, 8) == n:
+                return n, d, not mode_bytes
+    return None
+
+
 def read_header(
     shard: Shard, file: File, settings: Settings, layout: struct.Struct = HEADER
 ) -> Shard:
@@ -73,7 +91,12 @@ def read_header(
         )
         finding = bad_index(problem, min(file.size, expected_size))
         modes = file.read(expected_size, 4096) if file.size < with_modes else b""
-        if set(modes) == {0, 1}:  # image data would be read as bad ids
+        if lists_documents and (counts := recount(file, sequences, entries)):
+            finding, shard = (
+                replace(finding, fix="lossless"),
+                replace(shard, is_scannable=counts[2]),
+            )
+        elif set(modes) == {0, 1}:  # image data would be read as bad ids
             finding = replace(bad_index("is cut short in its modes", file.size), fix="none")
             shard = replace(shard, extents=(), companions=(*shard.files,))
         elif entries == sequences + 1 and file.size >= layout.size + 4 * sequences:

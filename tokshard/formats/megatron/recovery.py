@@ -16,7 +16,7 @@ from tokshard.core.urls import is_url
 from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.megatron.index import HEADER, MAGIC, SHORT_HEADER, VERSION, MegatronIndex
-from tokshard.formats.megatron.pair import header_fields, index_path, prefix_of
+from tokshard.formats.megatron.pair import header_fields, index_path, prefix_of, recount
 from tokshard.formats.stream import BATCH_DOCUMENTS, Offsets, Rows, Tape, delimited_rows
 from tokshard.storage.files import File
 from tokshard.storage.paths import isdir, lexists, listdir
@@ -210,7 +210,7 @@ class _Salvage:
                 | stands_still
             ).any():
                 return False
-        return _array(index.file, index.pointer_offset(0), "<i8", 1)[0] == 0  # type: ignore[no-any-return]
+        return not _array(index.file, index.pointer_offset(0), "<i8", 1).any()
 
     def _documents_are_sound(self, index: MegatronIndex) -> bool:
         if self.shard.has("bad-document-index") or not index.document_count:
@@ -303,17 +303,9 @@ def _surviving_header(shard: Shard, lists_documents: bool) -> MegatronIndex | No
             if count and not odd_bytes and file.integer(resized.pointer_offset(0), 8) == 0:
                 return resized
             return index if sequences and file.size >= index.pointer_offset(0) else None
-        # The last entry is the number of sequences, so it shows which count is the damaged one.
-        last_entry = file.integer(file.size - 8, 8)
-        recounted = replace(index, sequence_count=last_entry)
-        if last_entry > 0 and entries > 1 and recounted.mode_offset(0) == file.size:
-            return recounted
+        if counts_that_fit := recount(file, sequences, entries):
+            n, d, text_only = counts_that_fit
+            return replace(index, sequence_count=n, document_entries=d, text_only=text_only)
         if not sequences or file.size < index.pointer_offset(0):
             return None
-        surplus = file.size - index.mode_offset(0)
-        if surplus == sequences:
-            return replace(index, text_only=False)
-        stored, odd_bytes = divmod(file.size - index.document_offset(0), 8)
-        if surplus and stored > 1 and not odd_bytes and last_entry == sequences:
-            return replace(index, document_entries=stored)
-        return index
+        return replace(index, text_only=file.size != index.mode_offset(sequences))
