@@ -17,6 +17,7 @@ from tests.format_writers import (
     write_slices,
     write_tntidx,
 )
+from tests.loaders import REFUSALS
 from tests.readers import read_megatron, read_sentences, snapshot
 from tests.writers import (
     EOT,
@@ -78,6 +79,34 @@ class TestNpy:
         np.save("train.npy", cache)
         assert "--format npy" in reason_for_skipping("train.npy")
         assert tokshard.scan("train.npy", format="npy").totals.tokens == 9000
+
+    @pytest.mark.parametrize(
+        ("text", "is_sound"),
+        [
+            ("{'shape':(9, ),'fortran_order':False,'descr':'<u2'}", True),
+            ("{'descr': '<u2', 'fortran_order': False, 'shape': (9L,), }", True),
+            ("{'descr': '<u2'- 'fortran_order': False, 'shape': (9,), }", False),
+            ("{'descr': '<u2', 'fortran_order': False, 'shape': (9), }", False),
+            ("{'descr': '<u2', 'fortran_order': False, 'shape': (09,), }", False),
+            ("{'descr': '<u2', 'descr': '<u2', 'shape': (9,), }", False),
+            ("{'descr': '<u2', 'fortran_order': False, 'shape': (" + "1" * 60 + "!", False),
+        ],
+    )
+    @pytest.mark.filterwarnings("ignore:Reading `.npy`")
+    def test_a_header_is_sound_if_numpy_reads_it(self, text, is_sound):
+        patch(write_npy("a.npy", words(9)), 10, text.encode().ljust(117))
+        if is_sound:
+            assert (len(np.load("a.npy")), tokshard.scan("a.npy").findings) == (9, ())
+        else:
+            with pytest.raises(REFUSALS):
+                np.load("a.npy")
+            only(tokshard.scan("a.npy"), "bad-magic")
+
+    def test_a_header_that_says_bytes_costs_no_half_of_the_tokens(self):
+        healthy = write_npy("a.npy", TOKENS).read_bytes()
+        only(tokshard.scan(write("a.npy", healthy.replace(b"<u2", b"<u1"))), "wrong-width")
+        assert tokshard.repair(".", **LOSSY).ok
+        assert snapshot() == {"a.npy": healthy}
 
     def test_a_lost_header_among_siblings(self):
         write_npy("a_0.npy", TOKENS), patch(write_npy("a_1.npy", TOKENS), 0, bytes(128))
@@ -254,6 +283,7 @@ class TestEval:
             (lambda path: patch(path, 1100, bytes(4096)), "bad-index", 1070),
             *((lambda p, n=n: patch(p, 1070 + n, b"\7"), "bad-index", 1070) for n in range(11)),
             (lambda path: patch(path, 12, b"\x20"), "bad-index", 1024),
+            (lambda path: patch(path, 14, b"\1"), "bad-index", 12),
             (lambda path: patch(path, 0, b"\x08"), "bad-magic", 0),
         ],
     )

@@ -63,6 +63,11 @@ def stays_as_it_is(rule):
 
 
 class TestDatatrove:
+    @pytest.mark.parametrize("width", [b"3", b"\x12", b"\n"])
+    def test_metadata_with_no_width_after_its_bar(self, width):
+        write_datatrove("a.ds", DOCS), patch("a.ds.metadata", len("gpt2|"), width)
+        stays_as_it_is("bad-sidecar")
+
     @pytest.mark.parametrize("dtype", ["uint16", "uint32"])
     @pytest.mark.parametrize("first_line", [None, "gpt2", "a|b|{}", "Unknown Tokenizer|{0}|{0}"])
     def test_the_width_with_any_metadata(self, dtype, first_line):
@@ -214,12 +219,20 @@ class TestOlmo:
             (lambda: write_table("a.npy", read_table("a.npy")[1:]), "row 0, where those from 0"),
             (lambda: write_table("a.npy", read_table("a.npy") * 2), "row 50"),
             (lambda: write_table("a.npy", [*read_table("a.npy"), ["junk"]]), "two offsets"),
+            (lambda: write_table("a.npy", [["junk"], *read_table("a.npy")]), "two offsets"),
             (lambda: write_table("a.npy", []), "no documents"),
+            (lambda: write("a.csv.gz", b""), "cut short"),
+            # Every later line break then seems to be within quotes.
+            (lambda: write("a.csv.gz", gzip.compress(b'"' + b'0,0,"a"\n' * 400_000)), "offsets"),
         ],
     )
     def test_a_bad_table(self, damage, told):
         write_olmo("a.npy", DOCS), damage()
         assert told in stays_as_it_is("bad-sidecar").message
+
+    def test_zeros_after_the_table_are_padding_as_for_gzip(self):
+        write_olmo("a.npy", DOCS), append("a.csv.gz", bytes(512))
+        assert (read_olmo("a.npy"), tokshard.scan(".").findings) == (DOCS, ())
 
     def test_room_that_was_never_filled(self):
         write_olmo("a.npy", []), write("a.npy", bytes(9000))
@@ -266,3 +279,39 @@ class TestAutomodel:
     def test_its_header_comes_back_as_its_own(self, dtype, in_bytes):
         write_automodel("a.bin", OPENED, dtype, in_bytes)
         mends_to_what_it_was(lambda: patch("a.bin", 1, b"\0"), "bad-magic")
+
+    @pytest.mark.parametrize("entry", [0, 1, 777, 2999])
+    @pytest.mark.parametrize("error", [-4, 1, 4, 1 << 30])
+    def test_every_entry_counts(self, dtype, in_bytes, entry, error, monkeypatch):
+        monkeypatch.setattr("tokshard.formats.automodel._WINDOW_BYTES", 1000)
+        write_automodel(
+            "a.bin", [[EOT, *range(11, 18 + n % 9)] for n in range(3000)], dtype, in_bytes
+        )
+        wrong = as_bytes([int(np.fromfile("a.bos.idx", "<i4")[entry]) + error], "int32")
+        finding = mends_to_what_it_was(lambda: patch("a.bos.idx", 4 * entry, wrong), "bad-sidecar")
+        assert finding.examples[0].byte_offset == 4 * entry
+
+    @pytest.mark.parametrize("lists_them", [True, False])
+    def test_a_bos_inside_a_document(self, dtype, in_bytes, lists_them):
+        docs = [*OPENED[:9], [EOT, 5, EOT, 6, 7, EOT, 8], *OPENED[9:]]
+        docs += [[EOT, 5] * 12] * lists_them
+        write_automodel("a.bin", docs, dtype, in_bytes)
+        starts = np.fromfile("a.bos.idx", "<i4")
+        if lists_them:  # as NeMo's writer does, whatever the unit of the starts
+            places = (np.flatnonzero(np.array(doc) == EOT) for doc in docs)
+            write_raw("a.bos.idx", np.concatenate([*map(np.add, starts, places)]), "int32")
+        assert tokshard.scan(".").findings == tokshard.scan(".", quick=True).findings == ()
+
+    def test_a_hole_is_not_the_tables_fault(self, dtype, in_bytes):
+        write_automodel("a.bin", documents(300, before=[EOT], after=[]), dtype, in_bytes)
+        only(tokshard.scan(patch("a.bin", 4096, bytes(8192)), vocab=VOCAB), "zero-fill")
+
+    def test_an_empty_table_needs_a_stated_marker_to_be_wrong(self, dtype, in_bytes):
+        write_automodel("a.bin", OPENED, dtype, in_bytes), write("a.bos.idx", b"")
+        assert tokshard.scan(".").findings == ()
+        assert only(tokshard.scan(".", bos=EOT), "bad-sidecar").fix == "none"
+
+    def test_quick_looks_at_the_last_entry_only(self, dtype, in_bytes):
+        write_automodel("a.bin", OPENED, dtype, in_bytes), patch("a.bos.idx", 41, b"\x7f")
+        assert tokshard.scan(".", quick=True).findings == ()
+        only(tokshard.scan(cut("a.bos.idx", 4), quick=True), "bad-sidecar")

@@ -56,6 +56,9 @@ def open_eval(file: File, settings: Settings) -> Shard:
         shard = shard.with_finding(_fault("bad-magic", file, message, 0))
         if not claims(file):
             return shard
+    if longest >= _LONGEST_BYTES:
+        message = f"the header gives its longest example {longest:,} bytes, which none can have"
+        shard = shard.with_finding(_fault("bad-index", file, message, 12))
     extents: list[Extent] = []
     fault = _walk(file, count, longest, extents)
     shard = replace(shard, extents=tuple(extents), declared_documents=count)

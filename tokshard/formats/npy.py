@@ -36,7 +36,13 @@ TRAITS = Traits("npy", "start", declares_size=True, documents_cross_files=True)
 SUFFIX = ".npy"
 MAGIC = b"\x93NUMPY"
 
-_VERSIONS = (b"\1\0", b"\2\0", b"\3\0")
+_VERSIONS = {10: (b"\1\0",), 12: (b"\2\0", b"\3\0")}  # by where the dict starts
+_SIZE = rb"(?:0|[1-9]\d{0,18})L? *"
+_DICT = (
+    rb"\{(?: *(?:'descr': *'(?P<order>[<>|=]?)(?P<kind>[iu])(?P<width>[1248])'"
+    rb"|'fortran_order': *(?P<by_columns>True|False)"
+    rb"|'shape': *\( *(?P<shape>(?:%b, *)+(?:%b)?|)\)) *(?:,|(?=\}))){3} *\} *\n" % (_SIZE, _SIZE)
+)
 _USUAL_HEADER_BYTES = 128
 _OTHER_KINDS = {
     "[": "records",
@@ -72,15 +78,12 @@ def holds_no_integers(file: File) -> str | None:
 
 def read_header(file: File) -> Header | None:
     byte_count = _header_bytes(file)
-    text = file.head[:byte_count]
-    descr = re.search(rb"'descr': *'([<>|=]?)([iu])([1248])'", text)
-    order = re.search(rb"'fortran_order': *(True|False)", text)
-    shape = re.search(rb"'shape': *\(((?:\d{1,19}L?,? *)*)\)[, ]*(?:'[^}]*)?\} *\n\Z", text)
-    if not (descr and order and shape and len(text) == byte_count):
+    match = re.fullmatch(_DICT, file.head[_dict_start(file) : byte_count])
+    if not match or None in match.groups() or len(file.head) < byte_count:
         return None
-    dtype = TokenType(int(descr[3]), descr[2] == b"i")
-    sizes = tuple(map(int, re.findall(rb"\d+", shape[1])))
-    is_in_order = descr[1] != b">" and (order[1] == b"False" or len(sizes) < 2)
+    dtype = TokenType(int(match["width"]), match["kind"] == b"i")
+    sizes = tuple(map(int, re.findall(rb"\d+", match["shape"])))
+    is_in_order = match["order"] != b">" and (match["by_columns"] == b"False" or len(sizes) < 2)
     return Header(byte_count, dtype, sizes, is_in_order)
 
 
@@ -93,7 +96,7 @@ def open_npy(file: File, settings: Settings) -> Shard | Skipped:
     if kind := _no_tokens(file, header, settings):
         return Skipped(file.path, kind)
     shard = replace(shard, dtype=header.dtype, header=(("shape", str(header.shape)),))
-    if file.head[:6] != MAGIC or file.head[6:8] not in _VERSIONS:
+    if file.head[:6] != MAGIC or file.head[6:8] not in _VERSIONS[_dict_start(file)]:
         message = f"the header starts with {file.head[:8]!r}, not with NumPy's magic and version"
         start = [Example(byte_offset=0)]
         shard = shard.with_finding(found("bad-magic", file.path, message, FETCH_AGAIN, start))
@@ -103,8 +106,13 @@ def open_npy(file: File, settings: Settings) -> Shard | Skipped:
     return check_stated(shard, settings, "the header")
 
 
+def _dict_start(file: File) -> int:
+    """Not from the version, which may be what is damaged."""
+    return 12 if file.head[12:13] == b"{" else 10
+
+
 def _header_bytes(file: File) -> int:
-    start = 12 if file.head[12:13] == b"{" else 10
+    start = _dict_start(file)
     return start + int.from_bytes(file.head[8:start], "little")
 
 
@@ -155,7 +163,7 @@ def _writer(create: Create, name: str, dtype: TokenType, _: Origin) -> FlatWrite
 
     def header(token_count: int) -> bytes:
         text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': ({token_count},), }}"
-        return MAGIC + _VERSIONS[0] + struct.pack("<H", room) + f"{text:{room - 1}}\n".encode()
+        return MAGIC + struct.pack("<BBH", 1, 0, room) + f"{text:{room - 1}}\n".encode()
 
     return FlatWriter(create(name), dtype.width, header)
 

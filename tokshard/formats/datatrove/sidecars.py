@@ -36,7 +36,9 @@ class Metadata(NamedTuple):
         text = file.head.decode(errors="surrogateescape")
         # Without the third line, the count may have lost its last digits.
         match = re.match(r"([^\0\n]*?)(?:\|([24]))?\r?\n([0-9]{1,18})\r?\n", text)
-        return match and cls(match[1], int(match[2]) if match[2] else None, int(match[3]))
+        if not match or ("|" in match[1] and not match[2]):
+            return None
+        return cls(match[1], int(match[2]) if match[2] else None, int(match[3]))
 
     def encode(self) -> bytes:
         thousands, digits = divmod(len(str(self.token_count)) - 1, 3)

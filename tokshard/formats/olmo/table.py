@@ -1,5 +1,6 @@
 """STEM.csv.gz. A row has a document's start and end in tokens, its id, its source and its line."""
 
+import io
 import os
 import re
 import zlib
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from tokshard.core.shard import FileState
 from tokshard.formats.offsets.index import OffsetIndex, Reader
@@ -16,7 +18,8 @@ from tokshard.storage.files import File
 
 SUFFIX = ".csv.gz"
 
-_ROW = rb'(?m)^([0-9]{1,17}),([0-9]{1,17})(,[^"\n]*(?:"[^"]*"[^"\n]*)*\n)'
+# Any other line that is not blank matches too, with empty groups.
+_ROW = rb'(?m)^(?:([0-9]{1,17}),([0-9]{1,17})(,[^"\r\n]*(?:"[^"]*"[^"\r\n]*)*\r*\n)|[^\S\n]*\S)'
 _BLOCK_BYTES, _LONGEST_ROW_BYTES = 1 << 20, 1 << 24
 
 Row = tuple[bytes, bytes, bytes]  # the start, the end, and the rest from its comma on
@@ -35,8 +38,10 @@ def read_rows(state: FileState) -> Iterator[list[Row]]:
     for block in _inflated(state):
         text = rest + block
         end = text.rfind(b"\n") + 1
-        while end and text.count(b'"', 0, end) % 2:  # that line break is within quotes
-            end = text.rfind(b"\n", 0, text.rfind(b'"', 0, end)) + 1
+        quotes = text.count(b'"', 0, end)
+        while quotes % 2:  # that line break is within quotes
+            end, later = text.rfind(b"\n", 0, text.rfind(b'"', 0, end)) + 1, end
+            quotes -= text.count(b'"', end, later)
         rest = text[end:]
         if len(rest) > _LONGEST_ROW_BYTES:
             raise BadTable("has a row without an end")
@@ -46,27 +51,37 @@ def read_rows(state: FileState) -> Iterator[list[Row]]:
 
 def _parsed(text: bytes) -> list[Row]:
     rows: list[Row] = re.findall(_ROW, text)
-    # A row that is passed over between others breaks the chain of offsets; the last would not.
-    if text.strip() and not (rows and text.rstrip().endswith(rows[-1][2].rstrip())):
+    if (b"", b"", b"") in rows:
         raise BadTable("has a row that does not begin with two offsets")
     return rows
 
 
+class _Sequential(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._byte_offset = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._byte_offset += (count := self._file.read_into(buffer, self._byte_offset))
+        return count
+
+
 def _inflated(state: FileState) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(wbits=31)
+    import gzip
+
+    cut_short = BadTable("is cut short, as when its writer is killed")
+    if not state.size:
+        raise cut_short
     with File.reopen(state) as file:
-        for byte_offset in range(0, file.size, _BLOCK_BYTES):
-            data = file.read(byte_offset, _BLOCK_BYTES)
-            while data:
-                if inflater.eof:  # gzip streams may follow each other
-                    inflater = zlib.decompressobj(wbits=31)
-                try:
-                    yield inflater.decompress(data, _BLOCK_BYTES)
-                except zlib.error as error:
-                    raise BadTable("is damaged, or is no gzip file") from error
-                data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-    if not inflater.eof:
-        raise BadTable("is cut short, as when its writer is killed")
+        stream = gzip.GzipFile(fileobj=io.BufferedReader(_Sequential(file), _BLOCK_BYTES))
+        try:
+            yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
+        except EOFError as error:
+            raise cut_short from error
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise BadTable("is damaged, or is no gzip file") from error
 
 
 def document_ends(state: FileState) -> "array[int]":
