@@ -64,7 +64,12 @@ class Record(NamedTuple):
         path = self.file(state)
         try:
             with open(path, "rb") as file:
-                return _decode(path, file.read())
+                entries = _decode(path, file.read())
+            # Or whoever goes by this journal would delete an original without restoring it.
+            listed = {f"{number}.old" for number, entry in enumerate(entries) if entry.original}
+            if any(name.endswith(".old") for name in {*os.listdir(self.path)} - listed):
+                raise _damaged(path, "it leaves out a file")
+            return entries
         except OSError as error:
             raise unreadable(path, error) from error
 
@@ -100,13 +105,18 @@ def logged_drops(folder: str, rule: str = "") -> Iterator[dict[str, Any]]:
                 with open(path, "rb") as log:
                     # A line without its end was cut by a kill.
                     wanted = (line for line in log if rule.encode() in line and line[-1:] == b"\n")
-                    yield from (
-                        drop for drop in map(json.loads, wanted) if rule in ("", drop["rule"])
-                    )
+                    yield from (drop for drop in map(_drop, wanted) if rule in ("", drop["rule"]))
             except OSError as error:
                 raise unreadable(path, error) from error
-            except (ValueError, LookupError) as error:
+            except (ValueError, LookupError, TypeError, RecursionError) as error:
                 raise UnreadableError(path, "is a damaged log", "move it away") from error
+
+
+def _drop(line: bytes) -> dict[str, Any]:
+    drop: dict[str, Any] = json.loads(line)
+    if (type(drop["file"]), type(drop["token_offset"])) != (str, int):
+        raise TypeError(line)
+    return drop
 
 
 def encode(entries: list[Entry]) -> bytes:
@@ -115,15 +125,22 @@ def encode(entries: list[Entry]) -> bytes:
 
 
 def _decode(path: str, data: bytes) -> list[Entry]:
+    import msgspec  # most scans meet no journal
+
     try:
         journal = json.loads(data)
         if journal["version"] != FORMAT_VERSION:
             cause = f"is a journal of version {journal['version']}, from a later tokshard"
             raise UnreadableError(path, cause, "upgrade tokshard")
-        entries = [Entry(**fields) for fields in journal["files"]]
-        if any(os.path.basename(entry.name) != entry.name for entry in entries):
-            raise ValueError("it names a file in another folder")
-        return [e._replace(original=e.original and (e.original[0], e.original[1])) for e in entries]
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        advice = "the .old files beside it are the originals; move them back by hand"
-        raise UnreadableError(path, f"is a damaged journal ({error})", advice) from error
+        entries = msgspec.convert([[*Entry(**fields)] for fields in journal["files"]], list[Entry])
+        names = {os.fsencode(entry.name) for entry in entries} - {b"", b".", b".."}
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise _damaged(path, str(error)) from error
+    if len(names) < len(entries) or any(b"/" in name or b"\0" in name for name in names):
+        raise _damaged(path, "it does not name distinct files of its folder")
+    return entries
+
+
+def _damaged(path: str, cause: str) -> UnreadableError:
+    advice = "the .old files beside it are the originals; move them back by hand"
+    return UnreadableError(path, f"is a damaged journal ({cause})", advice)

@@ -7,23 +7,27 @@ reads, i-th, sample `dataset_sample_index[i]` of its member `dataset_index[i]`.
 """
 
 import json
+import math
 import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.settings import parse_split
 from tokshard.core.shard import Shard
+from tokshard.formats import npy
 from tokshard.formats.detect import indexed_rows
-from tokshard.formats.stream import Offsets
+from tokshard.formats.stream import Offsets, numpy_type
 from tokshard.formats.trainers import split_bounds
 from tokshard.storage.files import File, unreadable
+from tokshard.storage.maps import map_file
 
 _DESCRIPTION = re.compile(r"(\w{32})-\w*(GPT|Blended)\w*-(train|valid|test)-description\.txt")
 # Megatron-DeepSpeed, gpt-neox and Megatron before 2023 have no description but the name.
@@ -32,7 +36,15 @@ _OLD_NAMES = {"document_index": "doc_idx", "sample_index": "sample_idx"}
 _SPLITS = ("train", "valid", "test")
 _MAX_DESCRIPTION_BYTES = 256 << 20
 _BATCH = 1 << 20
+_MISREADINGS = ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError
 _DELETE = "delete this cache, and Megatron builds it anew"
+
+
+class _Description(msgspec.Struct):
+    dataset_path: str
+    sequence_length: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
+    random_seed: int | None
+    split: str | None
 
 
 class Piece(NamedTuple):
@@ -76,7 +88,8 @@ class Cache:
         try:
             if not self.members:
                 return self, self._pieces(number)
-            if member := self.members[int(self._array("dataset_index")[number])]:
+            member: Cache | None = _at(self.members, self._array("dataset_index")[number])
+            if member:
                 return member.sample(int(self._array("dataset_sample_index")[number]))
         except IndexError as error:
             raise UnreadableError(self.files, "its arrays do not fit together", _DELETE) from error
@@ -125,12 +138,16 @@ class Cache:
             number = stop
 
     def _pieces(self, number: int) -> list[Piece]:
-        row, order = int(self._array("shuffle_index")[number]), self._array("document_index")
+        row, order = int(_at(self._array("shuffle_index"), number)), self._array("document_index")
         (first, start), (last, end) = (
-            self._array("sample_index")[row + n].tolist() for n in (0, 1)
+            _at(self._array("sample_index"), row + n).tolist() for n in (0, 1)
         )
+        if start < 0:
+            raise IndexError(start)
         return [
-            Piece(int(order[place]), start * (place == first), end + 1 if place == last else None)
+            Piece(
+                int(_at(order, place)), start * (place == first), end + 1 if place == last else None
+            )
             for place in range(first, last + 1)
         ]
 
@@ -145,17 +162,16 @@ class Cache:
 
     def _array(self, name: str) -> Offsets:
         if name not in self._arrays:
-            path = self._path(name)
-            File(path).close()
-            try:
-                array = np.lib.format.open_memmap(path, "r")  # it never unpickles
-            except (ValueError, OSError, EOFError) as error:
-                raise UnreadableError(
-                    path, f"is no whole NumPy array ({error})", _DELETE
-                ) from error
-            shape = (2,) if name == "sample_index" else ()
-            if array.dtype.kind not in "iu" or array.shape[1:] != shape or not array.size:
+            with File(path := self._path(name)) as file:
+                header = npy.read_header(file)
+            row = (2,) if name == "sample_index" else ()
+            if not (header and header.is_in_order and header.shape and header.shape[1:] == row):
                 raise UnreadableError(path, f"is not Megatron's {name}", _DELETE)
+            count = math.prod(header.shape)
+            if not count or file.size != header.byte_count + count * header.dtype.width:
+                raise UnreadableError(path, "is no whole NumPy array", _DELETE)
+            memory, dtype = map_file(file.state), numpy_type(header.dtype)
+            array = np.frombuffer(memory, dtype, count, header.byte_count).reshape(header.shape)
             self._arrays[name] = array
         return self._arrays[name]
 
@@ -194,7 +210,7 @@ def _caches_in(folder: str) -> list[Cache]:
                     blends.append((named, [*map(json.dumps, description["datasets"])]))
                 else:
                     sets[json.dumps(description)] = _described(*named, description)
-            except (ValueError, LookupError, TypeError, RecursionError, TokshardError) as error:
+            except (*_MISREADINGS, TokshardError) as error:
                 raise UnreadableError(path, "is not Megatron's description", _DELETE) from error
     return [
         *(Cache(*named, members=tuple(map(sets.get, members))) for named, members in blends),
@@ -202,10 +218,18 @@ def _caches_in(folder: str) -> list[Cache]:
     ]
 
 
-def _described(key: str, stem: str, split_name: str, description: Any) -> Cache:
-    split = description["split"] and parse_split(description["split"])
-    prefix, length = str(description["dataset_path"]), int(description["sequence_length"])
-    return Cache(key, stem, split_name, prefix, length, description["random_seed"], split)
+def _described(key: str, stem: str, split_name: str, fields: object) -> Cache:
+    prefix, length, seed, split = msgspec.structs.astuple(msgspec.convert(fields, _Description))
+    if b"\0" in os.fsencode(prefix):
+        raise ValueError(prefix)
+    return Cache(key, stem, split_name, prefix, length, seed, parse_split(split) if split else None)
+
+
+def _at(items: Any, number: Any) -> Any:
+    """A negative number is damage, and must not count from the end."""
+    if number < 0:
+        raise IndexError(number)
+    return items[int(number)]
 
 
 def _batches(array: Offsets) -> Iterator[tuple[int, Offsets]]:
