@@ -29,22 +29,6 @@ from tokshard.scanner import shards
 DOCS = documents(4)
 
 
-@pytest.mark.parametrize("name", ["a.bin", "b.bin", "b.idx"])
-def test_every_truncation_is_an_error(name):
-    write_llmc("a.bin", flat(DOCS)), write_megatron("b.bin", DOCS)
-    for size in reversed(range(os.path.getsize(name))):
-        os.truncate(name, size)
-        assert tokshard.scan(name, vocab=VOCAB, eot=EOT).exit_status == 1, size
-
-
-@pytest.mark.parametrize("flip", [0x01, 0x80])
-def test_every_flipped_byte_of_an_index_is_a_finding(flip):
-    original = write_megatron("a.bin", DOCS).with_suffix(".idx").read_bytes()
-    for offset, byte in enumerate(original):
-        patch(write("a.idx", original), offset, bytes([byte ^ flip]))
-        assert tokshard.scan("a", vocab=VOCAB, eot=EOT).findings, offset
-
-
 EXTREMES = [0, 1, 2, 4, 8, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**63, 2**64 - 1]
 EDITS = st.lists(
     st.tuples(

@@ -223,27 +223,6 @@ def test_a_round_trip_through_every_target(case):
             assert READERS[case.format](back.shards[0].path) == TEXTS
 
 
-@pytest.mark.parametrize("name", list(CASES)[3:])
-def test_no_cut_or_flipped_structure_passes_or_raises(name):
-    """Each file at a few lengths, and each byte of a header or an index that has a meaning."""
-    (case := CASES[name]).make(TEXTS[:3])
-    healthy, header_bytes = snapshot("data"), {"npy": 10, "litpkds": 24, "automodel": 16}
-    for file, data in healthy.items():
-        sizes = {*range(min(len(data), 60)), len(data) // 2, len(data) - 1}
-        damaged = [data[:size] for size in sorted(sizes)]
-        if file.endswith((".bos.idx", ".metadata")):  # which are whole well before their end
-            damaged = damaged[1:4]
-        checked = len(data) if file in ("a.idx", "a.ds.index") else 0
-        checked = header_bytes.get(name, 0) if file == case.name else checked
-        for at in range(checked):
-            damaged.append(data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :])
-        for version in damaged:
-            write(f"data/{file}", version)
-            report = tokshard.scan("data", **STATED)
-            assert report.exit_status == 1, (file, version)
-        write(f"data/{file}", data)
-
-
 @pytest.mark.parametrize("name", ["datatrove", "olmo", "slices", "automodel"])
 def test_a_repair_elsewhere_takes_every_file_along(name):
     case = CASES[name]

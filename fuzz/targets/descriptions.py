@@ -156,9 +156,7 @@ TARGETS = {
     "path-list": Target(
         [
             lambda: write(_LIST, b"# blend\n0.7 a/b 0.3 c*.bin\n"),
-            lambda: write_json(
-                _LIST, {"train": ["7", "a", 0.3, "b"], "valid": "c", "test": None}
-            ),
+            lambda: write_json(_LIST, {"train": ["7", "a", 0.3, "b"], "valid": "c", "test": None}),
         ],
         _check_list,
         share=0.3,

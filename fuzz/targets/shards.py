@@ -113,7 +113,8 @@ def _repair(_: Report, stated: Stated, random: Random) -> None:
     if not any(shard.files for shard in repaired.shards):
         return
     assert allow_loss or not any(shard.documents_dropped for shard in repaired.shards)
-    after = _scan(stated)
+    # A stated type was about the input, whose type the repair may have had to change.
+    after = _scan(stated | {"dtype": stated.get("dtype") and repaired.scan.shards[0].dtype})
     assert after is not None, "the repair left no shard"
     assert after.ok or not repaired.ok, f"the repair reported success, but {after.findings}"
     tokshard.undo(FOLDER)
