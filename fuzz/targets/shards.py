@@ -57,7 +57,7 @@ def _scan(stated: Stated, folder: str = FOLDER, **more: Any) -> Report | None:
     try:
         report = tokshard.scan(folder, jobs=1, **stated, **more)
     except TokshardError as error:
-        if "yields no shard" in str(error):
+        if "yields no shard" in str(error) or "the folder holds no" in str(error):
             return None
         raise
     assert report.exit_status != 2, report.findings
