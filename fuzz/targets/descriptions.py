@@ -1,6 +1,7 @@
 """The files that describe a job: tokenizers, models, the config and lists of paths."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -131,7 +132,7 @@ def _check_list(_: Random) -> None:
     with suppress(TokshardError):
         paths = [path for blend in read_blends(_LIST) for path in blend]
         assert paths, "an empty list"
-        assert not any("\0" in path for path in paths), "no system call takes this path"
+        os.fsencode("".join(paths))  # as every use of them will
 
 
 TARGETS = {
