@@ -190,10 +190,21 @@ def test_a_killed_workers_ranges_run_again(bare, shard, monkeypatch):
         assert remote.result() == local
 
 
+WITHOUT_TOKSHARD = """
+import sys, types
+
+def find_spec(name, *_):
+    if name == "tokshard":
+        raise ModuleNotFoundError("No module named 'tokshard'", name=name)
+
+sys.meta_path.insert(0, types.SimpleNamespace(find_spec=find_spec))
+"""
+
+
 @pytest.mark.parametrize(
     ("preload", "expected"),
     [
-        ("import sys; sys.modules['tokshard'] = None", "cannot import this tokshard"),
+        (WITHOUT_TOKSHARD, "cannot import this tokshard"),
         ("import tokshard.core.version as v; v.VERSION = '0.0.1'", "has tokshard 0.0.1"),
     ],
     ids=["none", "another"],

@@ -9,7 +9,8 @@ import pytest
 
 import tokshard
 from tests.conftest import ROOT
-from tests.writers import words, write, write_llmc
+from tests.format_writers import write_olmo
+from tests.writers import EOT, documents, flat, words, write, write_llmc, write_megatron, write_raw
 from tokshard.check.discovery import discover
 from tokshard.check.lists import read_blends
 from tokshard.core import limits
@@ -167,3 +168,40 @@ def test_the_lines_of_a_vocabulary(lower):
     lower("TOKENIZER_IDS", 2)
     with pytest.raises(tokshard.TokshardError, match=r"vocab\.txt: is above the limit of 2 ids"):
         load_tokenizer("vocab.txt")
+
+
+@pytest.mark.parametrize(
+    ("name", "write_set", "path"),
+    [
+        ("TABLE_ROWS", write_olmo, "a.npy"),
+        ("HASHED_DOCUMENTS", write_megatron, "a.bin"),
+        ("HASHED_DOCUMENTS", lambda path, docs: write_raw(path, flat(docs)), "a.bin"),
+    ],
+)
+def test_documents(cli, refusal, lower, name, write_set, path):
+    write_set(path, documents(50))
+    lower(name, 50)
+    assert cli("scan", path, "--deep", "--eot", EOT).status == 0
+    lower(name, 49)
+    assert "is above the limit of 49" in refusal("scan", path, "--deep", "--eot", EOT)
+
+
+def test_the_shards_of_a_conversion(refusal, lower):
+    lower("WRITTEN_SHARDS", 2)
+    flags = "--to", "raw", "--eot", "none", "--shard-tokens", 99, "--out", "out"
+    assert "out: is above the limit of 2 shards" in refusal("convert", "data", *flags)
+    assert not Path("out").exists()
+
+
+def test_a_description_in_a_sample_cache(refusal, lower):
+    lower("DESCRIPTION_BYTES", 20)
+    cache = ROOT / "fixtures/damaged/stale-cache/cache"
+    said = refusal("show", "--data-cache", cache, "--sample", "0:1")
+    assert "description.txt: is above the limit of 20 bytes" in said
+
+
+def test_indexes_without_their_tokens_do_not_each_list_the_folder(monkeypatch):
+    names = [str(write(f"indexes/{number}.idx", b"")) for number in range(20)]
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.append(folder) or listdir(folder))
+    assert (discover(["indexes"]).files, len(listed)) == (names, 1)

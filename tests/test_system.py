@@ -34,11 +34,6 @@ THE_SAME_ON_BOTH = {
     "shutil": "copymode disk_usage rmtree",
     "signal": "SIGTERM default_int_handler signal",
 }
-STILL_OUTSIDE = {
-    ("rewrite/sharding.py", "os.pread"),
-    ("scanner/workers.py", "os.sched_getaffinity"),
-    ("storage/files.py", "os.pread"),
-}
 
 
 def names_in(node):
@@ -70,7 +65,7 @@ def test_only_one_module_names_what_differs():
         for name in particulars(node)
     }
     assert {(SEAM, "os.posix_fadvise"), (SEAM, "sys.platform"), (SEAM, "os.fsync")} <= found
-    assert {(path, name) for path, name in found if path != SEAM} == STILL_OUTSIDE
+    assert {(path, name) for path, name in found if path != SEAM} == set()
 
 
 @pytest.fixture

@@ -9,14 +9,17 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.shard import Extent, Shard, pieces
+from tokshard.core.urls import is_url
 from tokshard.formats.base import FETCH_AGAIN, Create
 from tokshard.formats.foreign import stand_in
+from tokshard.storage.access import current_call
 from tokshard.storage.files import File
-from tokshard.storage.paths import lexists, listdir
+from tokshard.storage.paths import abspath, lexists, listdir
 
 if TYPE_CHECKING:
     from tokshard.storage.output import Output
@@ -44,11 +47,13 @@ class Slices(NamedTuple):
     def under(cls, prefix: str) -> "Slices | None":
         folder, stem = os.path.split(prefix)
         try:
-            names = sorted(name for name in listdir(folder) if name.startswith(stem))
+            modified_ns = 0 if is_url(folder) else os.stat(folder or ".").st_mtime_ns
+            names = _sliced_names(abspath(folder), modified_ns, current_call()).get(stem, [])
         except (OSError, ValueError):
             return None
-        candidates = (cls.of(prefix + name.removeprefix(stem)) for name in names)
-        return next((each for each in candidates if each and each.prefix == prefix), None)
+        return next(
+            filter(None, (cls.of(prefix + name.removeprefix(stem)) for name in names)), None
+        )
 
     def path(self, number: int) -> str:
         return f"{self.prefix}-{number:05}-of-{self.last:05}.bin"
@@ -60,6 +65,15 @@ class Slices(NamedTuple):
     @property
     def first_present(self) -> str:
         return next(filter(lexists, map(self.path, range(self.last + 1))), self.path(0))
+
+
+@lru_cache(16)
+def _sliced_names(folder: str, _modified_ns: int, _call: bytes) -> dict[str, list[str]]:
+    """By their stem. Listed once, however many of a folder's indexes lack their tokens."""
+    names: dict[str, list[str]] = {}
+    for match in filter(None, map(re.compile(_NAME).fullmatch, sorted(listdir(folder)))):
+        names.setdefault(match[1], []).append(match[0])
+    return names
 
 
 class Joined:

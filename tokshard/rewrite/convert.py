@@ -7,6 +7,7 @@ from dataclasses import replace
 from tokshard.check.discovery import discover, real_path
 from tokshard.check.reading import Reading
 from tokshard.check.survey import Progress, Survey, run_survey
+from tokshard.core import limits
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.findings import as_error
 from tokshard.core.rewrites import ConvertReport
@@ -31,8 +32,6 @@ from tokshard.storage.transaction import (
     recover,
 )
 
-_MOST_FILES = 1_000_000
-
 
 def run_convert(
     paths: Sequence[str],
@@ -50,8 +49,8 @@ def run_convert(
             raise TokshardError(f"{paths[0]}: holds no tokens to train on; name the token shards")
         files = [file for group in groups for shard in group.shards for file in shard.files]
         total = sum(group.token_count for group in groups)
-        if target.shard_tokens and total // target.shard_tokens > _MOST_FILES:
-            raise TokshardError(f"that makes over {_MOST_FILES:,} shards; raise --shard-tokens")
+        if target.shard_tokens:
+            limits.WRITTEN_SHARDS.require(out, total // target.shard_tokens)
         progress.begin(total)
         with writing(out), destination(out) as folder, locked(folder):
             recover(folder)

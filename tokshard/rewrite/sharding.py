@@ -1,6 +1,5 @@
 """Writers in front of a format's own: one that cuts a stream into shards, and one that shuffles."""
 
-import os
 import tempfile
 from collections import deque
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import numpy as np
 from tokshard.formats.base import Writer
 from tokshard.formats.stream import BATCH_DOCUMENTS, Offsets
 from tokshard.rewrite.splice import edges_of
+from tokshard.storage.system import read_some
 
 _BLOCK_BYTES = 1 << 21
 
@@ -139,7 +139,7 @@ class Shuffler:
         block, descriptor = bytearray(), self._spool.fileno()
         for start, stop in zip(starts, stops, strict=True):
             for offset in range(start, stop, _BLOCK_BYTES):
-                block += os.pread(descriptor, min(stop - offset, _BLOCK_BYTES), offset)
+                block += read_some(descriptor, min(stop - offset, _BLOCK_BYTES), offset)
                 if len(block) >= _BLOCK_BYTES:
                     self._writer.add_tokens(memoryview(block))
                     block = bytearray()

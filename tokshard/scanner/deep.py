@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokshard.core import limits
 from tokshard.core.findings import MAX_EXAMPLES
 from tokshard.core.shard import Shard, pieces
 from tokshard.core.summary import NAMED_IDS, Profile, Spot, Summary, Tally
@@ -68,6 +69,8 @@ class DeepCensus(Census):
         max_len: int | None = None,
         keep_repetitions: Callable[[Offsets], None] = lambda _: None,
     ) -> None:
+        if keep_hashes and shard.index:
+            limits.HASHED_DOCUMENTS.require(shard.path, shard.index.document_count)
         # Counting every id would take as long as all the rest, and shares need only a sample.
         self.is_sampled = shard.token_count > SAMPLED_ABOVE_TOKENS
         super().__init__(count_ids=True, max_len=max_len)
@@ -86,6 +89,9 @@ class DeepCensus(Census):
         hashes, repetitions, spellings = harvest.more
         shift = 0 if self._shard.index else self.delimiters
         if self._keep_hashes:
+            limits.HASHED_DOCUMENTS.require(
+                self._shard.path, shift + len(harvest.delimiter_offsets)
+            )
             if len(harvest.delimiter_offsets) and self.delimited:
                 span = self._shard, self.delimited[1], int(harvest.delimiter_offsets[0])
                 hashes = np.concatenate([hash_spans([span], self._marker_ids), hashes])

@@ -1,6 +1,5 @@
 """Who reads: threads, which use every core since kernels release the GIL, or a Dask cluster."""
 
-import os
 import resource
 import time
 from collections import deque
@@ -9,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from tokshard.storage.system import usable_cores
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,7 +45,7 @@ class Workers:
             from tokshard.scanner.cluster import Cluster
 
             self._cluster, jobs = Cluster(scheduler), jobs or _CLUSTER_JOBS
-        self.jobs = min(jobs or _usable_cores(), _jobs_within_file_limit())
+        self.jobs = min(jobs or usable_cores(), _jobs_within_file_limit())
         self._shards = ThreadPoolExecutor(self.jobs, "tokshard-shard")
         self._ranges = ThreadPoolExecutor(self.jobs, "tokshard-range")
 
@@ -121,12 +122,6 @@ def _in_order(
     finally:
         for future in pending:
             future.cancel()
-
-
-def _usable_cores() -> int:
-    # Slurm and taskset grant fewer cores than the machine has. macOS has no such call.
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def _jobs_within_file_limit() -> int:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import Extent, FileState, pieces
 from tokshard.core.urls import is_url
+from tokshard.storage.system import read_some
 
 if TYPE_CHECKING:
     from tokshard.storage.remote.file import RemoteFile
@@ -97,7 +98,7 @@ class File:
         data = b""
         while len(data) < wanted:
             try:
-                more = os.pread(self.descriptor, wanted - len(data), byte_offset + len(data))
+                more = read_some(self.descriptor, wanted - len(data), byte_offset + len(data))
             except OSError as error:
                 raise unreadable(self.path, error) from error
             if not more:

@@ -19,6 +19,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
+from tokshard.core import limits
 from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.settings import parse_split
 from tokshard.core.shard import Shard
@@ -28,13 +29,13 @@ from tokshard.formats.stream import Offsets, numpy_type
 from tokshard.formats.trainers import split_bounds
 from tokshard.storage.files import File, unreadable
 from tokshard.storage.maps import map_file
+from tokshard.storage.text import read_whole
 
 _DESCRIPTION = re.compile(r"(\w{32})-\w*(GPT|Blended)\w*-(train|valid|test)-description\.txt")
 # Megatron-DeepSpeed, gpt-neox and Megatron before 2023 have no description but the name.
 _INDEX_MAP = re.compile(r"(.*)_(train|valid|test)\w*_indexmap_\d+ns_(\d+)sl_(\d+)s_doc_idx\.npy")
 _OLD_NAMES = {"document_index": "doc_idx", "sample_index": "sample_idx"}
 _SPLITS = ("train", "valid", "test")
-_MAX_DESCRIPTION_BYTES = 256 << 20
 _BATCH = 1 << 20
 _MISREADINGS = ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError
 _DELETE = "delete this cache, and Megatron builds it anew"
@@ -202,8 +203,7 @@ def _caches_in(folder: str) -> list[Cache]:
             sets[key] = Cache(key, stem, match[2], prefix, int(match[3]), int(match[4]))
         elif match := _DESCRIPTION.fullmatch(name):
             named = match[1], path.removesuffix("description.txt"), match[3]
-            with File(path) as file:
-                text = file.read(0, _MAX_DESCRIPTION_BYTES)
+            text = read_whole(path, limits.DESCRIPTION_BYTES)
             try:
                 description = json.loads(text)
                 if match[2] == "Blended":

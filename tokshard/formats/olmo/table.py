@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from tokshard.core import limits
 from tokshard.core.shard import FileState
 from tokshard.formats.offsets.index import OffsetIndex, Reader
 from tokshard.storage.access import current_call
@@ -103,6 +104,7 @@ def _document_ends(state: FileState, _call: bytes) -> "array[int]":
                         f"where those from {before:,} on are due"
                     )
         ends.extend(numbers[1:])
+        limits.TABLE_ROWS.require(state.path, len(ends))
         previous = stops[-1]
     return ends
 
