@@ -123,6 +123,12 @@ def test_totals(stated, fits):
     assert rules_of(scan(**stated)) == [("unexpected-total", "error")] * (not fits)
 
 
+def test_a_decimal_comma_is_not_taken_for_a_separator():
+    series({0: 10_000, 1: 340})
+    with pytest.raises(tokshard.TokshardError, match="is a count such as"):
+        scan(expect_tokens="10,3k")
+
+
 class TestMixedShards:
     @pytest.mark.parametrize("indexed", [True, False])
     @pytest.mark.parametrize("kept", [1, 3])

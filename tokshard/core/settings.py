@@ -224,8 +224,8 @@ def parse_split(value: str | Iterable[float]) -> tuple[float, ...]:
 def token_count(name: str, value: int | str | None, highest: int = 2**62) -> int | None:
     """Also takes text such as 100M, 1.5B or 5,000."""
     if isinstance(value, str):
-        # Any other comma may be a decimal one, and 10,3B is not 103B.
-        text = re.sub("_|,(?=[0-9]{3}(?![0-9a-z]))", "", value.lower())
+        # A decimal comma stays, to be refused: 10,3B is not 103B.
+        text = re.sub("_|,(?![0-9]{1,2}[a-z]?$)", "", value.lower())
         if not (match := re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?)([kmgbt]?)", text)):
             raise TokshardError(f"{name} is a count such as 100M or 5000, not {value!r}")
         value = round(float(match[1]) * _UNITS[match[2]])
