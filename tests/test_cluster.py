@@ -222,8 +222,9 @@ def test_a_worker_with_the_wrong_tokshard(preload, expected, bare, shard, cli):
 def test_a_worker_that_cannot_see_the_files(bare, shard, cli):
     bare.start_worker(
         "import os\n"
-        "os.stat = lambda path, *rest, stat=os.stat, **more: "
-        "stat(path.replace('/data/', '/unmounted/') if type(path) is str else path, *rest, **more)"
+        "def blind(call): return lambda path, *rest, **more: "
+        "call(path.replace('/data/', '/unmounted/') if type(path) is str else path, *rest, **more)"
+        "\nos.stat, os.open = blind(os.stat), blind(os.open)"
     )
     bare.wait_for_workers(1)
     error = complaint(cli("scan", shard, "--scheduler", bare.address))

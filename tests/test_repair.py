@@ -30,6 +30,7 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
+from tokshard.check import discovery
 from tokshard.core.catalogue import RULES
 
 pytestmark = pytest.mark.usefixtures("_any_chunks")
@@ -447,7 +448,7 @@ def test_labels_are_compared_with_their_inputs_as_repaired(how):
 
 def test_a_repair_in_place_walks_its_paths_once():
     write_megatron("d/a.bin", spoilt(DOCS, 7))
-    with mock.patch.object(os, "walk", wraps=os.walk) as walk:
+    with mock.patch.object(discovery, "_walk", wraps=discovery._walk) as walk:
         assert tokshard.repair("d", in_place=True, **LOSSY).ok
     assert walk.call_count == 1
 
