@@ -162,6 +162,12 @@ def test_a_bad_manifest_is_named(cli, damage, said):
     assert "INCOMPLETE" in Path("r.md").read_text()
 
 
+def test_the_hash_of_a_head_of_no_bytes_says_nothing():
+    edited(xxhash.xxh3_64_hexdigest(b"").encode(), b"0" * 16)()
+    assert "0" * 16 in Path("m.json").read_text()
+    assert verify().findings == ()
+
+
 def test_one_that_went_through_windows():
     write("m.json", b"\xef\xbb\xbf" + Path("m.json").read_bytes().replace(b"\n", b"\r\n"))
     assert verify().findings == ()

@@ -150,6 +150,7 @@ def flip_the_values():
         lambda: write(DATABASE, os.urandom(9000)),
         lambda: cut(DATABASE, 5000),
         lambda: patch(DATABASE, 4096, bytes(4096)),
+        lambda: write(DATABASE, Path(DATABASE).read_bytes().replace(b"CREATE TA", b"CREATE \xffA")),
         flip_the_values,
         lambda: [cut(path, 32) for path in Path("cache/documents").iterdir()],
         lambda: shutil.rmtree("cache/documents"),

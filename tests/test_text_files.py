@@ -79,6 +79,7 @@ class TestLists:
             ('{"train": "a", "test": None}', "leave out what is None"),
             ('{"train": "data\\web"}', "not a backslash"),
             ('```json\n{"train": "a"}\n```', "backticks"),
+            ('{"train": ["a\\ud800"]}', "no file name can hold"),
             ('{"train": [true, "a"]}', "not a list of paths"),
         ],
     )
@@ -175,6 +176,11 @@ class TestTokenizersAndModels:
             ('{"vocab_size": 50257}'.encode("utf-16"), "save it as UTF-8"),
             ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
             ("\n<!DOCTYPE html>", "web page"),
+            (
+                '{"vocab_size": 9, "model_type": "roberta", "max_position_embeddings": 4, '
+                '"pad_token_id": 3}',
+                "leaves no position",
+            ),
             ('{"a": "“\\\\", "b', "download or save it again"),
         ],
     )

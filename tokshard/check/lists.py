@@ -28,6 +28,11 @@ def read_blends(path: str) -> list[list[str]]:
     # As a path, a comment mark of another language would send the scan over the whole machine.
     if marks := {"/", "//", "/*", "/**"}.intersection(paths):
         raise TokshardError(f"{path}: {min(marks)} is no path of a shard; comments start with #")
+    try:
+        os.fsencode("".join(paths))
+    except UnicodeEncodeError as error:  # JSON can spell half a character
+        stray = ascii(error.object[error.start])
+        raise TokshardError(f"{path}: no file name can hold {stray}; take it out") from error
     if not paths:
         raise TokshardError(
             f"{path}: the list is empty; put a shard, prefix or folder on each line"

@@ -44,6 +44,7 @@ def stand_in(file: File, dtype: TokenType | None, shard_path: str) -> Finding | 
     elif text := _text(file.head):
         kind = text
         advice = "look at it with head; if it is a failed download, check the URL and your login"
+        advice = "give a config with --config" if file.path.endswith(".toml") else advice
     else:
         return None
     if file.path == shard_path:

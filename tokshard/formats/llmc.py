@@ -239,13 +239,13 @@ def recover(shard: Shard, clues: Clues) -> Recovery:
 
 def _require_proof(shard: Shard, header: Header, clues: Clues) -> None:
     """Writing a header over what may be tokens, or another program's variant, would do harm."""
-    alike = [sibling for sibling in clues.sound_siblings if sibling.dtype == shard.dtype]
+    alike = (sibling for sibling in clues.sound_siblings if sibling.dtype == shard.dtype)
     if header.is_automodels and header.type_by_size:
         return
     if header.rest_is_zero and header.token_count:
         if (header.version, shard.dtype) in {(v, dtype) for (_, v), dtype in VARIANTS.items()}:
             return
-        if alike and header.type_by_size:
+        if header.type_by_size and any(alike):
             return
         raise Unmendable(
             f"version {header.version} may be another program's variant; name a healthy shard of "

@@ -22,7 +22,7 @@ class FileHashes(NamedTuple):
     def differences(self, other: "FileHashes") -> list[range]:
         """In bytes, for two of one size and one length of head."""
         starts = range(self.head_bytes, self.size, summary.BLOCK_BYTES)
-        return [range(self.head_bytes)] * (self.head != other.head) + [
+        return [range(self.head_bytes)] * (self.head_bytes > 0 and self.head != other.head) + [
             range(start, min(start + summary.BLOCK_BYTES, self.size))
             for start, ours, theirs in zip(starts, self.blocks, other.blocks, strict=True)
             if ours != theirs

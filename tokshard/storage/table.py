@@ -69,7 +69,7 @@ class Table:
             while self._failures < 3:
                 try:
                     return step(self._database or self._connect())
-                except sqlite3.Error as error:
+                except (sqlite3.Error, UnicodeDecodeError) as error:
                     self._recover(error)
             return None
 
@@ -80,7 +80,7 @@ class Table:
         self._database.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value)")
         return self._database
 
-    def _recover(self, error: sqlite3.Error) -> None:
+    def _recover(self, error: Exception) -> None:
         self._disconnect()
         self._failures += 1
         if not isinstance(error, sqlite3.OperationalError) or "column" in str(error):

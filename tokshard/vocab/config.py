@@ -65,7 +65,8 @@ def stated_positions(path: str, config: Json) -> int | None:
         return None
     if str(config.get("model_type")) in _ROBERTA_STYLE:
         pad = _number(path, config, ["pad_token_id"], least=0)
-        return positions - (1 if pad is None else pad) - 1
+        if (positions := positions - (1 if pad is None else pad) - 1) < 1:
+            raise UnreadableError(path, f"pad_token_id {pad} leaves no position", "correct it")
     return positions
 
 
