@@ -69,13 +69,22 @@ def test_many_paths_are_not_widened_to_their_folder_for_writing(cli):
     assert "next: the same command with --in-place" in plan.out
 
 
-def test_going_back_leaves_earlier_repairs(cli):
-    bad_shards("data/a.bin", "data/b.bin")
+@pytest.mark.parametrize("count", [1, 5])
+def test_going_back_leaves_earlier_repairs(cli, count):
+    names = [f"data/train_{number}.bin" for number in range(count)]
+    bad_shards("data/a.bin", *names)
     flags = ["--vocab", VOCAB, "--allow-loss", "--in-place"]
     cli("repair", "data/a.bin", *flags)
     before = contents("data")
-    cli(*suggested(cli("repair", "data", *flags), "to go back"))
+    cli(*suggested(cli("repair", *(names if count > 1 else ["data"]), *flags), "to go back"))
     assert contents("data") == before
+
+
+def test_going_back_from_too_many_shards_to_name(cli):
+    names = [f"train_{number}.bin" for number in range(51)]
+    bad_shards(*names)
+    repair = cli("repair", *names, "--vocab", VOCAB, "--allow-loss", "--in-place")
+    assert "to go back: tokshard undo with the same paths" in repair.out
 
 
 @pytest.mark.parametrize("listed_in", ["a list", "the config", "a source"])

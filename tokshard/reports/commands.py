@@ -8,7 +8,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.wording import shell_word
 
 SPELT_OUT = 4
-_MOST_FOLDERS = 50
+_MOST_PATHS = 50
 ONLY_A_PLAN = "# prints a plan only"
 
 
@@ -18,6 +18,14 @@ def command(name: str, *words: str) -> str:
 
 def repair_command(paths: Sequence[str], settings: Settings) -> str:
     return command("repair", path_words(paths), *repair_flags(settings))
+
+
+def undo_command(changed: Sequence[str], paths: Sequence[str]) -> str:
+    """Never wider than the paths: a folder also stands for earlier repairs of its other shards."""
+    named = paths if len(paths) <= SPELT_OUT < len(changed) else changed
+    if len(named) > _MOST_PATHS:
+        return command("undo", "with the same paths")
+    return command("undo", *map(shell_word, named))
 
 
 def repair_flags(settings: Settings) -> list[str]:
@@ -72,4 +80,4 @@ def path_words(paths: Sequence[str]) -> str:
     """Many files are named by their folders."""
     if len(paths) > SPELT_OUT:
         paths = list(dict.fromkeys(os.path.dirname(path.rstrip("/")) or "." for path in paths))
-    return " ".join(map(shell_word, paths)) if len(paths) <= _MOST_FOLDERS else "PATHS"
+    return " ".join(map(shell_word, paths)) if len(paths) <= _MOST_PATHS else "PATHS"

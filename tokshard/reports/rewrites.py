@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from tokshard.core.rewrites import ConvertReport, RepairReport, ShardRepair, UndoReport
 from tokshard.core.urls import is_url
 from tokshard.core.wording import counted, printable
-from tokshard.reports.commands import ONLY_A_PLAN, SPELT_OUT, command, path_words
+from tokshard.reports.commands import ONLY_A_PLAN, undo_command
 from tokshard.reports.text import SHOWN, Paint, as_text, fault_paragraphs, faults, verdict_line
 
 
@@ -79,9 +79,7 @@ def _next_steps(report: RepairReport, paths: Sequence[str], same: str | None) ->
         else:
             yield step("next", "--in-place", "# or --out DIR")
     elif changed and report.out is None:
-        # A folder would also stand for earlier repairs of its other shards.
-        undo = command("undo", path_words(changed if len(changed) <= SPELT_OUT else paths))
-        yield f"to go back: {undo}  # or --discard, to free the originals"
+        yield f"to go back: {undo_command(changed, paths)}  # or --discard, to free the originals"
     withheld = {
         flag: None
         for shard in report.shards
