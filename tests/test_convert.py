@@ -180,6 +180,12 @@ class TestConventions:
         (("web", "web.eval"), {"to": "raw", "name": "all"}, ("all", "all_eval")),
         (("a/p", "dev/p"), {"to": "raw", "name": "dev"}, ("dev", "dev_dev")),
         (("web", "web.eval"), {"to": "raw"}, ("web", "web.eval")),
+        (("train/dev_docs", "val/dev_docs"), {"to": "raw"}, ("dev_docs", "dev_docs_val")),
+        (("val/eval", "test/eval"), {"to": "megatron"}, ("eval_val", "eval_test")),
+        (("train/c_test", "test/c_test"), {"to": "raw"}, ("c_test_train", "c_test")),
+        (("web/a", "unit_test/a"), {"to": "llmc"}, ("a_train_000000", "a_test_000000")),
+        (("web/a", "unit_test/b"), {"to": "llmc"}, ("a_train_000000", "b_train_000000")),
+        (("a", "dev_docs"), {"to": "llmc"}, ("a_train_000000", "dev_docs_train_000000")),
     ],
 )
 def test_what_a_scan_takes_for_validation_is_not_merged_into_training(sources, options, results):

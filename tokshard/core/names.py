@@ -3,14 +3,14 @@
 import fnmatch
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from tokshard.core.errors import TokshardError
 
 # As Hugging Face names them, train-00003-of-00010 is shard 3.
 _NUMBERED = re.compile(r"(.*?)([0-9]+)((?:-of-[0-9]+)?[^0-9]*)", re.DOTALL)
-_HELD_OUT = frozenset(("val", "valid", "validation", "dev", "eval", "test"))
+HELD_OUT = frozenset(("val", "valid", "validation", "dev", "eval", "test"))
 
 
 class Numbered(NamedTuple):
@@ -48,16 +48,15 @@ def words_of(name: str) -> set[str]:
     return set(re.split("[^a-z]+", name.lower()))
 
 
-def held_out_word(path: str, top: str) -> str | None:
-    """In its name, or else in the nearest folder below `top` that names a split."""
+def splits_named(path: str, top: str) -> Iterator[str]:
+    """By its name, and then by each folder up to `top`."""
     for name in reversed(os.path.relpath(path, top).split("/")):
-        if splits := words_of(name) & {"train", "training", *_HELD_OUT}:
-            return min(splits) if splits <= _HELD_OUT else None
-    return None
+        if splits := words_of(name) & {"train", "training", *HELD_OUT}:
+            yield min(splits) if splits <= HELD_OUT else "train"
 
 
 def is_held_out(path: str, top: str) -> bool:
-    return held_out_word(path, top) is not None
+    return next(splits_named(path, top), "train") != "train"
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:
@@ -73,6 +72,18 @@ def matches(path: str, globs: Iterable[str]) -> bool:
         if any(fnmatch.fnmatchcase(text, pattern + rest) for rest in ("", ".bin", "/*")):
             return True
     return False
+
+
+def as_typed_here(glob: str) -> str:
+    """A config's glob as a flag, which starts from the working folder."""
+    if not isinstance(glob, Glob) or glob.startswith("/"):
+        return glob
+    folder = os.path.abspath(glob.folder)
+    if glob.startswith("../"):
+        return os.path.normpath(os.path.join(folder, glob))
+    # A flag does not see the folders between the config and here.
+    is_below = os.getcwd().startswith(os.path.join(folder, ""))
+    return f"{folder}*/{os.path.normpath(glob)}" if is_below else glob
 
 
 def require_matches(name: str, globs: Iterable[str], paths: Collection[str]) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from tokshard.core.summary import Summary
 from tokshard.formats.stream import Tape
 from tokshard.rewrite.sources import Source, Stretch, stretches
 from tokshard.rewrite.splice import NOWHERE
-from tokshard.rewrite.target import Target, label_of
+from tokshard.rewrite.target import Label, Target, label_of
 from tokshard.rewrite.unwanted import Unwanted
 from tokshard.rules.convention import delimiting, documents_without
 from tokshard.storage.journal import logged_drops
@@ -45,12 +46,18 @@ class Group(NamedTuple):
 def make_groups(
     survey: Survey, settings: Settings, target: Target, unwanted: Unwanted
 ) -> list[Group]:
-    labelled: dict[str, list[Stretch]] = {}
     top = common_folder([*survey.outcomes] or ["."], ())
+    found: list[tuple[Label, list[Source]]] = []
+    kinds = defaultdict[str, set[str]](set)
     for paths, series in _sources(survey, settings, unwanted):
         is_numbered = len(paths) > 1 or series[0].shard.traits.documents_cross_files
         label = label_of(paths[0], top, target, numbered=is_numbered)
-        labelled.setdefault(label, []).extend(stretches(series))
+        found.append((label, series))
+        kinds[label.usual].add(label.apart)
+    labelled: dict[str, list[Stretch]] = {}
+    for (usual, apart), series in found:
+        name = usual if len(kinds[usual]) == 1 else apart
+        labelled.setdefault(name, []).extend(stretches(series))
     return [_group(label, members, settings, target) for label, members in labelled.items()]
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
-from tokshard.core.names import held_out_word, words_of
+from tokshard.core.names import HELD_OUT, splits_named, words_of
 from tokshard.core.settings import token_count, whole_number
 from tokshard.core.shard import Position, Traits
 from tokshard.core.wording import unknown
@@ -33,6 +33,13 @@ class Target(NamedTuple):
     @property
     def is_indexed(self) -> bool:
         return self.rewriting.rows is not None
+
+
+class Label(NamedTuple):
+    """The name of a series of the result. Sources with the same one are merged."""
+
+    usual: str
+    apart: str  # with every hint of a split, for where the usual one would merge two
 
 
 def parse_target(
@@ -77,8 +84,8 @@ def parse_target(
     )
 
 
-def label_of(path: str, top: str, target: Target, *, numbered: bool) -> str:
-    """Series with the same label are merged, so held-out data has its own. `top` holds the set."""
+def label_of(path: str, top: str, target: Target, *, numbered: bool) -> Label:
+    """`top` holds the set."""
     folder, stem = os.path.split(stem_of(abspath(path)))
     if numbered:
         stem = re.sub(r"[._-]?[0-9]+(-of-[0-9]+)?(?=[^0-9]*$)", "", stem)
@@ -88,13 +95,21 @@ def label_of(path: str, top: str, target: Target, *, numbered: bool) -> str:
         stem = re.sub(r"_(document|sentence)[._-]*$", "", stem)
     stem = re.sub(r"([._-])[._-]+", r"\1", stem).strip("._-")
     name = target.name or stem or os.path.basename(folder).lstrip(".") or "data"
-    split = next((_SPLITS[word.lower()] for word in words if word.lower() in _SPLITS), None)
-    if split is None and (word := held_out_word(path, top)):
-        is_said = target.name is None and word in words_of(name)
-        split = None if is_said else _SPLITS.get(word, word)
-    elif split is None and target.rewriting.shard_tokens:
-        split = "train"
-    return f"{name}_{split}" if split else name
+
+    def with_splits(*splits: str) -> str:
+        said = words_of(name) if target.name is None else ()
+        return "_".join([name, *(each for each in dict.fromkeys(splits) if each not in said)])
+
+    # Within a longer name, as in dev_docs and unit_test, such a word may only be the subject.
+    wholes = words[-1], *reversed(os.path.relpath(folder, top).split("/"))
+    plain = [word for word in map(str.lower, words) if word in _SPLITS]
+    plain += [word for word in map(str.lower, wholes) if word in {"train", "training", *HELD_OUT}]
+    if plain and (plain[0] in HELD_OUT or plain[0] in map(str.lower, words)):
+        usual = with_splits(_SPLITS.get(plain[0], plain[0]))
+    else:
+        usual = f"{name}_train" if target.rewriting.shard_tokens else name
+    hints = [_SPLITS.get(word, word) for word in splits_named(path, top)]
+    return Label(usual, usual if set(hints) <= {"train"} else with_splits(*hints))
 
 
 def file_name(label: str, number: int, target: Target) -> str:
