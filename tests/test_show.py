@@ -158,6 +158,11 @@ class TestSampleCaches:
         assert excerpts == shown("--data-cache", "cache", "--sample", "8:12")
         assert "constant global batch size" in cli("show", *step).out
 
+    def test_a_run_on_mock_data_is_passed_over(self, shown):
+        mock = self.description | {"class": "MockGPTDataset", "dataset_path": None}
+        write_described("cache", mock, {})
+        assert shown("--data-cache", "cache", "--sample", 0)[0]["ids"] == expected_sample(0)
+
     def test_a_blend(self, shown):
         others = documents(30, seed=1)
         write_megatron("data/b.bin", others)

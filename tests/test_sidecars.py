@@ -306,6 +306,17 @@ class TestAutomodel:
         write_automodel("a.bin", documents(300, before=[EOT], after=[]), dtype, in_bytes)
         only(tokshard.scan(patch("a.bin", 4096, bytes(8192)), vocab=VOCAB), "zero-fill")
 
+    @pytest.mark.parametrize("lost", [range(1), range(20, 21), range(20, 23), range(43, 44)])
+    def test_a_sound_table_is_kept_as_the_record_of_a_lost_bos(self, dtype, in_bytes, lost):
+        write_automodel("a.bin", OPENED[:44], dtype, in_bytes)
+        for document in lost:
+            place = 1024 + np.dtype(dtype).itemsize * sum(map(len, OPENED[:document]))
+            patch("a.bin", place, as_bytes([7], dtype))
+        before = snapshot()
+        assert only(tokshard.repair(".", in_place=True).scan, "bad-sidecar").fix == "lossy"
+        assert snapshot() == before
+        assert tokshard.repair(".", **LOSSY).scan.findings == ()
+
     def test_an_empty_table_needs_a_stated_marker_to_be_wrong(self, dtype, in_bytes):
         write_automodel("a.bin", OPENED, dtype, in_bytes), write("a.bos.idx", b"")
         assert tokshard.scan(".").findings == ()

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
+from tokshard.core.catalogue import Fix
 from tokshard.core.dtypes import UINT32, TokenType
 from tokshard.core.errors import RefusedError
 from tokshard.core.findings import Example, found
@@ -36,6 +37,13 @@ _HOLE = bytes(32)
 class Table(NamedTuple):
     bos: int
     is_in_bytes: bool
+
+    def marker(self, width: int) -> bytes:
+        return (self.bos % (1 << 8 * width)).to_bytes(width, "little")
+
+    def unit(self, header_bytes: int, width: int) -> tuple[int, int]:
+        """The origin and the scale that make an entry a byte offset."""
+        return (0, 1) if self.is_in_bytes else (header_bytes, width)
 
 
 def table_path(shard_path: str) -> str:
@@ -83,8 +91,13 @@ def check_table(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     )
     advice = "delete that file, and NeMo searches for them itself"
     place = [Example(byte_offset=4 * entry, file=file.path)]
-    finding = found("bad-sidecar", shard.path, message, advice, place)
-    return shard.with_finding(finding if renewable_table(shard) else replace(finding, fix="none"))
+    fix: Fix = "lossless"
+    if (table := renewable_table(shard)) is None:
+        fix = "none"
+    elif _is_overwritten(shard, table, entry):
+        message += "; it fits again at the next BOS, so the tokens may have lost one"
+        advice, fix = "compare the shard with its source", "lossy"
+    return shard.with_finding(found("bad-sidecar", shard.path, message, advice, place, fix=fix))
 
 
 def renewable_table(shard: Shard) -> Table | None:
@@ -123,8 +136,7 @@ def _first_misfit(shard: Shard, first: int) -> int | None:
         return first
     assert shard.dtype is not None
     start, width = shard.extents[0].byte_offset, shard.dtype.width
-    origin, scale = (0, 1) if table.is_in_bytes else (start, width)
-    marker = (table.bos % 256**width).to_bytes(width, "little")
+    marker, (origin, scale) = table.marker(width), table.unit(start, width)
     # Places are byte offsets in the file of the tokens.
     previous, previous_entry, window, window_start, window_stop = start - 1, None, b"", 0, 0
     with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
@@ -146,6 +158,23 @@ def _first_misfit(shard: Shard, first: int) -> int | None:
         # The last token may close a document, where BOS and EOS are one id.
         is_cut = file.size % 4 or _find(data, marker, previous + width, data.size - width)
         return file.size // 4 if is_cut else None
+
+
+def _is_overwritten(shard: Shard, table: Table, misfit: int) -> bool:
+    """Whether the entries from the misfit on lie in order before the next BOS, and then list it."""
+    assert shard.dtype is not None
+    start, width = shard.extents[0].byte_offset, shard.dtype.width
+    origin, scale = table.unit(start, width)
+    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
+        entries = chain.from_iterable(_entries(file, max(misfit - 1, 0)))
+        places = (origin + entry * scale for entry in entries)
+        previous = good = next(places) // width * width if misfit else start - width
+        following = _find(data, table.marker(width), good + width, data.size) or data.size
+        for place in places:
+            if not previous < place < following or place % width:
+                return place == following < data.size and previous != good
+            previous = place
+        return following == data.size and previous != good
 
 
 def _entries(file: File, first: int) -> Iterator[list[int]]:

@@ -223,8 +223,8 @@ def recover(shard: Shard, clues: Clues) -> Recovery:
             mends["bad-magic"] = NEW_HEADER
         if shard.has("unfinished-header"):
             mends["unfinished-header"] = COUNT_WHAT_IS_THERE
-        if shard.has("bad-sidecar"):
-            mends["bad-sidecar"] = Mend("lossless", "list the starts of the documents anew")
+        for fix in (each.fix for each in shard.findings if each.rule == "bad-sidecar"):
+            mends["bad-sidecar"] = Mend(fix, "list the starts of the documents anew")
         if shard.has("trailing-data") and (parts := _joined_parts(file)):
             shard = replace(shard, extents=tuple(parts))
             description = f"make one shard of the {len(parts):,} that were joined"

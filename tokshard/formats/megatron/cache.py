@@ -42,7 +42,7 @@ _DELETE = "delete this cache, and Megatron builds it anew"
 
 
 class _Description(msgspec.Struct):
-    dataset_path: str
+    dataset_path: str | None  # None for --mock-data
     sequence_length: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
     random_seed: int | None
     split: str | None
@@ -208,8 +208,8 @@ def _caches_in(folder: str) -> list[Cache]:
                 description = json.loads(text)
                 if match[2] == "Blended":
                     blends.append((named, [*map(json.dumps, description["datasets"])]))
-                else:
-                    sets[json.dumps(description)] = _described(*named, description)
+                elif cache := _described(*named, description):
+                    sets[json.dumps(description)] = cache
             except (*_MISREADINGS, TokshardError) as error:
                 raise UnreadableError(path, "is not Megatron's description", _DELETE) from error
     return [
@@ -218,8 +218,10 @@ def _caches_in(folder: str) -> list[Cache]:
     ]
 
 
-def _described(key: str, stem: str, split_name: str, fields: object) -> Cache:
+def _described(key: str, stem: str, split_name: str, fields: object) -> Cache | None:
     prefix, length, seed, split = msgspec.structs.astuple(msgspec.convert(fields, _Description))
+    if prefix is None:
+        return None
     if b"\0" in os.fsencode(prefix):
         raise ValueError(prefix)
     return Cache(key, stem, split_name, prefix, length, seed, parse_split(split) if split else None)

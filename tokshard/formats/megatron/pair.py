@@ -46,7 +46,7 @@ def header_fields(file: File, layout: struct.Struct) -> tuple[bytes, int, int, i
 def recount(file: File, sequences: int, entries: int) -> tuple[int, int, bool] | None:
     """The true n and d, and whether the set is all text, if just one of the two is damaged.
 
-    The size gives either from the other, and the last document entry, which is n, confirms it.
+    The size gives either from the other. The document entries confirm it: they go from 0 to n.
     """
     for mode_bytes in (0, 1):
         tables, each = file.size - HEADER.size, 12 + mode_bytes
@@ -55,8 +55,8 @@ def recount(file: File, sequences: int, entries: int) -> tuple[int, int, bool] |
             (sequences, (tables - each * sequences) // 8),
         )
         for n, d in solved:
-            fits = n > 0 and d > 1 and each * n + 8 * d == tables
-            if fits and file.integer(file.size - mode_bytes * n - 8, 8) == n:
+            fits, first = n > 0 and d > 1 and each * n + 8 * d == tables, HEADER.size + 12 * n
+            if fits and (file.integer(first, 8), file.integer(first + 8 * d - 8, 8)) == (0, n):
                 return n, d, not mode_bytes
     return None
 

@@ -121,6 +121,10 @@ def _stored_ends(index: MegatronIndex) -> Iterator[Offsets]:
             yield np.arange(first + 1, stop + 1)
 
 
+def _each_sequence(index: MegatronIndex) -> Iterator[Offsets]:
+    return (np.arange(first + 1, stop + 1) for first, stop in _spans(index.sequence_count))
+
+
 def _stored_rows(index: MegatronIndex, grow: bool = False) -> Iterator[Rows]:
     return _rows(index, partial(_stored_lengths, index), partial(_stored_ends, index), grow)
 
@@ -166,6 +170,8 @@ class _Salvage:
                 return rows, Mend("lossless", "add the delimiters to the index's lengths"), True
             if sequences := self._sequences(index):
                 lengths, mend = sequences
+                if declared := self._before_entries_were_lost(index, lengths):
+                    index, ends = declared, None
                 if ends is None:
                     ends, grouping = self._documents(index, lengths)
                     mend = mend if mend.fix == "lossy" else grouping
@@ -232,23 +238,30 @@ class _Salvage:
                 return False
         return end == self.tape.token_count
 
+    def _before_entries_were_lost(
+        self, index: MegatronIndex, lengths: Lengths
+    ) -> MegatronIndex | None:
+        """Too few entries look like a damaged count, unless the delimiters bear that count out."""
+        entries = self.counts[1] if self.counts else 0
+        if not (index.lists_documents and index.text_only and entries > index.document_entries):
+            return None
+        is_borne_out = sum(map(len, self._closed(index, lengths))) == entries - 1
+        return replace(index, document_entries=entries) if is_borne_out else None
+
+    def _closed(self, index: MegatronIndex, lengths: Lengths) -> Iterator[Offsets]:
+        """A document ends with each sequence that the delimiter closes, and with the last."""
+        first = 0
+        for rows in _rows(index, lengths, partial(_each_sequence, index)):
+            is_closed = self.tape.equals(rows.edges[1:] - 1, self.closer)
+            is_closed &= np.diff(rows.edges) > 0
+            is_closed[-1] |= first + len(is_closed) == index.sequence_count
+            if is_closed.any():
+                yield first + 1 + np.flatnonzero(is_closed)
+            first += len(is_closed)
+
     def _documents(self, index: MegatronIndex, lengths: Lengths) -> tuple[Ends, Mend]:
-        count = index.sequence_count
-
-        def each() -> Iterator[Offsets]:
-            return (np.arange(first + 1, stop + 1) for first, stop in _spans(count))
-
-        def closed() -> Iterator[Offsets]:
-            first = 0
-            for rows in _rows(index, lengths, each):
-                is_closed = self.tape.equals(rows.edges[1:] - 1, self.closer)
-                is_closed &= np.diff(rows.edges) > 0
-                is_closed[-1] |= first + len(is_closed) == count
-                if is_closed.any():
-                    yield first + 1 + np.flatnonzero(is_closed)
-                first += len(is_closed)
-
-        closed_count = sum(map(len, closed()))
+        each, closed = partial(_each_sequence, index), partial(self._closed, index, lengths)
+        count, closed_count = index.sequence_count, sum(map(len, closed()))
         is_cut = not self.shard.has("bad-document-index")
         one_each = "rebuild the index with one document for each sequence"
         if closed_count == count < index.document_count:
