@@ -1,5 +1,6 @@
 """A suggested command runs as it stands, and leads somewhere."""
 
+import os
 import re
 import shlex
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import ROOT
-from tests.writers import EOT, VOCAB, write_llmc
+from tests.writers import EOT, VOCAB, write, write_llmc
 from tokshard.core.catalogue import RULES
 
 DAMAGED = ROOT / "fixtures/damaged"
@@ -119,3 +120,43 @@ def test_the_scan_that_verifies_a_manifest(cli):
     assert cli(*verify, "--strict").status == 0
     write_llmc("data/a.bin", [EOT, 1, 3])
     assert "manifest-mismatch" in cli(*verify).out
+
+
+@pytest.mark.parametrize("damaged", ["in", "lab"])
+def test_a_look_at_a_set_with_labels(cli, damaged):
+    write_llmc("data/in.bin", [EOT, 1, 2]), write_llmc("data/lab.bin", [EOT, 1, 2])
+    write_llmc(f"data/{damaged}.bin", [EOT, 1, 60_000])
+    flags = ["data", "--vocab", VOCAB, "--labels", "*lab.bin"]
+    assert cli(*suggested(cli("scan", *flags), "look")).status == 0
+    shortest = re.search("tokshard (show .*)", cli("stats", *flags).out)[1]
+    assert cli(*shlex.split(shortest, comments=True)).status == 0
+
+
+@pytest.mark.parametrize(
+    ("folder", "config", "glob"),
+    [(".", "conf/t.toml", "../data/lab.bin"), ("data", "t.toml", "data/lab.bin")],
+)
+def test_labels_from_a_config_in_another_folder(cli, monkeypatch, folder, config, glob):
+    bad_shards("data/in.bin", "data/lab.bin")
+    write(config, f"vocab = {VOCAB}\nlabels = {glob!r}".encode())
+    flags = [Path("data").resolve(), "--config", Path(config).resolve()]
+    monkeypatch.chdir(folder)
+    assert cli(*suggested(cli("scan", *flags), "next")).status == 1
+
+
+def test_a_list_from_a_pipe_is_not_named_again(cli):
+    names = [f"data/{number}.bin" for number in range(5)]
+    bad_shards(*names)
+    reader, writer = os.pipe()
+    os.write(writer, " ".join(names).encode()), os.close(writer)
+    scan = cli("scan", "--from", f"/dev/fd/{reader}", "--vocab", VOCAB)
+    os.close(reader)
+    assert "plan: repair 5 shards" in cli(*suggested(scan, "next")).out
+
+
+def test_a_manifest_of_several_sources_is_verified_with_their_settings(cli):
+    write_llmc("a/s.bin", [EOT, 1, 2]), write_llmc("b/s.bin", [EOT, 1, 60_000])
+    source = "[[source]]\nname = {0!r}\npaths = {0!r}\n".format
+    write("tokshard.toml", f"{source('a')}{source('b')}allow-id = 60000".encode())
+    verify = suggested(cli("manifest", "--vocab", VOCAB, "--out", "m.json"), "to verify")
+    assert cli(*verify, "--strict").status == 0

@@ -1,10 +1,11 @@
+from functools import partial
 from typing import Any
 
 import click
 
 from tokshard.cli import options, suggestions
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
-from tokshard.reports.commands import reading_flags
+from tokshard.reports.commands import show_command
 
 
 @click.command()
@@ -32,6 +33,6 @@ def stats(as_json: bool, top: int, **stated: Any) -> int:
     if as_json:
         show_json(result.to_dict())
     else:
-        flags = reading_flags(settings) + suggestions.config_flags(stated)
-        show(render_stats(result, flags, paint))
+        look = partial(show_command, settings=settings, more=suggestions.config_flags(stated))
+        show(render_stats(result, look, paint))
     return result.scan.exit_status

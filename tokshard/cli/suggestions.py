@@ -5,8 +5,6 @@ from typing import Any
 
 from tokshard.check.job import Job, Source
 from tokshard.core.report import Report
-from tokshard.core.urls import without_secrets
-from tokshard.core.wording import shell_word
 from tokshard.reports.commands import (
     SPELT_OUT,
     command,
@@ -14,9 +12,10 @@ from tokshard.reports.commands import (
     mendable,
     mending_flags,
     path_words,
-    reading_flags,
     repair_flags,
+    show_command,
 )
+from tokshard.storage.system import can_be_read_again
 
 Flags = Mapping[str, Any]
 
@@ -51,8 +50,7 @@ def first_look(job: Job, flags: Flags, report: Report) -> str | None:
     for path, offset in places:
         if path is not None and path in readable and offset is not None:
             settings = _source_of(job, report, {path}).settings
-            place = shell_word(path), f"--at {offset}"
-            return command("show", *place, *reading_flags(settings), *config_flags(flags))
+            return show_command(path, f"--at {offset}", settings, config_flags(flags))
     return None
 
 
@@ -72,7 +70,8 @@ def same_repair(job: Job, flags: Flags, chosen: Flags) -> str | None:
 
 
 def verifying_scan(job: Job, flags: Flags, manifest: str) -> str:
-    settings = repair_flags(job.sources[0].settings) if len(job.sources) == 1 else []
+    first, *others = (repair_flags(source.settings) for source in job.sources)
+    settings = [flag for flag in first if all(flag in theirs for theirs in others)]
     words = *_nearly_the_set(job, flags), *settings, *config_flags(flags)
     return command("scan", *words, *flag_words(("manifest", manifest)))
 
@@ -84,11 +83,12 @@ def _source_of(job: Job, report: Report, paths: set[str | None]) -> Source:
 
 def _the_set(job: Job, flags: Flags, source: Source | None = None) -> list[str] | None:
     """A few words that name exactly the job's paths, or one source's."""
-    if len(paths := (source or job).paths) <= SPELT_OUT:
+    has_sources = source is None and len(job.sources) > 1  # whose settings paths would not get
+    if len(paths := (source or job).paths) <= SPELT_OUT and not has_sources:
         return [path_words(paths)]
-    if flags["paths"]:
+    listed = flags["from_file"]
+    if flags["paths"] or (listed and not can_be_read_again(listed)):
         return None
-    listed = flags["from_file"] and without_secrets(flags["from_file"])
     if source is None or len(job.sources) == 1:
         return flag_words(("from", listed), ("source", flags["source"]))
     return flag_words(("source", source.name)) if source.name and not listed else None

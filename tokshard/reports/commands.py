@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from tokshard.core.findings import Finding, is_mended_by_default
+from tokshard.core.names import as_typed_here, matches
 from tokshard.core.settings import Settings
 from tokshard.core.wording import shell_word
 
@@ -30,13 +31,19 @@ def undo_command(changed: Sequence[str], paths: Sequence[str]) -> str:
 
 def repair_flags(settings: Settings) -> list[str]:
     """Those under which `repair` finds what `scan` found."""
-    return reading_flags(settings) + flag_words(
+    return _reading_flags(settings) + flag_words(
+        *(("labels", as_typed_here(glob)) for glob in settings.label_globs),
         ("max-len", settings.max_len),
         *(("ignore", rule) for rule in sorted(settings.ignored_rules)),
     )
 
 
-def reading_flags(settings: Settings) -> list[str]:
+def show_command(path: str, place: str, settings: Settings, more: Sequence[str]) -> str:
+    labels = flag_words(("labels", "*")) if matches(path, settings.label_globs) else []
+    return command("show", shell_word(path), place, *_reading_flags(settings), *labels, *more)
+
+
+def _reading_flags(settings: Settings) -> list[str]:
     """Those that say how to read the tokens."""
     return flag_words(
         ("vocab", settings.stated_vocab),
@@ -48,7 +55,6 @@ def reading_flags(settings: Settings) -> list[str]:
         ("format", settings.format),
         ("dtype", settings.dtype and settings.dtype.name),
         *(("allow-id", token) for token in sorted(settings.allowed_ids)),
-        *(("labels", glob) for glob in settings.label_globs),
     )
 
 

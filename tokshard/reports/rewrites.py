@@ -52,6 +52,8 @@ def _shard(shard: ShardRepair, common_notes: Collection[str], paint: Paint) -> I
 def _closing(report: RepairReport, paint: Paint) -> Iterator[str]:
     if report.rolled_back:
         yield printable(f"first rolled back an interrupted repair of {_files(report.rolled_back)}")
+        if any(each.rule == "label-mismatch" for each in report.scan.findings):
+            yield "if its part in another folder was complete, undo that, and repair again"
     changed = [shard for shard in report.shards if shard.changes]
     tokens = sum(shard.tokens_dropped for shard in changed)
     documents = sum(shard.documents_dropped for shard in changed)

@@ -1,17 +1,20 @@
 """Counts, lengths and frequencies, for a person."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tokshard.core.stats import Distribution, Stats
-from tokshard.core.wording import counted, printable, shell_word
-from tokshard.reports.commands import command
+from tokshard.core.wording import counted, printable
 from tokshard.reports.outline import length_bins
 from tokshard.reports.text import SHOWN, Paint, as_text, fault_paragraphs, faults, skipped_lines
 
 _BAR = 40
 
 
-def render_stats(stats: Stats, reading_flags: list[str], paint: Paint) -> str:
+# The command that shows a place in a shard.
+Look = Callable[[str, str], str]
+
+
+def render_stats(stats: Stats, look: Look, paint: Paint) -> str:
     totals, documents, sequences = stats.scan.totals, stats.documents, stats.sequences
     counts = [counted(totals.shards, "shard"), counted(totals.tokens, "token")]
     paragraphs = [[", ".join(counts), *skipped_lines(stats.scan.shards)]]
@@ -20,13 +23,13 @@ def render_stats(stats: Stats, reading_flags: list[str], paint: Paint) -> str:
             ["no documents were seen; if a delimiter marks them, give --eot or --tokenizer"]
         )
     else:
-        paragraphs.append([*_lengths("document", documents, reading_flags)])
+        paragraphs.append([*_lengths("document", documents, look)])
     if documents and sequences and sequences.histogram != documents.histogram:
-        paragraphs.append([*_lengths("sequence", sequences, reading_flags)])
+        paragraphs.append([*_lengths("sequence", sequences, look)])
     return as_text(*paragraphs, _frequencies(stats), *fault_paragraphs(faults(stats.scan), paint))
 
 
-def _lengths(noun: str, lengths: Distribution, reading_flags: list[str]) -> Iterator[str]:
+def _lengths(noun: str, lengths: Distribution, look: Look) -> Iterator[str]:
     yield (
         f"{counted(lengths.count, noun)}, of {lengths.min:,} to {counted(lengths.max, 'token')}; "
         f"the mean is {lengths.mean:,.1f}"
@@ -40,8 +43,7 @@ def _lengths(noun: str, lengths: Distribution, reading_flags: list[str]) -> Iter
     yield "  the shortest:"
     for short in lengths.shortest[:SHOWN]:
         place = f"--doc {short.document}" if short.sequence is None else f"--seq {short.sequence}"
-        show = command("show", shell_word(short.path), place, *reading_flags)
-        yield f"    {show}  # {counted(short.tokens, 'token')}"
+        yield f"    {look(short.path, place)}  # {counted(short.tokens, 'token')}"
 
 
 def _frequencies(stats: Stats) -> Iterator[str]:

@@ -70,6 +70,11 @@ def copy_permissions(source: str, target: str) -> None:
         shutil.copymode(source, target)
 
 
+def can_be_read_again(path: str) -> bool:
+    """By another process: it is no pipe, and no name for a descriptor of this one."""
+    return os.path.isfile(path) and not path.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+
+
 def folded(path: str) -> str:
     """Equal for all names that may be one file, where case and the form of accents do not count."""
     if path.isascii():
