@@ -55,6 +55,14 @@ def test_a_damaged_journal_costs_no_original(damage, state):
     assert snapshot(hidden=True) == before
 
 
+def test_what_macos_leaves_beside_an_original_is_none():
+    cut(write_megatron("a.bin", DOCS), 9)
+    before = snapshot(hidden=True)
+    tokshard.repair(".", **LOSSY), write(".tokshard/000001/._0.old", bytes(82))
+    tokshard.undo(".")
+    assert snapshot(hidden=True) == before
+
+
 @pytest.mark.parametrize(
     "drop",
     [["truncated"], {"rule": "truncated"}, {"rule": "truncated", "file": [], "token_offset": 1}],

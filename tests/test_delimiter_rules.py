@@ -104,11 +104,12 @@ class TestAbsent:
         return np.split(tokens, range(size, len(tokens), size))
 
     @pytest.mark.parametrize("write", [write_llmc, write_raw])
-    def test_a_note_where_one_long_document_may_span_a_shard(self, write):
-        report = series(write, self.cut_around(2500, 1000), eot=EOT)
+    @pytest.mark.parametrize(("eot", "severity"), [(EOT, "warning"), (None, "note")])
+    def test_milder_where_one_long_document_may_span_a_shard(self, write, eot, severity):
+        report = series(write, self.cut_around(2500, 1000), eot=eot)
         assert [(f.rule, f.severity, f.path) for f in report.findings] == [
-            ("eot-absent", "note", "train_10.bin"),
-            ("eot-absent", "note", "train_11.bin"),
+            ("eot-absent", severity, "train_10.bin"),
+            ("eot-absent", severity, "train_11.bin"),
         ]
 
     def test_shards_in_a_row_add_up_to_more_than_a_document(self):

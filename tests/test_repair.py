@@ -12,7 +12,7 @@ import pytest
 
 import tokshard
 from tests.conftest import ROOT
-from tests.format_writers import write_slices
+from tests.format_writers import write_litpkds, write_slices
 from tests.readers import read_llmc, read_megatron, read_raw, read_sentences, snapshot, texts
 from tests.writers import (
     EOT,
@@ -154,6 +154,22 @@ def test_sentences_survive(damage):
     damage()
     repaired()
     assert read_sentences("a.bin") == SENTENCES
+
+
+@pytest.mark.parametrize(
+    ("table", "promised", "fix"),
+    [(0, "lossy", "lossy"), (8, "lossy", "lossless"), (24, "lossless", "lossless")],
+    ids=["lengths", "pointers", "documents"],
+)
+def test_bytes_lost_from_an_index_are_no_damaged_count(table, promised, fix):
+    halves = [half for doc in DOCS for half in (doc[:3], doc[3:])]
+    write_megatron("a.bin", halves, document_indices=range(0, 2 * N + 1, 2))
+    index, place = Path("a.idx").read_bytes(), 34 + table * N + 80
+    write("a.idx", index[:place] + index[place + 8 :])
+    [finding] = tokshard.scan(".", vocab=VOCAB).findings
+    [change] = repaired(**LOSSY).shards[0].changes
+    assert (finding.fix, change.fix) == (promised, fix)
+    assert fix == "lossy" or Path("a.idx").read_bytes() == index
 
 
 def test_sentences_regrouped_without_a_count_are_lossy():
@@ -464,6 +480,28 @@ def test_a_drop_names_the_slice_that_it_begins_in():
         (str(first), None),
         (str(first), str(last)),
     ]
+
+
+def test_a_bad_id_in_a_last_chunk_of_nothing_but_padding():
+    write_litpkds("a_000000.bin", flat(OPENED)[:1000]), write_litpkds("a_000001.bin", [], 1000)
+    healthy = snapshot()
+    patch("a_000001.bin", 1024, b"\x60\xea")
+    tokshard.repair(".", in_place=True, **LOSSY)
+    assert snapshot() == healthy
+
+
+def test_a_document_of_nothing_but_a_bad_id_becomes_empty():
+    write_megatron("a.bin", [*DOCS, [EOT], [60_000, EOT], *DOCS[::-1]])
+    tokshard.repair(".", in_place=True, bad_tokens="drop-token", fix="empty-document", **LOSSY)
+    assert read_megatron("a.bin") == [*DOCS, [EOT], *DOCS[::-1]]
+
+
+def test_labels_lose_a_row_under_the_rule_that_took_it_from_the_inputs():
+    docs = [*DOCS, [*words(300).tolist(), EOT]]
+    cut(write_megatron("a_text_document.bin", docs, "int32"), 4)
+    write_megatron("a_label_document.bin", [[-100, *doc[1:]] for doc in docs], "int32")
+    plan = tokshard.repair(".", max_len=200, too_long="drop", **LOSSY)
+    assert [[drop.rule for drop in shard.drops] for shard in plan.shards] == [["truncated"]] * 2
 
 
 def test_says_when_megatrons_caches_go_stale():

@@ -66,6 +66,10 @@ class TestGaps:
         assert finding.message.endswith(": t-00000-of-00005.bin or t-00005-of-00005.bin")
         assert finding.count == 1
 
+    def test_a_stated_count_holds_however_few_are_there(self):
+        series(dict.fromkeys((1, 2), 500), "d/part-{}-of-6.bin")
+        assert only(scan(), "shard-gap", "warning").count == 4
+
     def test_a_selection_has_none(self):
         series(dict.fromkeys(range(5), 500))
         assert scan(["d/train_000000.bin", "d/train_000004.bin"]).findings == ()

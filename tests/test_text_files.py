@@ -132,6 +132,13 @@ class TestConfigs:
     def test_a_table_is_never_passed_over(self, text, said):
         assert said in refusal(lambda _: find_config(), "pyproject.toml", text)
 
+    def test_what_belongs_to_other_programs_is_left_to_them(self):
+        values = {"paths": ["café"], "vocab": 50257}
+        assert read_config(saved("train.toml", f"jobs = 8\n{TABLE}")).values == values
+        assert read_config(saved("pyproject.toml", f"[model]\nsize = 7\n{TABLE}")).values == values
+        saved("pyproject.toml", b"[tool]\n# caf\xe9")
+        assert find_config() is None
+
     @pytest.mark.parametrize(
         ("line", "said"),
         [
@@ -195,6 +202,9 @@ class TestTokenizersAndModels:
 
     def test_nul_as_a_token_and_as_what_a_crash_leaves(self):
         assert load_tokenizer(saved("vocab.txt", "[UNK]\n\0\n##\0\n")).size == 3
+        words = "".join(f"w{number}\n" for number in range(100))
+        assert load_tokenizer(saved("vocab.txt", f"[UNK]\n{words}\0\n##\0\n\0\0\n")).size == 104
+        assert "NUL" in refusal(read_blends, "print0.txt", "a.bin\0")
         assert "NUL" in refusal(load_tokenizer, "vocab.txt", "[UNK]\na\n" + "\0" * 4096)
 
 

@@ -86,7 +86,7 @@ def find_config() -> Config | None:
     # Most have no such table, and are not worth the parser's import. UTF-16 must not hide one.
     with File("pyproject.toml") as file:
         data = file.read(0, limits.CONFIG_BYTES.most).replace(b"\0", b"")
-    if not re.search(rb"tool\W+tokshard|\[tool]", data):
+    if not (b"tokshard" in data and re.search(rb"tool\W+tokshard|\[tool]", data)):
         return None
     table = _tool_table("pyproject.toml", _parse("pyproject.toml"))
     return _checked("pyproject.toml", table) if table else None
@@ -103,8 +103,14 @@ def read_config(path: str) -> Config:
 
 def _tool_table(path: str, table: Mapping[str, Any]) -> Any:
     own = tool.get("tokshard") if isinstance(tool := table.get("tool"), dict) else None
-    strays = [key for key in table if key.replace("_", "-") in _OF_THE_FILE.keys() - {"version"}]
-    if own is not None and strays:
+    # In any other file they may be another program's, and so may a table such as [model].
+    is_ours = os.path.basename(path) in ("pyproject.toml", "tokshard.toml")
+    strays = [
+        key
+        for key, value in table.items()
+        if key != "version" and type(value) in _OF_THE_FILE.get(key.replace("_", "-"), ())
+    ]
+    if own is not None and strays and is_ours:
         raise TokshardError(
             f"{path}: {strays[0]} is outside [tool.tokshard]; write tool.tokshard.{strays[0]}"
         )

@@ -192,9 +192,9 @@ _TOKENS = (
         "the delimiter never occurs",
         "An error if --eot was stated. Otherwise it is a warning where other shards of the series "
         "have the delimiter, a note where none has, and silent where an index marks the "
-        "documents. A short last shard may lie within one document, and is let off. It is only "
-        "a note for a small shard that one long document may span, in a series that is cut at one "
-        "size. Where an index marks the documents, the fix is lossless.",
+        "documents. A short last shard may lie within one document, and is let off. It is a "
+        "step milder for a small shard that one long document may span, in a series that is cut "
+        "at one size. Where an index marks the documents, the fix is lossless.",
     ),
     Rule(
         "eot-missing",

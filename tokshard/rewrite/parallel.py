@@ -94,15 +94,20 @@ def _are_row_for_row(first: Plan, second: Plan) -> bool:
 
 
 def _drop_same_rows(plans: Sequence[Plan]) -> bool:
-    rows: dict[str, set[int | None]] = {}
-    mends: dict[str, Mend] = {}
-    for plan in plans:
-        description = f"drop the rows that go from {os.path.basename(plan.found.path)}"
-        for rule, dropped in _dropped_rows(plan).items():
-            rows.setdefault(rule, set()).update(dropped)
-            mends.setdefault(rule, Mend("lossy", description))
-    numbers = {rule: np.array([*dropped], np.int64) for rule, dropped in rows.items()}
-    return revise_together([Revision(plan, {"drop_numbers": numbers}, mends) for plan in plans])
+    dropped = [(plan, rows) for plan in plans if (rows := _dropped_rows(plan))]
+
+    def following(plan: Plan) -> Revision:
+        rows: dict[str, list[int | None]] = {}
+        mends: dict[str, Mend] = {}
+        for other, theirs in dropped:
+            description = f"drop the rows that go from {os.path.basename(other.found.path)}"
+            for rule, numbers in theirs.items() if other is not plan else ():
+                rows.setdefault(rule, []).extend(numbers)
+                mends.setdefault(rule, Mend("lossy", description))
+        arrays = {rule: np.array(numbers, np.int64) for rule, numbers in rows.items()}
+        return Revision(plan, {"drop_numbers": arrays}, mends)
+
+    return revise_together([*map(following, plans)])
 
 
 def _dropped_rows(plan: Plan) -> dict[str, list[int | None]]:

@@ -133,6 +133,8 @@ def verified(
     was, will_be = survey.verdicts(settings), after.verdicts(settings)
     for path, (plan, _) in staged.items():
         if path not in will_be:
+            if plan.source.filler is not None and results[path].shard.filler_tokens:
+                continue  # lit-gpt itself writes a last chunk of nothing but padding
             raise unsound(path, "nothing but padding is left")
         # If the tokens could not be scanned before, their faults are news, but not ours.
         known = (
@@ -140,6 +142,8 @@ def verified(
         )
         # A neighbour's rule may be in `mends` although this shard's own case of it is declined.
         forbidden = (set(plan.mends) | (_MUST_NOT_APPEAR - known)) - set(plan.declined)
+        if plan.recipe.bad_ids not in (None, "drop-document"):
+            forbidden.discard("empty-document")  # the bad ids may have been all of its text
         if tripped := [f.rule for f in will_be[path].findings if f.rule in forbidden]:
             raise unsound(path, f"it trips {', '.join(tripped)}")
     return after

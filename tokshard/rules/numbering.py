@@ -40,7 +40,7 @@ def gaps(series: Sequence[Shard], listing: Listing, *, first: int | None) -> Ite
     holes = _holes(numbers)
     missing = len(told) + sum((hole.stop - hole.start) // hole.step for hole in holes)
     is_padded = len(digits) > 2 and digits.startswith("0")
-    if not missing or (missing >= len(numbers) and not is_padded):
+    if not missing or (missing >= len(numbers) and not (is_padded or total)):
         return
     told += [name(h[0]) + f" to {name(h[-1])}" * (h[0] != h[-1]) for h in holes[:_NAMED_GAPS]]
     yield found(

@@ -118,7 +118,8 @@ def _absent(evidence: Evidence, expected: Expected, siblings: Siblings) -> Itera
     message, severity = f"the delimiter {token} never occurs", severity_for(expected.source)
     if shard.path in siblings.spanned:
         message += ", but the shard is so small that one long document may span it"
-        advice, severity = "if the set has no such document, tokenise it again", "note"
+        advice = "if the set has no such document, tokenise it again"
+        severity = "warning" if expected.source == "stated" else "note"
     elif siblings.have_delimiter:
         message += ", although other shards of its series have it"
         advice = "tokenise it again; or, if one document spans it whole, --ignore eot-absent"

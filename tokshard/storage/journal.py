@@ -12,6 +12,7 @@ A record without a journal has not touched the folder, and may be deleted.
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from tokshard.storage.files import unreadable
 FORMAT_VERSION = 1
 STATE_FOLDER = ".tokshard"
 PENDING, DONE = "pending.json", "done.json"
+_ORIGINAL = re.compile(r"[0-9]+\.old")
 
 
 class Entry(NamedTuple):
@@ -67,7 +69,7 @@ class Record(NamedTuple):
                 entries = _decode(path, file.read())
             # Or whoever goes by this journal would delete an original without restoring it.
             listed = {f"{number}.old" for number, entry in enumerate(entries) if entry.original}
-            if any(name.endswith(".old") for name in {*os.listdir(self.path)} - listed):
+            if any(map(_ORIGINAL.fullmatch, {*os.listdir(self.path)} - listed)):
                 raise _damaged(path, "it leaves out a file")
             return entries
         except OSError as error:

@@ -11,7 +11,7 @@ from tokshard.core.limits import Limit
 from tokshard.storage.files import File
 
 _AS_UTF8 = "check that this is the file you mean, and save it as UTF-8"
-_NUL_TOKENS = 2  # a vocabulary may hold that character, at the start of a word and within one
+_HOLE = bytes(16)
 
 
 def read_whole(path: str, limit: Limit) -> bytes:
@@ -20,9 +20,9 @@ def read_whole(path: str, limit: Limit) -> bytes:
         return file.read(0, file.size)
 
 
-def decode(path: str, data: bytes, errors: str = "strict") -> str:
+def decode(path: str, data: bytes, errors: str = "strict", *, may_hold_nul: bool = False) -> str:
     """Without a byte-order mark, and with any kind of line end as a newline."""
-    if data.count(0) > _NUL_TOKENS:
+    if data.count(0) > (2 + len(data) // 16 if may_hold_nul else 0) or _HOLE in data:
         cause = "is not UTF-8 text: it holds NUL bytes, as UTF-16 and binary files do"
         raise UnreadableError(path, cause, _AS_UTF8)
     try:

@@ -19,7 +19,7 @@ def read_bytes(path: str) -> bytes:
 
 
 def read_lines(path: str) -> list[str]:
-    text = decode(path, read_bytes(path))
+    text = decode(path, read_bytes(path), may_hold_nul=True)  # that too can be a token
     limits.TOKENIZER_IDS.require(path, text.count("\n"))
     # Not `splitlines`: U+2028 and U+0085 are tokens in real vocabularies.
     return [line.rstrip(" \t") for line in text.split("\n")]
