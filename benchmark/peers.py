@@ -4,7 +4,7 @@ import os
 import sys
 
 VOCAB, EOT, RUN = 50257, 50256, 2048
-READ_BYTES, SHARE_BYTES = 256 << 10, 64 << 20
+READ_BYTES, SHARE_BYTES = 1 << 20, 64 << 20
 
 
 def numpy_max(paths: list[str], dtype: str = "<u2") -> None:

@@ -34,8 +34,10 @@ from tokshard.kernels.calls import Input, address_of, thread_buffer
 from tokshard.scanner.merge import RunLimits, tallied
 from tokshard.scanner.query import Query
 from tokshard.storage.blocks import BlockHasher
+from tokshard.storage.system import core_cache_bytes
 
-WINDOW_BYTES = 256 << 10  # fits a core's L2 cache; smaller ones cost more in system calls
+# What a core's L2 cache holds, from 256 KiB to 1 MiB: small windows are copied more slowly.
+WINDOW_BYTES = 1 << min(max(core_cache_bytes().bit_length() - 1, 18), 20)
 _MARGIN_BYTES = 5120  # room for the halos, and for a block that starts in the last one
 _RUN_BYTES = ctypes.sizeof(StoredRun)
 _CENSUS_HALO_TOKENS = (REPEATS + 1) * LONGEST_PERIOD

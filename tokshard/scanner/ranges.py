@@ -11,7 +11,7 @@ from tokshard.scanner.job import Scan, Stretch
 from tokshard.scanner.query import Query
 from tokshard.storage.files import Stream
 
-DOCUMENTS_PER_CALL = 32768
+DOCUMENTS_PER_CALL = 1 << 17
 
 
 def summarise_range(

@@ -20,6 +20,14 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def core_cache_bytes() -> int:
+    """The size of a core's L2 cache, or 0 if the system does not tell."""
+    path = "/sys/devices/system/cpu/cpu0/cache/index2/size"
+    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+        return int(file.read().removesuffix(b"K\n")) << 10
+    return 0
+
+
 def read_some(descriptor: int, byte_count: int, byte_offset: int) -> bytes:
     return os.pread(descriptor, min(byte_count, _BYTES_PER_CALL), byte_offset)
 
