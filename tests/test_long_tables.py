@@ -1,14 +1,22 @@
 """Tables of several chunks and ranges, through kernels whose buffers end at a guard page."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import tokshard
 from tests.conftest import only
-from tests.format_writers import write_datatrove, write_fairseq, write_olmo, write_tntidx
+from tests.format_writers import (
+    write_automodel,
+    write_datatrove,
+    write_fairseq,
+    write_olmo,
+    write_tntidx,
+)
 from tests.guard_pages import guarded_buffers
 from tests.writers import EOT, VOCAB, as_bytes, patch, words
-from tokshard.formats import index_kernels
+from tokshard.formats import automodel, index_kernels
 from tokshard.kernels.abi import CHUNK_ENTRIES
 
 COUNT = 5 * CHUNK_ENTRIES + 3
@@ -54,3 +62,17 @@ def test_every_byte_of_a_mask_counts():
     for offset in (sum(map(len, DOCS)) - 1, 160_000, 159_999, 16 * CHUNK_ENTRIES, 0):
         patch("a.ds.loss", offset, b"\x80")
         assert only(scan(), "bad-sidecar").examples[0].byte_offset == offset
+
+
+@pytest.mark.parametrize(("dtype", "in_bytes"), [("uint16", True), ("uint32", False)])
+def test_a_list_of_markers(monkeypatch, dtype, in_bytes):
+    monkeypatch.setattr(automodel, "_WINDOW_BYTES", 4092)
+    write_automodel("a.bin", [doc[::-1] for doc in DOCS], dtype, in_bytes)
+    with mock.patch.object(automodel, "_first_misfit", wraps=automodel._first_misfit) as in_python:
+        assert scan().findings == ()
+    assert {call.args[1] for call in in_python.call_args_list} == {COUNT - 1}
+    entries = np.fromfile("a.bos.idx", "<i4")
+    for entry in EDGES:
+        patch("a.bos.idx", 4 * entry, as_bytes([entries[entry] + 1 + in_bytes], "int32"))
+        assert only(scan(), "bad-sidecar").examples[0].byte_offset == 4 * entry
+        entries.tofile("a.bos.idx")

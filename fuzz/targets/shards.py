@@ -15,7 +15,7 @@ from tests import format_writers as formats
 from tests.loaders import LOADERS
 from tests.writers import EOT, VOCAB, documents, flat, write_llmc, write_megatron, write_raw
 from tokshard import Report, TokshardError
-from tokshard.formats import index_kernels
+from tokshard.formats import automodel, index_kernels
 from tokshard.formats.detect import FORMATS
 from tokshard.formats.detect import TARGETS as CONVERSIONS
 from tokshard.scanner import job, ranges
@@ -43,7 +43,7 @@ _SETTINGS: list[tuple[str, float, list[Any]]] = [
 def check(random: Random) -> None:
     stated = {key: random.choice(of) for key, often, of in _SETTINGS if random.random() < often}
     # So that small files reach the ends of buffers, and the seams between calls.
-    job.WINDOW_BYTES = 512
+    job.WINDOW_BYTES = automodel._WINDOW_BYTES = 512
     ranges.DOCUMENTS_PER_CALL = random.choice([3, 1000])
     index_kernels.RANGE_ENTRIES = 4 if random.random() < 0.05 else 1000
     before = files_now()

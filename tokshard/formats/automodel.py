@@ -9,7 +9,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +19,7 @@ from tokshard.core.findings import Example, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Spread, Writer
+from tokshard.formats.index_kernels import fitting_markers
 from tokshard.storage.files import File
 from tokshard.storage.paths import lexists
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 SUFFIX = ".bos.idx"
 
 _SAMPLE_ENTRIES = 32
-_WINDOW_BYTES = 256 << 10
+_WINDOW_BYTES = 512 << 10
 _HOLE = bytes(32)
 
 
@@ -79,7 +79,7 @@ def check_table(shard: Shard, settings: Settings, spread: Spread) -> Shard:
         return shard
     file = shard.companions[0]
     if file.size:
-        [entry] = spread(partial(_first_misfit, shard), [0])
+        [entry] = spread(_misfit_in_all, [shard])
     else:  # which is right for tokens without a BOS
         with File.reopen(shard.extents[0].file) as data:
             entry = 0 if _id_at(shard, data, 0) in (settings.bos, settings.eot) else None
@@ -128,6 +128,19 @@ def _id_at(shard: Shard, data: File, offset: int) -> int | None:
         return None
     width = shard.dtype.width
     return shard.dtype.decode(data.read(shard.extents[0].byte_offset + offset * width, width))
+
+
+def _misfit_in_all(shard: Shard) -> int | None:
+    """A kernel passes over the plain entries. Python takes on from the last of those."""
+    if (table := renewable_table(shard)) is None:
+        return 0
+    assert shard.dtype is not None
+    start, width = shard.extents[0].byte_offset, shard.dtype.width
+    marker, (origin, scale) = table.bos % (1 << 8 * width), table.unit(start, width)
+    layout = {"origin": origin, "scale": scale, "previous": start - 1, "width": width}
+    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
+        fitting = fitting_markers(data, file, _WINDOW_BYTES, marker=marker, **layout)
+    return _first_misfit(shard, max(fitting - 1, 0))
 
 
 def _first_misfit(shard: Shard, first: int) -> int | None:

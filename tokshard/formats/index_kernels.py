@@ -2,7 +2,7 @@
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.wording import shell_word
-from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob
+from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob, MarkerJob
 from tokshard.kernels.calls import Input, thread_buffer
 from tokshard.storage.files import File
 
@@ -15,6 +15,20 @@ def run_kernel(file: File, kernel: str, entries: range, **fields: int) -> IndexJ
     job = IndexJob(scratch=scratch, first=entries.start, stop=entries.stop, **fields)
     Input([(file, 0, file.size)]).run("index", kernel, job)
     return job
+
+
+def fitting_markers(data: File, table: File, window_bytes: int, **fields: int) -> int:
+    """How many entries, from the first on, rise and point at the marker."""
+    job = MarkerJob(
+        entries=thread_buffer("entries", 4 * CHUNK_ENTRIES).address,
+        window=thread_buffer("markers", window_bytes + 4).address,
+        window_bytes=window_bytes,
+        data_bytes=data.size,
+        entry_count=table.size // 4,
+        **fields,
+    )
+    Input([(data, 0, data.size), (table, 0, table.size)]).run("index", "follow_markers", job)
+    return job.fitting
 
 
 def entry_ranges(count: int) -> list[range]:

@@ -202,3 +202,22 @@ class IndexJob(ctypes.Structure):
     empty_documents: int
     # `gather_starts` writes here, and sets `wrong_documents.count` if the index makes no sense.
     starts: int
+
+
+@struct
+class MarkerJob(ctypes.Structure):
+    """Tokens, and after them a table of uint32 entries that each give the place of a marker."""
+
+    source: Source
+    entries: int  # room for CHUNK_ENTRIES of them
+    window: int  # room for `window_bytes`, and 4 more
+    window_bytes: int
+    data_bytes: int
+    entry_count: int
+    width: int
+    marker: int
+    # An entry is at byte `origin + entry * scale`, which must be beyond the one before it.
+    origin: int
+    scale: int
+    previous: int
+    fitting: int  # the result: how many entries fit before the first that does not

@@ -7,8 +7,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
-from tokshard.kernels.abi import IndexJob, OpenExtent, Source, TokenJob
+from tokshard.kernels.abi import IndexJob, MarkerJob, OpenExtent, Source, TokenJob
 from tokshard.storage.files import File, Stream, changed, unreadable
+
+Job = TokenJob | IndexJob | MarkerJob
 
 _PREAD = ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
 _Pread = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, *[ctypes.c_int64] * 3)
@@ -50,10 +52,10 @@ class Input:
     def of(cls, stream: Stream) -> "Input":
         return cls([(stream.files[file], at, size) for file, at, size in stream.extents])
 
-    def run(self, library: str, symbol: str, job: TokenJob | IndexJob) -> None:
+    def run(self, library: str, symbol: str, job: Job) -> None:
         self.bind(library, symbol, job)()
 
-    def bind(self, library: str, symbol: str, job: TokenJob | IndexJob) -> Callable[[], None]:
+    def bind(self, library: str, symbol: str, job: Job) -> Callable[[], None]:
         """`job` may be the first field of the larger job that the kernel takes."""
         from tokshard.kernels.loader import entry_point  # LLVM takes a while to import
 

@@ -4,6 +4,7 @@ Importing numba and loading its own cache takes longer than scanning several gig
 happens once, here, in a process of its own.
 """
 
+import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 
-from tokshard.kernels.abi import CensusJob, IndexJob, TokenJob
+from tokshard.kernels.abi import CensusJob, TokenJob
 from tokshard.kernels.loops import census, hashes, index, tokens
 from tokshard.kernels.loops.machine import pointer_to, struct_at
 from tokshard.kernels.target import target_machine
@@ -81,9 +82,8 @@ def _census_entries(dtype: str) -> dict[str, Callable[[int], None]]:
 
 
 def _index_entries() -> dict[str, Callable[[int], None]]:
-    job_at = struct_at(IndexJob)
-
     def entry_for(loop: Any) -> Callable[[int], None]:
+        job_at = struct_at(inspect.get_annotations(loop.py_func)["job"])
         return lambda address: loop(job_at(address, 0))
 
     return {loop.__name__: entry_for(loop) for loop in index.LOOPS}

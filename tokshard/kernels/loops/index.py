@@ -3,8 +3,14 @@
 from numba import int64
 
 from tokshard.core.findings import MAX_EXAMPLES
-from tokshard.kernels.abi import CHUNK_ENTRIES, Entries, IndexJob
-from tokshard.kernels.loops.machine import compiled, int32_pointer, int64_pointer, lowest_bit
+from tokshard.kernels.abi import CHUNK_ENTRIES, Entries, IndexJob, MarkerJob
+from tokshard.kernels.loops.machine import (
+    compiled,
+    int32_pointer,
+    int64_pointer,
+    lowest_bit,
+    uint32_pointer,
+)
 from tokshard.kernels.loops.reading import read
 
 SECOND_BUFFER = 8 * (CHUNK_ENTRIES + 1)
@@ -135,6 +141,28 @@ def check_flags(job: IndexJob) -> None:
 
 
 @compiled
+def follow_markers(job: MarkerJob) -> None:
+    entries, previous, width = uint32_pointer(job.entries), job.previous, job.width
+    window_start = window_stop = 0
+    for first in range(0, job.entry_count, CHUNK_ENTRIES):
+        count = min(CHUNK_ENTRIES, job.entry_count - first)
+        if not read(job.source, job.entries, job.data_bytes + 4 * first, 4 * count):
+            return
+        for entry in range(count):
+            place = job.origin + int64(entries[entry]) * job.scale
+            if not previous < place <= job.data_bytes - width or place & width - 1:
+                return
+            if place + width > window_stop:
+                window_start, window_stop = place, min(place + job.window_bytes, job.data_bytes)
+                if not read(job.source, job.window, place, window_stop - place):
+                    return
+            word = int64(uint32_pointer(job.window + place - window_start)[0])
+            if word & (1 << 8 * width) - 1 != job.marker:
+                return
+            previous, job.fitting = place, first + entry + 1
+
+
+@compiled
 def gather_starts(job: IndexJob) -> None:
     """The token offsets at which documents `first` to `stop` start."""
     starts, pointers = int64_pointer(job.starts), int64_pointer(job.scratch)
@@ -160,4 +188,4 @@ def gather_starts(job: IndexJob) -> None:
         starts[entry] = previous = start
 
 
-LOOPS = (check_sequences, check_documents, check_sizes, check_flags, gather_starts)
+LOOPS = (check_sequences, check_documents, check_sizes, check_flags, follow_markers, gather_starts)
