@@ -185,6 +185,7 @@ class TestConventions:
         (("train/c_test", "test/c_test"), {"to": "raw"}, ("c_test_train", "c_test")),
         (("web/a", "unit_test/a"), {"to": "llmc"}, ("a_train_000000", "a_test_000000")),
         (("web/a", "unit_test/b"), {"to": "llmc"}, ("a_train_000000", "b_train_000000")),
+        (("train/train", "val/val"), {"to": "llmc"}, ("train_train_000000", "val_val_000000")),
         (("a", "dev_docs"), {"to": "llmc"}, ("a_train_000000", "dev_docs_train_000000")),
     ],
 )

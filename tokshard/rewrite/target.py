@@ -101,11 +101,12 @@ def label_of(path: str, top: str, target: Target, *, numbered: bool) -> Label:
         return "_".join([name, *(each for each in dict.fromkeys(splits) if each not in said)])
 
     # Within a longer name, as in dev_docs and unit_test, such a word may only be the subject.
-    wholes = words[-1], *reversed(os.path.relpath(folder, top).split("/"))
-    plain = [word for word in map(str.lower, words) if word in _SPLITS]
-    plain += [word for word in map(str.lower, wholes) if word in {"train", "training", *HELD_OUT}]
-    if plain and (plain[0] in HELD_OUT or plain[0] in map(str.lower, words)):
-        usual = with_splits(_SPLITS.get(plain[0], plain[0]))
+    wholes = map(str.lower, (words[-1], *reversed(os.path.relpath(folder, top).split("/"))))
+    whole = next((word for word in wholes if word in {"train", "training", *HELD_OUT}), "train")
+    if stated := next(filter(None, (_SPLITS.get(word.lower()) for word in words)), None):
+        usual = f"{name}_{stated}"
+    elif whole in HELD_OUT:
+        usual = with_splits(_SPLITS.get(whole, whole))
     else:
         usual = f"{name}_train" if target.rewriting.shard_tokens else name
     hints = [_SPLITS.get(word, word) for word in splits_named(path, top)]
