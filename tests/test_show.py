@@ -142,6 +142,14 @@ def expected_sample(number, folder="cache", docs=DOCS):
     return stream[start : start + 65].tolist()
 
 
+other_lengths = pytest.mark.parametrize(
+    "today",
+    [DOCS[:-1], [*DOCS, DOCS[0]], DOCS[::-1], [*DOCS[:9], DOCS[9][1:], *DOCS[10:]]],
+    ids=["fewer", "more", "reordered", "one token less"],
+)
+ONE_PREFIX = "only if this prefix was the whole run"
+
+
 class TestSampleCaches:
     @pytest.fixture(autouse=True)
     def _run(self):
@@ -210,21 +218,71 @@ class TestSampleCaches:
         only(self.scan(), "stale-cache", "note")
 
     @pytest.mark.parametrize("batch", [7, 1 << 20])
-    @pytest.mark.parametrize(
-        "today",
-        [DOCS[:-1], [*DOCS, DOCS[0]], DOCS[::-1], [*DOCS[:9], DOCS[9][1:], *DOCS[10:]]],
-        ids=["fewer", "more", "reordered", "one token less"],
-    )
+    @other_lengths
     def test_other_lengths_are_an_error(self, today, batch, monkeypatch):
         monkeypatch.setattr("tokshard.formats.megatron.cache._BATCH", batch)
         assert self.scan().findings == ()
         write_megatron("data/a.bin", today)
         assert only(self.scan(), "stale-cache").path == "data/a.bin"
 
-    def test_show_refuses_a_stale_cache(self, cli):
-        write_megatron("data/a.bin", DOCS[::-1])
-        status, _, err = cli("show", "--data-cache", "cache", "--sample", "0:10")
-        assert (status, "stale-cache" in err) == (1, True)
+    @other_lengths
+    @pytest.mark.parametrize("as_json", [[], ["--json"]])
+    def test_show_refuses_every_sample_of_a_stale_cache(self, cli, today, as_json):
+        write_megatron("data/a.bin", today)
+        places = [["--step", 2, "--global-batch", 2], *(["--sample", n] for n in range(0, 50, 7))]
+        for place in places:
+            status, out, err = cli("show", "--data-cache", "cache", *place, *as_json)
+            assert (status, out, "data/a.bin: stale-cache" in err) == (1, "", True)
+
+    def test_show_only_notes_a_cache_that_is_older_than_the_data(self, cli, shown):
+        sample = "--data-cache", "cache", "--sample", 3
+        assert "stale-cache" not in cli("show", *sample).out
+        os.utime(array("sample_index"), (1, 1))
+        assert shown(*sample)[0]["ids"] == expected_sample(3)
+        assert "the lengths still agree" in cli("show", *sample).out
+
+    def test_a_stale_cache_of_another_run_is_not_in_the_way(self, shown):
+        key, expected = array("sample_index").name[:32], expected_sample(0)
+        write_cache("cache", "data/a", LENGTHS[::-1], 64, seed=2)
+        only(self.scan(), "stale-cache")
+        assert shown("--data-cache", "cache", "--sample", 0, "--cache", key)[0]["ids"] == expected
+
+    @pytest.mark.parametrize("entry", [4 * 17, 4 * 50 + 8 * 17, 12 * 50 + 8 * 17])
+    def test_a_damaged_index_is_not_blamed_on_the_cache(self, cli, entry):
+        patch("data/a.idx", 34 + entry, b"\xff\x7f")
+        status, out, err = cli("show", "--data-cache", "cache", "--sample", 0)
+        assert (status, out, "stale" in err, "tokshard repair" in err) == (1, "", False, True)
+
+    def test_one_prefix_may_have_been_part_of_a_blend(self, cli):
+        sample = "show", "--data-cache", "cache", "--sample", 0
+        assert ONE_PREFIX in cli(*sample).out
+        assert any(ONE_PREFIX in note for note in json.loads(cli(*sample, "--json").out)["notes"])
+        key = array("sample_index").name[:32]
+        self.blend()
+        assert ONE_PREFIX not in cli(*sample).out
+        assert ONE_PREFIX in cli(*sample, "--cache", key).out
+
+    def blend(self):
+        """Its samples 0 and 1 are from a, and 2 is from b."""
+        write_megatron("data/b.bin", DOCS)
+        members = [self.description, write_cache("cache", "data/b", LENGTHS, 64, seed=2)]
+        arrays = {"dataset_index": [0, 0, 1], "dataset_sample_index": [0, 1, 0]}
+        write_described("cache", {"class": "BlendedDataset", "datasets": members}, arrays)
+
+    @other_lengths
+    @pytest.mark.parametrize("samples", ["0", "0:3"])
+    def test_a_blend_with_a_stale_member(self, cli, today, samples):
+        self.blend(), write_megatron("data/b.bin", today)
+        status, out, err = cli("show", "--data-cache", "cache", "--sample", samples)
+        assert (status, out, "data/b.bin: stale-cache" in err) == (1, "", True)
+
+    def test_a_blend_whose_other_member_is_not_here(self, cli, shown):
+        expected = expected_sample(1)
+        self.blend(), os.remove("data/b.bin")
+        sample = "--data-cache", "cache", "--sample"
+        assert shown(*sample, 1)[0]["ids"] == expected
+        assert "could not be checked, such as data/b" in cli("show", *sample, 1).out
+        assert cli("show", *sample, "0:3")[:2] == (2, "")
 
     @pytest.mark.parametrize(
         "damage",

@@ -67,13 +67,14 @@ def stale_caches(shards: Sequence[Shard], settings: Settings, workers: Workers) 
         return [found("stale-cache", None, message, advice, severity="note")]
 
     def judge(path: str) -> list[Finding]:
-        result = attempt(path, lambda: [*_judge(indexed[path], built_on[path])])
+        result = attempt(path, lambda: [*judge_caches(indexed[path], built_on[path])])
         return [as_finding(*result)] if isinstance(result, Unread) else result
 
     return [finding for findings in workers.each(judge, built_on) for finding in findings]
 
 
-def _judge(shard: Shard, caches: Sequence[Cache]) -> Iterator[Finding]:
+def judge_caches(shard: Shard, caches: Sequence[Cache]) -> Iterator[Finding]:
+    """For a shard whose index has been checked, and caches that were built on it."""
     if stale := [(cache, cause) for cache in caches if (cause := cache.disagreement(shard))]:
         cache, cause = stale[0]
         others = f"; so do {len(stale) - 1:,} more" * (len(stale) > 1)

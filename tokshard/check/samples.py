@@ -2,17 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from tokshard.check.caches import Prefixes, caches_for
+from tokshard.check.caches import Prefixes, caches_for, judge_caches
 from tokshard.check.describe import open_one
 from tokshard.check.discovery import discover
+from tokshard.check.examine import check_structure
 from tokshard.check.excerpts import Reader
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.excerpts import Excerpt
+from tokshard.core.findings import Finding
 from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.formats.megatron.cache import Cache
+from tokshard.scanner.workers import Workers
 from tokshard.storage.paths import lexists
+
+_RESTORE = "restore the data as the run saw it, as with tokshard undo"
+
+
+class _Checked(NamedTuple):
+    """One prefix's cache against today's data."""
+
+    shard: Shard
+    findings: list[Finding]
 
 
 class Run:
@@ -25,18 +39,28 @@ class Run:
         self._settings, self._limit = settings, limit
         self._prefixes = Prefixes(found.files, settings)
         self._readers: dict[str, Reader] = {}
+        self._doubts: list[str] = []
         self.cache = self._choose(caches_for(found.files, settings), key, bool(paths))
 
     @property
     def notes(self) -> list[str]:
-        return [note for reader in self._readers.values() for note in reader.notes]
+        notes = [f"read from {self.cache.files}"]
+        if not self.cache.members:
+            notes.append(
+                f"this is the order of the one prefix {self.cache.prefix}, so the answer holds "
+                "only if this prefix was the whole run; for a blend, name the blend's own cache "
+                "with --data-cache and --cache"
+            )
+        return [*notes, *self._doubts, *(n for each in self._readers.values() for n in each.notes)]
 
     def samples(self, numbers: range) -> Iterator[Excerpt]:
+        """Refuses a stale cache at once, before any sample is read."""
         if numbers.stop > (count := self.cache.sample_count):
             raise TokshardError(
                 f"{self.cache.files}: holds {counted(count, 'sample')}, so there is no sample "
                 f"{numbers[-1]:,}; check --step and --global-batch, or --sample"
             )
+        self._open_sets(self.cache.sets_read(numbers))
         return map(self._sample, numbers)
 
     def _choose(self, caches: list[Cache], key: str | None, has_paths: bool) -> Cache:
@@ -67,9 +91,9 @@ class Run:
 
     def _sample(self, number: int) -> Excerpt:
         cache, pieces = self.cache.sample(number)
-        reader, parts = self._reader(cache), []
-        if (index := reader.shard.index) is None:
-            raise DamagedDataError(f"{reader.notes[0]}; mend it with tokshard repair")
+        reader, parts = self._readers[cache.key], []
+        index = reader.shard.index
+        assert index is not None
         with index.open() as boundaries:
             for piece in pieces:
                 if not 0 <= piece.sequence < index.sequence_count:
@@ -90,23 +114,61 @@ class Run:
             raise _stale(cache, number)
         return replace(reader.excerpt(parts), sample=number, prefix=cache.prefix)
 
-    def _reader(self, cache: Cache) -> Reader:
-        if cache.key not in self._readers:
-            path = self._prefixes.among_paths(cache) or self._prefixes.as_spelt(cache)
-            if not lexists(path):
-                raise TokshardError(
-                    f"{cache.prefix}: the cache names this prefix, and it is not there; give the "
-                    "run's working folder as --run-dir, or name the data's folder"
-                )
-            shard = open_one(path, self._settings)
-            self._readers[cache.key] = Reader(shard, self._settings, self._limit)
-        return self._readers[cache.key]
+    def _open_sets(self, needed: Sequence[Cache]) -> None:
+        """Checks every member of a blend. Only those that are needed have to be readable."""
+        sets, keys = {each.key: each for each in self.cache.sets}, {each.key for each in needed}
+        with Workers(self._settings.jobs) as workers:
+            outcomes = dict(zip(sets, workers.each(self._try_check, sets.values()), strict=True))
+        checked = {key: each for key, each in outcomes.items() if isinstance(each, _Checked)}
+        findings = [finding for each in checked.values() for finding in each.findings]
+        if stale := [_told(finding) for finding in findings if finding.severity == "error"]:
+            error = DamagedDataError(f"{stale[0]}; {_RESTORE}")
+            error.details = tuple(stale[1:])
+            raise error
+        for key, outcome in outcomes.items():
+            if key in keys:
+                if isinstance(outcome, TokshardError):
+                    raise outcome
+                self._readers[key] = Reader(outcome.shard, self._settings, self._limit)
+                self._doubts += [f"{_told(each)}; {each.advice}" for each in outcome.findings]
+        if unchecked := [str(sets[key].prefix) for key in sets if key not in checked]:
+            self._doubts.append(
+                f"{counted(len(unchecked), 'set')} of the blend could not be checked, such as "
+                f"{unchecked[0]}; these samples come from the others"
+            )
+
+    def _try_check(self, cache: Cache) -> _Checked | TokshardError:
+        try:
+            shard = self._open(cache)
+            # A copy, so that its maps are closed again: a blend may have thousands of members.
+            return _Checked(shard, [*judge_caches(shard, [replace(cache)])])
+        except TokshardError as error:
+            return error.with_traceback(None)
+
+    def _open(self, cache: Cache) -> Shard:
+        path = self._prefixes.among_paths(cache) or self._prefixes.as_spelt(cache)
+        if not lexists(path):
+            raise TokshardError(
+                f"{cache.prefix}: the cache names this prefix, and it is not there; give the "
+                "run's working folder as --run-dir, or name the data's folder"
+            )
+        shard = open_one(path, self._settings)
+        if shard.index:
+            shard = check_structure(shard, self._settings, map)
+        if shard.index is None:
+            cause = _told(shard.findings[0]) if shard.findings else f"{path}: has no index"
+            raise DamagedDataError(f"{cause}; restore its index, or fix it with tokshard repair")
+        return shard
+
+
+def _told(finding: Finding) -> str:
+    return f"{finding.path}: {finding.rule}: {finding.message}"
 
 
 def _stale(cache: Cache, number: int) -> DamagedDataError:
     return DamagedDataError(
         f"{cache.files}: stale-cache: sample {number:,} does not fit today's {cache.prefix}; "
-        "restore the data as the run saw it, as with tokshard undo"
+        f"{_RESTORE}"
     )
 
 

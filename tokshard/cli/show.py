@@ -114,7 +114,7 @@ def _show_samples(
 
     run = Run(paths, asked["cache"], settings, asked["limit"])
     kept = _print(run.samples(samples), as_json, with_ids=settings.tokenizer is None)
-    notes = [f"read from {run.cache.files}", *run.notes]
+    notes = run.notes
     if asked["step"]:
         notes.append(
             f"step {asked['step']:,}, counted from 1 as in Megatron's log, is samples "

@@ -84,6 +84,13 @@ class Cache:
         with File(self._path("sample_index")) as file:
             return file.state.modified_ns
 
+    def sets_read(self, numbers: range) -> list["Cache"]:
+        """Those of its sets that these samples come from."""
+        if not self.members:
+            return [self]
+        used = set(np.unique(self._array("dataset_index")[numbers.start : numbers.stop]).tolist())
+        return [member for number, member in enumerate(self.members) if member and number in used]
+
     def sample(self, number: int) -> tuple["Cache", list[Piece]]:
         """What training reads `number`-th: the inputs, and the token that the last predicts."""
         try:
