@@ -83,6 +83,7 @@ class UndoReport:
     discarded: tuple[str, ...] = ()
     bytes_freed: int = 0
     abandoned: int = 0  # records of a killed run that had not yet changed anything
+    after_kill: bool = False  # it dealt with a killed repair or undo, and with nothing else
 
     def to_dict(self) -> dict[str, Any]:
         return _envelope(**asdict(self))

@@ -98,8 +98,10 @@ def render_undo(report: UndoReport) -> str:
     lines = []
     if report.restored:
         lines.append(f"restored {_files(report.restored)}")
-    if report.abandoned:
-        lines.append("cleared away a killed repair that had changed nothing; earlier ones stand")
+    if report.after_kill:
+        action = "rolled back" if report.restored else "cleared away"
+        lines.append(f"{action} only what a killed repair or undo had left; earlier repairs stand")
+        lines.append("to undo those too, run this command again")
     if report.discarded:
         freed = counted(report.bytes_freed, "byte")
         lines.append(f"deleted {freed} of originals, those of {_files(report.discarded)}")

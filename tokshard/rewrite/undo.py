@@ -2,15 +2,17 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
 
 from tokshard.check.discovery import discover
 from tokshard.core.errors import TokshardError
 from tokshard.core.rewrites import UndoReport
 from tokshard.formats.names import companions, stem_of, token_file
-from tokshard.storage import journal, transaction
-from tokshard.storage.journal import DONE, Record
+from tokshard.storage import journal, runs, transaction
+from tokshard.storage.journal import DONE, PENDING, Record
 from tokshard.storage.output import writing
 from tokshard.storage.paths import require_local
 
@@ -19,44 +21,60 @@ def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
     for path in paths:
         require_local(path, "no repair changes one, so name the folder that was repaired")
     with writing(paths[0]), ExitStack() as stack:
-        chosen: list[Record] = []
-        for folder, names in _names_by_folder(paths).items():
-            if journal.records(folder):
-                stack.enter_context(transaction.locked(folder))
-                chosen += _choose(folder, names, all_of_them=discard)
-        # A run that was killed while it wrote has changed nothing, so that is all there is to undo.
-        unbegun = [r for r in chosen if r.state is None and os.path.exists(r.new(0))]
-        if unbegun and not discard:
-            chosen = [record for record in chosen if record.state != DONE]
-        files = [os.path.join(r.folder, e.name) for r in chosen for e in r.entries()]
+        named = {key: names for key, names in _names_by_folder(paths).items() if _has_state(key)}
+        for folder in named:
+            stack.enter_context(transaction.exclusive(folder))
+        killed = [*filter(runs.was_killed, named)]
+        unfinished = _of_killed_runs([*named]) if killed else []
         if discard:
-            return _discard(chosen)
-        complete = [record for record in chosen if record.state == DONE]
-        for record in complete:
-            transaction.check_undoable(record)
-        for record in chosen:
-            if record.state != DONE:
-                transaction.roll_back(record)
-        transaction.undo(complete)
-    return UndoReport(restored=tuple(sorted(files)), abandoned=len(unbegun))
-
-
-def _discard(records: list[Record]) -> UndoReport:
-    restored, discarded, freed = [], [], 0
-    for record in records:
-        entries = record.entries()
-        files = [os.path.join(record.folder, entry.name) for entry in entries]
-        if record.state != DONE and transaction.can_roll_back(record):
-            # Half a repair is not a state to keep.
-            transaction.roll_back(record)
-            restored += files
+            report = _discard(named, unfinished)
+        elif killed:
+            report = replace(_restore(unfinished), after_kill=True)
         else:
-            freed += sum(entry.original[0] for entry in entries if entry.original)
-            transaction.discard(record)
-            discarded += files
-    return UndoReport(
-        restored=tuple(sorted(restored)), discarded=tuple(sorted({*discarded})), bytes_freed=freed
-    )
+            last = (_choose(folder, names, all_of_them=False) for folder, names in named.items())
+            report = _restore([*chain(*last)])
+        for folder in named:
+            runs.clear(folder)
+    return report
+
+
+def _has_state(folder: str) -> bool:
+    return bool(journal.records(folder)) or runs.was_killed(folder)
+
+
+def _restore(records: Sequence[Record]) -> UndoReport:
+    files = [file for record in records for file in _files(record)]
+    abandoned = sum(record.state is None and os.path.exists(record.new(0)) for record in records)
+    for record in records:
+        if record.state == DONE:
+            transaction.check_undoable(record)
+    transaction.undo(records)
+    return UndoReport(restored=tuple(sorted(files)), abandoned=abandoned)
+
+
+def _discard(named: Mapping[str, set[str] | None], unfinished: Sequence[Record]) -> UndoReport:
+    # Half a repair is not a state to keep. A run whose records are all complete is not half.
+    is_half = any(record.state == PENDING for record in unfinished)
+    halves = [record for record in unfinished if is_half or record.state != DONE]
+    unwanted = [*filter(_can_restore, halves)]
+    complete = (_choose(folder, names, all_of_them=True) for folder, names in named.items())
+    kept = {*halves, *chain(*complete)} - {*unwanted}
+    restored, discarded, freed = _restore(unwanted).restored, set[str](), 0
+    for record in sorted(kept, reverse=True):
+        freed += sum(entry.original[0] for entry in record.entries() if entry.original)
+        discarded.update(_files(record))
+        transaction.discard(record)
+    return UndoReport(restored=restored, discarded=tuple(sorted(discarded)), bytes_freed=freed)
+
+
+def _can_restore(record: Record) -> bool:
+    if record.state != DONE:
+        return transaction.can_roll_back(record)
+    try:
+        transaction.check_undoable(record)
+    except TokshardError:
+        return False
+    return True
 
 
 def _names_by_folder(paths: Sequence[str]) -> dict[str, set[str] | None]:
@@ -66,7 +84,7 @@ def _names_by_folder(paths: Sequence[str]) -> dict[str, set[str] | None]:
     files = list(found.files)
     for failure in found.failures:
         folder = failure.path if os.path.isdir(failure.path) else os.path.dirname(failure.path)
-        if not any(map(journal.records, (folder, *found.walked))):
+        if not any(map(_has_state, (folder, *found.walked))):
             raise failure
         files.append(failure.path)
     names: dict[str, set[str]] = {}
@@ -80,16 +98,29 @@ def _names_by_folder(paths: Sequence[str]) -> dict[str, set[str] | None]:
     }
 
 
+def _of_killed_runs(folders: Sequence[str]) -> list[Record]:
+    """Whatever is unfinished, and what the same run had completed, unless repaired again since."""
+    chosen, listed = [], runs.listed_records(folders)
+    for folder in folders:
+        later = set[str]()
+        for record in runs.records(folder):
+            shards = _shards(record)
+            if record.state != DONE or (record in listed and not shards & later):
+                chosen.append(record)
+            else:
+                later |= shards
+    return chosen
+
+
 def _choose(folder: str, names: set[str] | None, *, all_of_them: bool) -> list[Record]:
-    """Newest first: whatever is unfinished, and the last repair of each shard."""
+    """Of the complete records, newest first: the last repair of each shard."""
     chosen, later = [], set[str]()
-    for record in reversed(journal.records(folder)):
-        entries = record.entries()
-        # By stem, since one repair may have changed a pair's index and another its tokens.
-        files = (token_file(os.path.join(folder, entry.name)) for entry in entries)
-        shards = {os.path.basename(stem_of(file)) for file in files}
+    for record in runs.records(folder):
+        if record.state != DONE:
+            continue
+        entries, shards = record.entries(), _shards(record)
         is_named = names is None or any(entry.name in names for entry in entries)
-        if record.state != DONE or (is_named and (all_of_them or not shards & later)):
+        if is_named and (all_of_them or not shards & later):
             chosen.append(record)
         elif is_named and not chosen:
             raise TokshardError(
@@ -98,3 +129,12 @@ def _choose(folder: str, names: set[str] | None, *, all_of_them: bool) -> list[R
             )
         later |= shards
     return chosen
+
+
+def _files(record: Record) -> list[str]:
+    return [os.path.join(record.folder, entry.name) for entry in record.entries()]
+
+
+def _shards(record: Record) -> set[str]:
+    """By stem, since one repair may have changed a pair's index and another its tokens."""
+    return {os.path.basename(stem_of(token_file(file))) for file in _files(record)}

@@ -7,6 +7,7 @@ FOLDER/.tokshard/SERIAL/
 FOLDER/.tokshard/SERIAL.drops.jsonl   what the change left out
 
 A record without a journal has not touched the folder, and may be deleted.
+Serials count from 1. `runs.py` marks a run in progress with the record 0, which has no journal.
 """
 
 import itertools

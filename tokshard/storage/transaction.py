@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 
 from tokshard.core.errors import TokshardError
-from tokshard.storage import journal, system
+from tokshard.storage import journal, runs, system
 from tokshard.storage.journal import DONE, PENDING, STATE_FOLDER, Entry, Record
 from tokshard.storage.output import Output, content_hash, sync_folder
 
@@ -18,6 +18,13 @@ _NO_HARD_LINKS = {errno.EPERM, errno.EMLINK, errno.EXDEV, *system.UNSUPPORTED}
 
 @contextlib.contextmanager
 def locked(folder: str) -> Iterator[None]:
+    """For a run that writes new files. If it is killed, `undo` can tell."""
+    with exclusive(folder), runs.marked(folder):
+        yield
+
+
+@contextlib.contextmanager
+def exclusive(folder: str) -> Iterator[None]:
     """One writer a folder. The lock dies with its process."""
     state = os.path.join(folder, STATE_FOLDER)
     path = os.path.join(state, "lock")
@@ -101,8 +108,11 @@ def commit(transactions: Sequence[Transaction], require_sources: Callable[[], No
     require_sources()
     for transaction, entries in zip(transactions, announced, strict=True):
         transaction._swap(entries)
+    folders = runs.write_lists([transaction.record for transaction in transactions])
     for transaction in transactions:
         _mark(transaction.record, PENDING, DONE)
+    for folder in folders:
+        runs.clear(folder)
 
 
 @contextlib.contextmanager
@@ -113,6 +123,8 @@ def all_or_nothing() -> Iterator[list[Transaction]]:
         yield transactions
     except BaseException:
         for transaction in reversed(transactions):
+            with contextlib.suppress(OSError):
+                runs.mark(transaction.record.folder)  # the commit may have cleared it
             # What cannot be rolled back now stays pending, and the next run does it.
             with contextlib.suppress(OSError, TokshardError):
                 transaction.abandon()
@@ -125,7 +137,7 @@ def all_or_nothing() -> Iterator[list[Transaction]]:
 def recover(folder: str) -> list[str]:
     """Rolls back what a killed run left in a locked folder. Returns the names of those files."""
     names = []
-    for record in reversed(journal.records(folder)):
+    for record in runs.records(folder):
         if record.state != DONE:
             names += [entry.name for entry in record.entries()]
             roll_back(record)
@@ -146,8 +158,12 @@ def check_undoable(record: Record) -> None:
 
 
 def undo(undone: Sequence[Record]) -> None:
+    """If this is killed, the list of its records tells the next `undo` what to finish."""
+    with contextlib.suppress(OSError):  # a full disk must not stop what would free it
+        runs.write_lists(undone)
     for record in undone:
-        _mark(record, DONE, PENDING)
+        if record.state == DONE:
+            _mark(record, DONE, PENDING)
     for record in undone:
         roll_back(record)
 
