@@ -16,6 +16,7 @@ from tokshard.core.wording import unknown
 from tokshard.storage.files import File
 
 VERSION = 1
+USUAL_FILES = ("tokshard.toml", "pyproject.toml")  # the first that exists counts
 
 _TEXT, _TEXTS = (str,), (str, list)
 _OF_A_SOURCE: dict[str, tuple[type, ...]] = {
@@ -104,7 +105,7 @@ def read_config(path: str) -> Config:
 def _tool_table(path: str, table: Mapping[str, Any]) -> Any:
     own = tool.get("tokshard") if isinstance(tool := table.get("tool"), dict) else None
     # In any other file they may be another program's, and so may a table such as [model].
-    is_ours = os.path.basename(path) in ("pyproject.toml", "tokshard.toml")
+    is_ours = os.path.basename(path) in USUAL_FILES
     strays = [
         key
         for key, value in table.items()
@@ -118,15 +119,19 @@ def _tool_table(path: str, table: Mapping[str, Any]) -> Any:
 
 
 def _parse(path: str) -> dict[str, Any]:
+    from tokshard.storage.text import decode, read_whole
+
+    return parse_toml(path, decode(path, read_whole(path, limits.CONFIG_BYTES)))
+
+
+def parse_toml(path: str, text: str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
     from tokshard.core import slips
-    from tokshard.storage.text import decode, read_whole
 
-    text = decode(path, read_whole(path, limits.CONFIG_BYTES))
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -187,13 +192,13 @@ def _are_texts(value: str | list[Any]) -> bool:
 
 def _from_its_folder(config: str, key: str, value: Any) -> Any:
     if key == "per-file-ignores":
-        return {_placed(config, key, each): rules for each, rules in value.items()}
+        return {placed(config, key, each): rules for each, rules in value.items()}
     if key in ("paths", "report", "val", "labels"):
-        return [_placed(config, key, each) for each in several(value)]
-    return _placed(config, key, value) if key in (*_PLACES, *_PLACES_OR_NAMES) else value
+        return [placed(config, key, each) for each in several(value)]
+    return placed(config, key, value) if key in (*_PLACES, *_PLACES_OR_NAMES) else value
 
 
-def _placed(config: str, key: str, value: str) -> str:
+def placed(config: str, key: str, value: str) -> str:
     from tokshard.core import slips
 
     if key not in _GLOBS and (not value or is_url(value)):
@@ -203,9 +208,9 @@ def _placed(config: str, key: str, value: str) -> str:
     if re.search(slips.BACKSLASH, value) and not os.path.lexists(path):
         raise TokshardError(f"{config}: {key} has {value!r:.80}; {slips.SLASHES}")
     if key in _GLOBS:
-        placed = Glob(expanded)
-        placed.folder = folder or "."
-        return placed
+        pattern = Glob(expanded)
+        pattern.folder = folder or "."
+        return pattern
     if key == "paths" and glob.escape(value) != value and not os.path.lexists(path):
         return os.path.join(glob.escape(folder), expanded)
     return value if key in _PLACES_OR_NAMES and not os.path.lexists(path) else path

@@ -1,7 +1,9 @@
 """The manifest: a set's files, with their sizes, counts and content hashes."""
 
+import contextlib
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
@@ -67,6 +69,13 @@ def require_manifest_path(path: str) -> None:
         with File(path) as file:
             if file.size and KIND.encode() not in _ascii_head(file):
                 raise TokshardError(f"{path}: exists, and is no manifest; name another file")
+
+
+def holds_manifest(path: str) -> bool:
+    """Even a damaged one."""
+    with contextlib.suppress(UnreadableError), File(path) as file:
+        return re.search(rf'"kind"\s*:\s*"{KIND}"'.encode(), _ascii_head(file)) is not None
+    return False
 
 
 def write_manifest(path: str, report: Report, hashes: SetHashes, root: str) -> None:

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.report import Report
 from tokshard.storage.atomic import replace_file, require_writable
+from tokshard.storage.files import File
 
 _MAX_PREVIOUS_BYTES = 1 << 20
 
@@ -20,22 +22,56 @@ class _Run(NamedTuple):
     ended: float
 
 
-def require_report_paths(paths: Sequence[str], manifest: str | None = None) -> None:
+class _Format(NamedTuple):
+    render: Callable[[_Run, str], str]
+    signature: bytes  # a pattern for the first bytes of every such report
+
+
+def require_report_paths(
+    paths: Sequence[str], inputs: Mapping[str, Sequence[str | None]] | None = None
+) -> None:
+    """`inputs` are the files that the scan reads, by what they are."""
     for path in paths:
-        if manifest and os.path.realpath(path) == os.path.realpath(manifest):
-            raise TokshardError(f"{path}: is the manifest; give the report another name")
-        _renderer(path)
+        for noun, files in (inputs or {}).items():
+            if is_among(path, filter(None, files)):
+                raise TokshardError(f"{path}: is the {noun}; give the report another name")
+        _format(path)
         require_writable(path)
+        if path.endswith(".json") and os.path.exists(path) and not holds_report(path):
+            from tokshard.check.manifest import holds_manifest
+
+            if holds_manifest(path):
+                raise TokshardError(f"{path}: is a manifest; give the report another name")
+
+
+def is_among(path: str, files: Iterable[str]) -> bool:
+    return os.path.realpath(path) in map(os.path.realpath, files)
+
+
+def holds_report(path: str) -> bool:
+    """Whether a scan has written this local file."""
+    try:
+        with File(os.path.abspath(path)) as file:
+            return re.match(_format(path).signature, file.head) is not None
+    except TokshardError:
+        return False
 
 
 def write_reports(
-    report: Report, paths: Sequence[str], *, next_command: str, began: float, ended: float
+    report: Report,
+    paths: Sequence[str],
+    *,
+    next_command: str,
+    began: float,
+    ended: float,
+    written: Callable[[str], object] = lambda path: None,
 ) -> None:
     """Tries every path before it raises. Times are Unix seconds."""
     run, failures = _Run(report, next_command, began, ended), []
     for path in dict.fromkeys(paths):
         try:
-            replace_file(path, _renderer(path)(run, path).encode())
+            replace_file(path, _format(path).render(run, path).encode())
+            written(path)
         except Exception as error:  # a bug in one format must not silence the others either
             failures.append(error)
     for failure in failures:
@@ -45,13 +81,13 @@ def write_reports(
         raise TokshardError(". ".join(map(str, failures))) from failures[0]
 
 
-def _renderer(path: str) -> Callable[[_Run, str], str]:
+def _format(path: str) -> _Format:
     suffix = os.path.splitext(path)[1]
-    if suffix not in _RENDERERS:
+    if suffix not in _FORMATS:
         raise TokshardError(
-            f"{path}: the suffix picks a report's format; end it in one of {', '.join(_RENDERERS)}"
+            f"{path}: the suffix picks a report's format; end it in one of {', '.join(_FORMATS)}"
         )
-    return _RENDERERS[suffix]
+    return _FORMATS[suffix]
 
 
 def _json(run: _Run, _path: str) -> str:
@@ -88,10 +124,10 @@ def _page(run: _Run, _path: str) -> str:
     return render_page(run.report, run.next_command, run.began, run.ended)
 
 
-_RENDERERS = {
-    ".json": _json,
-    ".xml": _junit,
-    ".prom": _prometheus,
-    ".md": _markdown,
-    ".html": _page,
+_FORMATS = {
+    ".json": _Format(_json, rb'{\s*"schema": \d+,\s*"version": "[^"]*",\s*"ok":'),
+    ".xml": _Format(_junit, rb'(?s).*<testsuites [^>]*name="tokshard"'),
+    ".prom": _Format(_prometheus, rb"# HELP tokshard_"),
+    ".md": _Format(_markdown, rb"### .*\s+tokshard scan of "),
+    ".html": _Format(_page, rb"(?s).* tokshard</title>"),
 }

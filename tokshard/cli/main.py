@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import sys
+import time
 import traceback
 from collections.abc import Sequence
 
@@ -35,6 +37,14 @@ _OTHER_COMMANDS = {
     "export": "convert",
     "help": "--help",
 }
+
+
+class Attempt:
+    """What a scan tells `run`, so that its report files can show a failure."""
+
+    def __init__(self) -> None:
+        self.began = time.time()
+        self.owed: list[str] | None = None  # the reports not yet written, once they are known
 
 
 class _Commands(click.Group):
@@ -88,25 +98,46 @@ def tokshard() -> None:
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Click's own handling turns Ctrl-C and crashes into 1, which here means bad data."""
+    attempt, status, advice = Attempt(), INCOMPLETE, "correct that, and scan again"
     try:
         with notices():
-            return int(tokshard.main(arguments, "tokshard", standalone_mode=False) or 0)
+            return int(
+                tokshard.main(arguments, "tokshard", standalone_mode=False, obj=attempt) or 0
+            )
     except (click.Abort, KeyboardInterrupt):
-        complain("interrupted")
-        return INTERRUPTED
+        lines, status = ["interrupted"], INTERRUPTED
+        cause, advice = "the scan was interrupted", "scan again"
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
+        return INCOMPLETE
     except click.ClickException as error:
-        context = getattr(error, "ctx", None)
-        complain(_usage_message(error))
-        complain(f"see {context.command_path if context else 'tokshard'} --help")
+        context, cause = getattr(error, "ctx", None), _usage_message(error)
+        advice = f"see {context.command_path if context else 'tokshard'} --help"
+        lines = [cause, advice]
     except TokshardError as error:
-        for line in (str(error), *error.details):
+        lines, cause = [str(error), *error.details], str(error)
+        status = BAD_DATA if isinstance(error, DamagedDataError) else INCOMPLETE
+    except Exception as error:
+        cause = f"the scan crashed: {traceback.format_exception_only(error)[-1].strip()}"
+        advice = "this is a bug in tokshard, and says nothing about the data; please report it"
+        lines = [*without_secrets(traceback.format_exc()).splitlines(), advice]
+    try:
+        for line in lines:
             complain(line)
-        if isinstance(error, DamagedDataError):
-            return BAD_DATA
-    except Exception:
-        for line in without_secrets(traceback.format_exc()).splitlines():
-            complain(line)
-        complain("this is a bug in tokshard, and says nothing about the data; please report it")
-    return INCOMPLETE
+    finally:  # standard error may be closed or full
+        _fail_reports(sys.argv[1:] if arguments is None else arguments, attempt, cause, advice)
+    return status
+
+
+def _fail_reports(arguments: Sequence[str], attempt: Attempt, cause: str, advice: str) -> None:
+    """If the command was a scan. Its flags may stand before its name by mistake."""
+    words = [*arguments]
+    if next(filter(_COMMANDS.__contains__, words), None) != "scan" or attempt.owed == []:
+        return
+    words.remove("scan")
+    try:
+        from tokshard.cli.failure import publish_failure
+
+        publish_failure(cause, advice, words, attempt.owed, attempt.began)
+    except Exception as error:  # it must not take the place of the first failure
+        complain(without_secrets(f"the report files may be out of date: {error!r}"))

@@ -3,12 +3,11 @@ from typing import Any
 
 import click
 
-from tokshard.check.job import Job
+from tokshard.check.config import USUAL_FILES
 from tokshard.check.run import run_scan
 from tokshard.cli import options
+from tokshard.cli.main import Attempt
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
-from tokshard.core.errors import TokshardError
-from tokshard.core.findings import found
 from tokshard.core.report import Report
 from tokshard.reports.text import render_scan
 
@@ -70,27 +69,28 @@ def scan(as_json: bool, **flags: Any) -> int:
       tokshard scan data/ --vocab 50257
       tokshard scan data/ --vocab 50257 --deep --scan-cache .scan-cache --report scan.html
     """
-    job, began = options.job(flags), time.time()
+    job, attempt = options.job(flags), click.get_current_context().ensure_object(Attempt)
     if job.reports:
         from tokshard.check.publish import require_report_paths
 
-        require_report_paths(job.reports, job.manifest)
+        inputs = {
+            "manifest": [job.manifest],
+            "config": [flags["config"], *USUAL_FILES],
+            "list of paths": [flags["from_file"]],
+            "tokenizer": [flags["tokenizer"]],
+        }
+        require_report_paths(job.reports, inputs)
         job = job.needing(measures_lengths=any(path.endswith(".html") for path in job.reports))
-    try:
-        with progress_bar() as progress:
-            report = run_scan(job, progress)
-    except TokshardError as error:  # or the last scan's reports would stand for this one
-        cause, _, advice = str(error).partition("; ")
-        failure = found("unreadable", None, cause, advice)
-        _publish(job, Report(shards=(), findings=(failure,), vocab=None, strict=False), "", began)
-        raise
+        attempt.owed = [*dict.fromkeys(job.reports)]
+    with progress_bar() as progress:
+        report = run_scan(job, progress)
     command, look = "", None
     if report.findings:
         from tokshard.cli.suggestions import first_look, first_repair
 
         command, look = first_repair(job, flags, report), first_look(job, flags, report)
     try:
-        _publish(job, report, command, began)
+        _publish(report, command, attempt)
     finally:
         if as_json:
             show_json(report.to_dict())
@@ -99,8 +99,9 @@ def scan(as_json: bool, **flags: Any) -> int:
     return report.exit_status
 
 
-def _publish(job: Job, report: Report, command: str, began: float) -> None:
-    if job.reports:
+def _publish(report: Report, command: str, attempt: Attempt) -> None:
+    if owed := attempt.owed:
         from tokshard.check.publish import write_reports
 
-        write_reports(report, job.reports, next_command=command, began=began, ended=time.time())
+        times = {"began": attempt.began, "ended": time.time()}
+        write_reports(report, [*owed], next_command=command, written=owed.remove, **times)
