@@ -1,6 +1,6 @@
 """A whole scan: each source's survey, and then the rules that span them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -18,30 +18,27 @@ from tokshard.core.report import Report
 from tokshard.scanner.workers import Workers
 
 if TYPE_CHECKING:
-    from tokshard.check.manifest import Manifest
+    from tokshard.check.comparison import Scanned
+
+# Compares what was read with a manifest, while the workers can still read more.
+Verifier = Callable[["Scanned"], Iterable[Finding]]
 
 
 def run_scan(job: Job, progress: Progress | None = None) -> Report:
-    return scan_and_hash(job, progress or Progress())[0]
+    verify = _verifier(job.manifest) if job.manifest else None
+    return scan_and_hash(job, progress or Progress(), verify)[0]
 
 
-def scan_and_hash(job: Job, progress: Progress) -> tuple[Report, Reading]:
-    manifest, findings = None, []
-    if job.manifest:
-        from tokshard.check.manifest import read_manifest
-
-        try:
-            manifest = read_manifest(job.manifest)
-        except UnreadableError as error:  # so that the reports say so
-            findings.append(as_finding(job.manifest, error))
-    job = job.needing(hashes_blocks=bool(job.manifest or job.scan_cache))
+def scan_and_hash(job: Job, progress: Progress, verify: Verifier | None) -> tuple[Report, Reading]:
+    findings: list[Finding] = []
+    job = job.needing(hashes_blocks=bool(verify or job.scan_cache))
     with reading_for(job) as reading, Workers(job.whole.jobs, job.scheduler) as workers:
         parts = [survey_source(source, reading, workers, progress) for source in job.sources]
         _require_apart(parts)
         try:
             findings += chain(reading.rotten.values(), judge_across(parts, reading, workers))
-            if job.manifest and manifest:
-                findings += _against_manifest(manifest, job, parts, reading, workers)
+            if verify:
+                findings += verify(_scanned(job, parts, reading, workers))
         except UnreadableError as error:  # these read again, and a store may be down by now
             findings.append(as_finding(error.path, error))
     return merged_report(job, parts, findings, reading), reading
@@ -81,13 +78,27 @@ def _require_apart(parts: Sequence[Part]) -> None:
                 )
 
 
-def _against_manifest(
-    manifest: "Manifest", job: Job, parts: Sequence[Part], reading: Reading, workers: Workers
-) -> Iterator[Finding]:
-    from tokshard.check.manifest import compare
+def _verifier(path: str) -> Verifier:
+    from tokshard.check.comparison import compare, findings_of, likeliest_root
+    from tokshard.check.manifest import read_manifest
 
-    assert job.manifest is not None
+    try:
+        manifest = read_manifest(path)
+    except UnreadableError as error:  # so that the reports say so
+        findings = [as_finding(path, error)]
+        return lambda _: findings
+
+    def verify(scanned: "Scanned") -> Iterator[Finding]:
+        root = likeliest_root(manifest, path, scanned)
+        return findings_of(compare(manifest, path, root, scanned), path)
+
+    return verify
+
+
+def _scanned(job: Job, parts: Sequence[Part], reading: Reading, workers: Workers) -> "Scanned":
+    from tokshard.check.comparison import Scanned
+
     outcomes = (each for part in parts for each in part.survey.outcomes.values())
-    scanned = [each.shard if isinstance(each, Examined) else each for each in outcomes]
+    entries = (each.shard if isinstance(each, Examined) else each for each in outcomes)
     spread = None if job.whole.quick else workers.spread
-    return compare(manifest, job.manifest, scanned, reading.hashes, spread)
+    return Scanned({entry.path: entry for entry in entries}, reading.hashes, spread)
