@@ -36,7 +36,9 @@ def write_npy(path, tokens, dtype="uint16"):
 
 def write_datatrove(path, docs, dtype="uint16", masks=None, tokenizer="gpt2", ends=None):
     count = len(flat(docs))
-    rounded = f"{count / 1000:.2f} kT" if count >= 1000 else f"{count} T"
+    rounded = (
+        f"{count / 1000:.{max(6 - len(str(count)), 0)}f} kT" if count >= 1000 else f"{count} T"
+    )
     lines = f"{tokenizer}|{np.dtype(dtype).itemsize}\n{count}\n{rounded}"
     write(f"{path}.metadata", lines.encode())
     write(f"{path}.index", as_bytes(ends or ends_of(docs), "uint64"))

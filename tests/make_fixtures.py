@@ -180,6 +180,7 @@ DAMAGE = {
     "eot-absent": lambda at: shard(at, flat(BARE)),
     "eot-missing": lambda at: pair(at, replaced(CLOSED, 7, BARE[7])),
     "eot-mismatch": lambda at: pair(at, [[*text, 2] for text in BARE]),
+    "length-cap": lambda at: pair(at, [doc[:90] for doc in CLOSED]),
     "eot-doubled": lambda at: pair(at, [[*doc, EOT] for doc in CLOSED]),
     "unfinished-document": lambda at: write_raw(at / "train.bin", flat(CLOSED)[:-40]),
     "eot-inside": lambda at: patch(

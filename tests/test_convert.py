@@ -136,7 +136,7 @@ class TestConventions:
             paths[1].unlink()
         else:
             cut(paths[1], 300)
-            assert tokshard.repair("in", vocab=VOCAB, allow_loss=True, in_place=True).ok
+            assert tokshard.repair(paths[1], vocab=VOCAB, allow_loss=True, in_place=True).ok
         report, [path] = convert(to="megatron", vocab=VOCAB)
         spelt = [" ".join(map(str, doc)) for doc in BARE]
         assert report.fragments == 1
@@ -279,8 +279,9 @@ def test_a_repaired_cut_in_the_largest_shard(how):
         write_llmc("in/t_2.bin", flat(OPENED)[1200:]),
         cut(write_llmc("in/t_1.bin", flat(OPENED)[:1200]), 200),
     )
-    tokshard.repair("in", vocab=VOCAB, allow_loss=True, **how)
+    tokshard.repair("in/t_1.bin", vocab=VOCAB, allow_loss=True, **how)
     source = how.get("out", "in")
+    write_llmc(f"{source}/t_2.bin", flat(OPENED)[1200:])
     report, _ = convert(source, to="megatron", vocab=VOCAB)
     assert (report.joined, report.fragments) == (0, 1)
     with pytest.raises(tokshard.TokshardError, match="--eot ID"):

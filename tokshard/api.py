@@ -37,6 +37,8 @@ class Stated(TypedDict, total=False):
     tokenizer: StrPath | None
     model: StrPath | None
     labels: StrPath | Iterable[StrPath]
+    trainer: str | None
+    min_shard_tokens: int | str | None
     format: str | None
     dtype: str | None
     ignore: str | Iterable[str]
@@ -50,11 +52,9 @@ class StatedForRepair(Stated, total=False):
 
 
 class StatedForScan(StatedForRepair, total=False):
-    trainer: str | None
     run_dir: StrPath | None
     data_cache: StrPath | None
     split: str | Iterable[float] | None
-    min_shard_tokens: int | str | None
     val: StrPath | Iterable[StrPath]
     expect_shards: int | None
     expect_tokens: int | str | None
@@ -186,6 +186,7 @@ def convert(
         shuffle=shuffle,
         dedup=dedup,
         exclude=_names(exclude),
+        trainer=stated.get("trainer"),
     )
     named, settings = _job(paths, from_file, stated, Stated).as_one()
     return run_convert(named, settings, target, os.fsdecode(out))

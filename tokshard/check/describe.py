@@ -23,7 +23,7 @@ def glance(shard: Shard, settings: Settings, spread: Spread) -> Shard:
 
 def open_one(path: str, settings: Settings) -> Shard:
     with Workers(1) as workers:
-        entries, failures = open_all([path], settings, workers)
+        entries, failures, _ = open_all([path], settings, workers)
     failures += [entry.error for entry in entries.values() if isinstance(entry, Unread)]
     if failures:
         raise failures[0]
@@ -37,7 +37,7 @@ def open_one(path: str, settings: Settings) -> Shard:
 def describe(paths: Iterable[str], settings: Settings) -> Info:
     guesses = {}
     with Workers(settings.jobs) as workers:
-        entries, failures = open_all(paths, settings, workers)
+        entries, failures, _ = open_all(paths, settings, workers)
 
         def look(shard: Shard) -> Examined:
             if shard.token_count and not shard.traits.declares_size:

@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,12 +16,13 @@ from typing import Any, NamedTuple
 from tokshard.core import limits
 from tokshard.core.errors import RefusedError, UnreadableError
 from tokshard.core.urls import is_url
-from tokshard.formats.names import SUFFIXES, companions, file_of_prefix, token_file
+from tokshard.formats.names import SUFFIXES, companions, file_of_prefix, is_candidate, token_file
 from tokshard.storage.files import unreadable
 from tokshard.storage.paths import isdir, lexists, listdir, realpath
 from tokshard.storage.system import folded
 
 _LOOKUPS = 16
+_SAMPLED_NAMES = 1000
 _NUMBERS = re.compile("([0-9]+)")
 
 
@@ -29,6 +31,7 @@ class Discovery:
     files: list[str] = field(default_factory=list)
     # Folders and globs, with the files that each gave, to notice one that gives no shard.
     searches: dict[str, list[str]] = field(default_factory=dict)
+    second_names: dict[str, str] = field(default_factory=dict)  # each to its name in `files`
     walked: list[str] = field(default_factory=list)
     failures: list[UnreadableError] = field(default_factory=list)
 
@@ -71,7 +74,7 @@ def discover(arguments: Iterable[str]) -> Discovery:
         limits.FILES.require(argument, len(identities.first_names))
         if files and not file:
             found.searches[argument] = files
-    found.files = list(identities.first_names)
+    found.files, found.second_names = list(identities.first_names), identities.second_names
     return found
 
 
@@ -80,6 +83,7 @@ class _Identities:
 
     def __init__(self) -> None:
         self.first_names: dict[str, None] = {}  # in order
+        self.second_names: dict[str, str] = {}
         self.unlinked: set[str] = set()  # known not to be symbolic links
         self._by_place: dict[str, str] = {}
         self._by_files: dict[tuple[object, ...], str] = {}
@@ -103,7 +107,8 @@ class _Identities:
             rival = self._by_place.setdefault(folded(self._place(path)), path)
             if rival != path:
                 self._by_files.setdefault(self._files_of(rival), rival)
-                path = self._by_files.setdefault(self._files_of(path), path)
+                if (first := self._by_files.setdefault(self._files_of(path), path)) != path:
+                    self.second_names[path], path = first, first
         self.first_names[path] = None
         return path
 
@@ -200,10 +205,11 @@ def _walk(
         subfolders, files = [], []
         try:
             with os.scandir(folder or ".") as entries:
-                for entry in (each for each in entries if each.name[0] != "."):
+                for entry in entries:
                     if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                        subfolders.append(entry)
-                    elif entry.name.endswith(SUFFIXES):
+                        if entry.name[0] != ".":
+                            subfolders.append(entry)
+                    elif is_candidate(entry.name):
                         files.append(entry)
         except OSError as error:
             failures.append(unreadable(folder, error))
@@ -248,7 +254,7 @@ def _at_url(url: str) -> _AtUrl:
                 files.append(file)
             else:
                 inside = search.walk(match, natural_order, depth=1 if matches else 0)
-                shards = (token_file(each) for each in inside if each.endswith(SUFFIXES))
+                shards = (token_file(each) for each in inside if is_candidate(each))
                 files += islice(shards, limits.FILES.most + 1)  # a failure keeps those before it
             if len(files) > limits.FILES.most:
                 break
@@ -266,12 +272,24 @@ def _one_object(url: str) -> str | None:
         raise
 
 
+def _no_shard_in(folder: str) -> UnreadableError:
+    cause = f"the folder holds no {', '.join(SUFFIXES)} file"
+    if is_url(folder):
+        names: Iterable[str] = listdir(folder)
+    else:
+        names = (name for _, _, files in os.walk(folder) for name in files)
+    suffixes = Counter(os.path.splitext(name)[1] for name in islice(names, _SAMPLED_NAMES))
+    if not (kinds := [suffix for suffix, _ in suffixes.most_common(3) if suffix]):
+        return UnreadableError(folder, cause, "check the path, and that the volume is mounted")
+    advice = "check the path; if those hold bare tokens, name them with a glob"
+    return UnreadableError(folder, f"{cause}, but {' and '.join(kinds)} files", advice)
+
+
 def _nothing_at(argument: str) -> UnreadableError:
     from tokshard.core import slips
 
     if isdir(argument):
-        cause = f"the folder holds no {', '.join(SUFFIXES)} file"
-        return UnreadableError(argument, cause, "check the path, and that the volume is mounted")
+        return _no_shard_in(argument)
     remedy = slips.in_path(argument)
     if re.search(r"[*?[]", argument):
         advice = remedy or "check the pattern and the working folder"

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tokshard.check.guess import rival_delimiter
 from tokshard.check.opening import Unread, attempt
 from tokshard.core.report import Source
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary
 from tokshard.formats.base import Spread
-from tokshard.formats.detect import format_of
+from tokshard.formats.detect import format_of, indexed_rows
+from tokshard.rules.cuts import are_of_one_length, needs_endings
 from tokshard.rules.evidence import Expected
 from tokshard.rules.ids import vocab_overflow
 from tokshard.scanner.probe import guess_delimiter, marker_in_use, usual_last_token
@@ -33,9 +35,14 @@ Examiner = Callable[[Shard, Expected | None, Settings, Spread, Callable[[int], N
 
 
 def expected_delimiter(series: Sequence[Shard], settings: Settings) -> Expected | None:
-    if settings.eot is not None:
-        return None if settings.eot == "none" else Expected(settings.eot, "stated")
+    if settings.eot == "none":
+        return None
     readable = [shard for shard in series if shard.token_count and not settings.quick]
+    # Where an index shows the delimiter, a guess adds nothing but risk.
+    streams = [shard for shard in readable if not (shard.index or shard.index_is_lost)]
+    if (stated := settings.eot) is not None:
+        rival = attempt("", lambda: rival_delimiter(streams, stated, settings))
+        return Expected(stated, "stated", None if isinstance(rival, Unread) else rival)
 
     def probed(probe: Callable[[], int | None], source: Source) -> Expected | None:
         token = attempt(readable[0].path, probe) if readable else None
@@ -48,14 +55,12 @@ def expected_delimiter(series: Sequence[Shard], settings: Settings) -> Expected 
         return Expected(GPT2_EOT, "vocabulary")
     if tokenizer and tokenizer.eos is not None:
         return Expected(tokenizer.eos, "tokenizer")
-    # Where an index shows the delimiter, a guess adds nothing but risk.
-    streams = [shard for shard in readable if not (shard.index or shard.index_is_lost)]
     return probed(lambda: guess_delimiter(streams, vocab), "guess") if vocab and streams else None
 
 
 def check_structure(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     shard = format_of(shard).check_index(shard, settings, spread)
-    for finding in vocab_overflow(shard, settings.written_ids):
+    for finding in vocab_overflow(shard, settings):
         shard = shard.with_finding(finding)
     return shard
 
@@ -80,8 +85,24 @@ def examine(
             summary = measure(shard, query, settings, spread, advance, *arguments)
         else:
             summary = summarise(shard, query, spread, advance)
+        if shard.index and not settings.holds_labels(shard.path):
+            summary = _with_endings(shard, summary, settings)
     require_unchanged(files)
     return Examined(shard, summary)
+
+
+def _with_endings(shard: Shard, summary: Summary, settings: Settings) -> Summary:
+    assert shard.index is not None
+    is_packed = are_of_one_length(shard.index.document_count, summary.odd_length_documents)
+    for token, seen in summary.candidates.items():
+        if needs_endings(seen, is_stated=token == settings.eot, is_packed=is_packed):
+            from tokshard.formats.stream import Tape  # a healthy shard does without NumPy
+            from tokshard.scanner.endings import measure_endings
+
+            endings = measure_endings(Tape.of(shard), indexed_rows(shard), token, settings.padding)
+            measured = {**summary.candidates, token: seen._replace(endings=endings)}
+            summary = summary._replace(candidates=measured)
+    return summary
 
 
 def _limit(shard: Shard, settings: Settings) -> int | None:

@@ -1,28 +1,28 @@
 """What a small sample suggests about a file that does not describe itself."""
 
+from collections.abc import Sequence
+
 from tokshard.core.report import Guess
-from tokshard.core.settings import IGNORE_INDEX
+from tokshard.core.settings import IGNORE_INDEX, Settings
 from tokshard.core.shard import Position, Shard
+from tokshard.core.vocabulary import LOW_MARKERS
+from tokshard.rules.convention import known_markers
 from tokshard.scanner.probe import read_ids
 from tokshard.vocab.known import tokenizers_reaching
 
 _PLACES, _PLACE_TOKENS = 8, 8192
-_LOW_MARKERS = 4  # tokenizers keep their markers at either end of their ids
+_MOST_TURNS = 20  # of a chat, each of which ends in a marker
 
 
 def guess_origin(shard: Shard) -> Guess:
-    assert shard.dtype is not None
-    count = shard.token_count
-    starts = range(0, count, max(count // _PLACES, _PLACE_TOKENS))
-    ids = [token for start in starts for token in read_ids(shard, start, start + _PLACE_TOKENS)]
-    first, [last] = ids[0], read_ids(shard, count - 1, count)
-    highest = max({*ids, last} - {shard.dtype.wrap(-1), shard.dtype.wrap(IGNORE_INDEX)}, default=0)
+    ids, last = _sample(shard), _last_token(shard)
+    first, highest = ids[0], _highest([*ids, last], shard)
     fitting = tokenizers_reaching(highest)
     markers = [marker for known in fitting for marker in known.markers]
     at_an_end = [
         token
         for token in (last, first)
-        if token in markers or (not fitting and (token == highest or token < _LOW_MARKERS))
+        if token in markers or (not fitting and (token == highest or token < LOW_MARKERS))
     ]
     delimiter = next((each for each in (*at_an_end, *markers) if ids.count(each) > 1), None)
     position: Position | None = (
@@ -31,3 +31,53 @@ def guess_origin(shard: Shard) -> Guess:
     marking = [known for known in fitting if delimiter in known.markers]
     names = tuple(known.name for known in marking or fitting)
     return Guess(max_token=highest, eot=delimiter, position=position, tokenizers=names)
+
+
+def rival_delimiter(series: Sequence[Shard], stated: int, settings: Settings) -> int | None:
+    """The id that more likely delimits these streams than the stated one, if there is one."""
+    markers = known_markers(settings)
+    if not series or markers == {stated} or settings.ignores("eot-mismatch", series[0].path):
+        return None
+    [first], last = read_ids(series[0], 0, 1), _last_token(series[-1])
+    if stated == first or (stated == last and first not in markers):
+        return None
+    ids = _sample(series[0])
+    highest = _highest(ids, series[0])
+    if not markers:
+        markers = {marker for known in tokenizers_reaching(highest) for marker in known.markers}
+        # An unknown tokenizer's marker shows only at an end of the series.
+        extremes = (each for each in (last, first) if each == highest or each < LOW_MARKERS)
+        markers |= {each for each in extremes if ids.count(each) > 2}
+    others = markers - {stated, settings.bos, *settings.padding}
+    # Text may end in a low id by chance, unless the stated marker is not there at all.
+    may_be_text = last < LOW_MARKERS and stated in markers and stated in ids
+    if last in others and not may_be_text:
+        return last
+    for token in sorted(others, key=lambda each: (each != first, -each)):
+        is_in_use = token == first or (stated not in markers and token in ids)
+        if is_in_use and not _go_together(ids, stated, token):
+            return token
+    return None
+
+
+def _go_together(ids: list[int], closer: int, opener: int) -> bool:
+    """Whether the one ends the documents that the other opens."""
+    places = [n for n, token in enumerate(ids) if token == opener and n]
+    together = sum(closer in ids[max(n - 3, 0) : n] for n in places)
+    is_rare = ids.count(closer) <= _MOST_TURNS * (len(places) + 1)
+    return is_rare and closer in ids and together >= 0.9 * len(places)
+
+
+def _sample(shard: Shard) -> list[int]:
+    count = shard.token_count
+    starts = range(0, count, max(count // _PLACES, _PLACE_TOKENS))
+    return [token for start in starts for token in read_ids(shard, start, start + _PLACE_TOKENS)]
+
+
+def _last_token(shard: Shard) -> int:
+    return read_ids(shard, shard.token_count - 1, shard.token_count)[0]
+
+
+def _highest(ids: list[int], shard: Shard) -> int:
+    assert shard.dtype is not None
+    return max(set(ids) - {shard.dtype.wrap(-1), shard.dtype.wrap(IGNORE_INDEX)}, default=0)

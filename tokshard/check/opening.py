@@ -28,6 +28,7 @@ class Unread(NamedTuple):
 class Opened(NamedTuple):
     entries: dict[str, Shard | Skipped | Unread]  # by the path that was discovered, in order
     failures: list[UnreadableError]  # paths that lead to no shard
+    second_names: dict[str, str]  # of shards that links make appear twice, each to its first
 
 
 def open_all(
@@ -55,11 +56,17 @@ def open_all(
     if not barren and not failures and all(isinstance(e, Skipped) for e in entries.values()):
         barren = files[:1]
     for path in barren:
-        first = entries[searches.get(path, [path])[0]]
-        assert isinstance(first, Skipped)
-        cause = f"yields no shard ({os.path.basename(first.path)} is {first.reason})"
-        failures.append(UnreadableError(path, cause, "name the token files"))
-    return Opened(entries, failures)
+        members = (entries[each] for each in searches.get(path, [path]))
+        failures.append(_no_shard(path, [each for each in members if isinstance(each, Skipped)]))
+    return Opened(entries, failures, found.second_names)
+
+
+def _no_shard(path: str, skipped: list[Skipped]) -> UnreadableError:
+    first = max(skipped, key=lambda each: each.holds_tokens)
+    cause = f"yields no shard ({os.path.basename(first.path)} is {first.reason})"
+    if first.holds_tokens:
+        return UnreadableError(path, cause, "to check those ids, export them as a flat .npy array")
+    return UnreadableError(path, cause, "name the token files")
 
 
 def attempt(path: str, step: Callable[[], Result]) -> Result | Unread:

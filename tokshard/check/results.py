@@ -8,14 +8,15 @@ from tokshard.check.examine import Examined
 from tokshard.check.opening import Unread
 from tokshard.core.catalogue import RULES
 from tokshard.core.errors import UnreadableError
-from tokshard.core.findings import Finding, as_finding, is_mended_by_default
+from tokshard.core.findings import Finding, as_finding, is_mended_by_default, is_repair_advised
 from tokshard.core.report import Report, ShardReport, Status
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Skipped
+from tokshard.core.shard import Shard, Skipped
 from tokshard.rules.convention import occurrences
 from tokshard.rules.series import Verdict
 
 _RULE_ORDER = {name: number for number, name in enumerate(RULES)}
+_UNREAD = ("range", "runs", "delimiters")
 
 
 def assemble(
@@ -37,20 +38,18 @@ def assemble(
     shards, findings = [], [as_finding(error.path, error) for error in failures]
     for path, outcome in outcomes.items():
         if isinstance(outcome, Skipped):
-            shards.append(ShardReport(path=outcome.path, status="skipped", reason=outcome.reason))
-        elif isinstance(outcome, Unread):
-            unchecked = ("range", "runs", "delimiters")
+            skipped = ShardReport(path=outcome.path, status="skipped", reason=outcome.reason)
             shards.append(
-                ShardReport(path=outcome.path, status="unreadable", not_checked=unchecked)
+                replace(skipped, not_checked=_UNREAD) if outcome.holds_tokens else skipped
             )
+        elif isinstance(outcome, Unread):
+            shards.append(ShardReport(path=outcome.path, status="unreadable", not_checked=_UNREAD))
             findings.append(as_finding(outcome.path, outcome.error))
         else:
             verdict = verdicts.get(path, Verdict(None, []))
             more = remarked.pop(outcome.shard.path, [])
             own = [*outcome.shard.findings, *verdict.findings, *more]
-            if not outcome.shard.traits.is_repairable:
-                own = [replace(finding, fix="none") for finding in own]
-            own = kept(own)
+            own = kept(_as_repairable(finding, outcome.shard) for finding in own)
             shards.append(_describe(outcome, verdict, own, settings))
             findings += own
     return Report(
@@ -64,8 +63,14 @@ def assemble(
     )
 
 
+def _as_repairable(finding: Finding, shard: Shard) -> Finding:
+    if shard.why_read_only and finding.fix != "none":
+        return replace(finding, fix="none", advice=shard.why_read_only)
+    return finding if shard.traits.is_repairable else replace(finding, fix="none")
+
+
 def _with_repair(finding: Finding) -> Finding:
-    if finding.fix == "none" or finding.rule == "too-long":  # whose advice lists the choices
+    if not is_repair_advised(finding) or finding.rule == "too-long":  # which lists its choices
         return finding
     flags = " --allow-loss" * (finding.fix == "lossy")
     flags += f" --fix {finding.rule}" * (not is_mended_by_default(finding))

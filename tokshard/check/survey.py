@@ -39,6 +39,7 @@ class Survey(NamedTuple):
     series: list[tuple[list[str], Expected | None]]
     failures: list[UnreadableError]
     remarks: list[Finding]  # from comparing shards with other files
+    second_names: dict[str, str]  # each to the path that was discovered first
 
     @property
     def shards(self) -> list[Shard]:
@@ -98,7 +99,7 @@ def run_survey(
     examiner: Examiner = examine,
     opener: Opener = open_shard,
 ) -> Survey:
-    entries, failures = open_all(paths, settings, workers, opener)
+    entries, failures, second_names = open_all(paths, settings, workers, opener)
     shards = {path: entry for path, entry in entries.items() if isinstance(entry, Shard)}
     _load_kernels(shards.values(), settings, workers)
     all_series = series_of(shards)
@@ -116,7 +117,7 @@ def run_survey(
     are_large = sum(shard.byte_count for shard in shards.values()) > RANGE_BYTES * len(shards)
     examined = workers.each(examine_one, entries, are_slow=are_large and len(shards) > 1)
     outcomes = dict(zip(entries, examined, strict=True))
-    survey = Survey(outcomes, series, failures, [])
+    survey = Survey(outcomes, series, failures, [], second_names)
     if settings.eot is None:
         # A shard may be too damaged for its own probe to propose the delimiter of its siblings.
         again = dict(_overlooked(survey, settings))

@@ -36,6 +36,7 @@ _TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle", 
     metavar="PATHS",
     help="Leave out these shards, and the documents that they hold; repeatable.",
 )
+@options.loader
 @options.as_for_scan
 def convert(as_json: bool, out: str, **stated: Any) -> None:
     """Write healthy shards in another format, width, size or order.
@@ -50,7 +51,7 @@ def convert(as_json: bool, out: str, **stated: Any) -> None:
     from tokshard.rewrite.convert import run_convert
     from tokshard.rewrite.target import parse_target
 
-    target = parse_target(**{name: stated.pop(name) for name in _TARGET})
+    target = parse_target(**{name: stated.pop(name) for name in _TARGET}, trainer=stated["trainer"])
     paths, settings = options.job(stated).as_one()
     with progress_bar() as progress:
         report = run_convert(paths, settings, target, out, progress)

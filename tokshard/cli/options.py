@@ -122,7 +122,6 @@ loader = _together(
         metavar="NAME",
         help=f"Check that this trainer can load the set: {', '.join(TRAINERS)}.",
     ),
-    cache_places,
     click.option(
         "--min-shard-tokens",
         metavar="N",

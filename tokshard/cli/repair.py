@@ -35,7 +35,7 @@ _USUAL_WAY = "drop-document"
 @click.option(
     "--max-loss",
     metavar="SHARE",
-    help="Decline if more of the documents have bad ids or runs; by default 5%.",
+    help="Decline if more of the documents or tokens would go; by default 5%.",
 )
 @click.option(
     "--too-long",
@@ -44,6 +44,7 @@ _USUAL_WAY = "drop-document"
     help="For sequences above --max-len: split, truncate or drop.",
 )
 @options.max_len
+@options.loader
 @options.as_for_scan
 def repair(
     as_json: bool,

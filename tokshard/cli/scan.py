@@ -17,6 +17,7 @@ from tokshard.reports.text import render_scan
 @options.max_len
 @options.labels
 @options.loader
+@options.cache_places
 @click.option(
     "--val", multiple=True, metavar="GLOB", help="The validation shards, for --deep; repeatable."
 )

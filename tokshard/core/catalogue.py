@@ -214,6 +214,14 @@ _TOKENS = (
         "Without --eot, that id is simply taken for the delimiter.",
     ),
     Rule(
+        "length-cap",
+        "warning",
+        "none",
+        "documents stop at one length, without the delimiter",
+        "Truncation was on when they were tokenised, so their ends are lost. They get no "
+        "delimiter, since that would teach the model to stop in mid-sentence.",
+    ),
+    Rule(
         "eot-doubled",
         "warning",
         "lossless",

@@ -34,9 +34,13 @@ class Finding:
     advice: str
     fix: Fix
     examples: tuple[Example, ...]
+    # A setting under which the data would be healthy, as a flag. No repair is advised then.
+    explained_by: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self)
+        if self.explained_by is None:
+            del fields["explained_by"]
         fields["examples"] = [
             {key: value for key, value in example.items() if value is not None or key in _ALWAYS}
             for example in fields["examples"]
@@ -51,6 +55,10 @@ def as_error(finding: Finding) -> TokshardError:
 def as_finding(path: str, error: UnreadableError) -> Finding:
     subject = "" if error.path == path else f"{error.path} "
     return found("unreadable", path, subject + error.cause, error.advice)
+
+
+def is_repair_advised(finding: Finding) -> bool:
+    return finding.fix != "none" and finding.explained_by is None
 
 
 def is_mended_by_default(finding: Finding) -> bool:
@@ -71,6 +79,7 @@ def found(
     count: int = 1,
     severity: Severity | None = None,
     fix: Fix | None = None,
+    explained_by: str | None = None,
 ) -> Finding:
     """A finding with the catalogue's severity and fix, unless the case calls for others."""
     return Finding(
@@ -82,4 +91,5 @@ def found(
         advice=advice,
         fix=fix or RULES[rule].fix,
         examples=tuple(examples)[:MAX_EXAMPLES],
+        explained_by=explained_by,
     )

@@ -104,6 +104,11 @@ class Report:
         return _add_up(self.shards, self.findings)
 
     @property
+    def passed_over(self) -> list[ShardReport]:
+        """The files of token data in a format that tokshard does not read."""
+        return [shard for shard in self.shards if shard.status == "skipped" and shard.not_checked]
+
+    @property
     def sources(self) -> dict[str, Totals]:
         """The totals of each [[source]] table."""
         members: dict[str, tuple[list[ShardReport], list[Finding]]] = {}

@@ -44,6 +44,7 @@ class ShardRepair:
     documents_dropped: int = 0
     tokens_inserted: int = 0
     tokens_replaced: int = 0
+    tokens_missing: int = 0  # that a cut had lost before the repair
     drops: tuple[Drop, ...] = ()  # the first ones; the log has all
     log: str | None = None
     notes: tuple[str, ...] = ()
@@ -56,6 +57,7 @@ class RepairReport:
     rolled_back: tuple[str, ...]
     shards: tuple[ShardRepair, ...]
     scan: Report  # of the state that is left: as found after a plan, else as repaired
+    max_loss: float | None = None  # the share that was understood, if one was given
 
     @property
     def ok(self) -> bool:
@@ -72,6 +74,7 @@ class RepairReport:
             applied=self.applied,
             out=self.out,
             rolled_back=self.rolled_back,
+            max_loss=self.max_loss,
             shards=[asdict(shard) for shard in self.shards],
             scan=self.scan.to_dict(),
         )
@@ -106,6 +109,7 @@ class ConvertReport:
     fragments: int  # pieces of documents that became documents of their own
     duplicates: int  # documents that were left out as copies
     excluded: int  # or because the excluded shards hold them
+    passed_over: tuple[str, ...] = ()  # files of token data in a format that is not read
 
     def to_dict(self) -> dict[str, Any]:
         return _envelope(**asdict(self))

@@ -96,6 +96,8 @@ class Shard:
     has_cut_documents: bool = False  # so that some lack their delimiter by design
     filler: int | None = None  # the id that pads a file of fixed size
     filler_tokens: int = 0  # which follow the extents
+    missing_tokens: int = 0  # which are declared, but were cut off
+    why_read_only: str | None = None  # no repair may write to it; this says what to do instead
     byte_count: int = field(init=False)  # of the extents
 
     def __post_init__(self) -> None:
@@ -156,10 +158,11 @@ class Shard:
 
 
 class Skipped(NamedTuple):
-    """A file that is recognised as something other than a shard."""
+    """A file that is recognised as something other than a shard that tokshard reads."""
 
     path: str
     reason: str
+    holds_tokens: bool = False
 
 
 def pieces(extents: Sequence[Extent], start: int, stop: int) -> Iterator[Extent]:

@@ -71,6 +71,17 @@ class Runs(NamedTuple):
     constant_tokens: int = 0
 
 
+class Endings(NamedTuple):
+    """About the longest documents of an indexed shard, in which some lack the delimiter."""
+
+    longest: int
+    cut: int  # those of that length that end in neither the delimiter nor padding
+    closed: int  # those of that length that the delimiter ends, with no room for padding
+    as_long: int  # all of that length
+    nearly_as_long: int  # all within a tenth of it
+    longest_delimited: int  # if the delimiters marked the documents
+
+
 class Delimiting(NamedTuple):
     """How one candidate for the delimiter lies in the tokens and in the indexed documents."""
 
@@ -85,6 +96,7 @@ class Delimiting(NamedTuple):
     inside: Tally = Tally()
     documents_with_inside: int = 0
     only_markers: Tally = Tally()
+    endings: Endings | None = None  # of the whole shard, and only measured where it is needed
 
 
 class Profile(NamedTuple):

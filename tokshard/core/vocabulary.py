@@ -5,6 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 MARKERS = ("eos", "bos", "pad", "unk")
+LOW_MARKERS, _HIGH_MARKERS = 4, 256
+
+
+def may_be_a_marker(token: int | None, highest_id: int) -> bool:
+    """Tokenizers keep their markers at either end of their ids."""
+    return token is not None and not LOW_MARKERS <= token < highest_id - _HIGH_MARKERS
 
 
 class Codec(Protocol):

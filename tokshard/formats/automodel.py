@@ -111,9 +111,9 @@ def renewable_table(shard: Shard) -> Table | None:
         entries = [file.integer(4 * number, 4) % 2**32 for number in numbers]
         for is_in_bytes in (True, False):
             offsets = [(entry - start) // width for entry in entries] if is_in_bytes else entries
-            ids = [_id_at(shard, data, offset) for offset in offsets]
-            if ids[0] != 0 or 2 * ids.count(0) <= len(ids):
-                ids = [token for token in ids if token != 0]  # holes have a rule of their own
+            # Holes have a rule of their own.
+            seen = ((_id_at(shard, data, each), start + each * width) for each in offsets)
+            ids = [token for token, at in seen if token != 0 or not _is_in_a_hole(data, at)]
             bos, hits = next(iter(Counter(ids).most_common(1)), (None, 0))
             if bos is not None and 2 * hits > len(ids):
                 votes[Table(bos, is_in_bytes)] = hits

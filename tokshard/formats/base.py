@@ -76,11 +76,14 @@ class Clues(NamedTuple):
 class Mend(NamedTuple):
     fix: Fix
     description: str
+    doubt: str | None = None  # which of the documents that it keeps may not be as written, and why
 
 
 NEW_HEADER = Mend("lossless", "write the header anew")
 COUNT_WHAT_IS_THERE = Mend(
-    "lossy", "count the tokens that are there; nothing shows that the job finished"
+    "lossy",
+    "count the tokens that are there",
+    "the last document may be incomplete, since nothing shows that the job finished",
 )
 
 
@@ -91,6 +94,7 @@ class Recovery(NamedTuple):
     mends: dict[str, Mend]  # by rule
     rows: "Callable[[], Iterator[Rows]] | None" = None  # if the format has an index
     ends_in_fragment: bool = False
+    lost_with_header: int = 0  # so many of the first tokens
 
 
 class Origin(NamedTuple):

@@ -8,9 +8,10 @@ from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
 from tokshard.core.wording import unknown
-from tokshard.formats import datatrove, litpkds, llmc, llmc_eval, npy, olmo, pairs, raw
+from tokshard.formats import containers, datatrove, litpkds, llmc, llmc_eval, npy, olmo, pairs, raw
 from tokshard.formats.base import Format, empty_shard
-from tokshard.formats.foreign import neighbour, stand_in
+from tokshard.formats.foreign import stand_in
+from tokshard.formats.likeness import require_likeness
 from tokshard.formats.names import INDEX_SUFFIXES
 from tokshard.storage.files import File
 
@@ -60,26 +61,57 @@ def open_shard(path: str, settings: Settings) -> Shard | Skipped:
             cause = None if is_explained else empty_shard(path, "the file is empty")
         if cause:
             opened = Shard(path, opened.traits, companions=(*opened.files,), findings=(cause,))
+        elif _is_undescribed(opened) and settings.format != raw.TRAITS.name:
+            opened = require_likeness(opened, file, settings)
         if opened.extents:
             return opened
         return replace(opened, companions=(file.state, *opened.companions))
 
 
+def _is_undescribed(shard: Shard) -> bool:
+    """Whether nothing but its contents can show that it holds tokens."""
+    is_alone = len(shard.extents) == 1 and not shard.companions
+    return is_alone and (not shard.traits.declares_size or shard.has("missing-index"))
+
+
 def _open(file: File, settings: Settings) -> Shard | Skipped:
-    stated = find_format(settings.format) if settings.format else None
-    if kind := npy.holds_no_integers(file) or (stated is not raw.FORMAT and neighbour(file)):
+    if kind := npy.holds_no_integers(file):
         return Skipped(file.path, kind)
+    stated = find_format(settings.format) if settings.format else None
     detected = next(format for format in FORMATS.values() if format.claims(file))
     chosen = detected if stated is None or file.path.endswith(INDEX_SUFFIXES) else stated
-    if chosen is not raw.FORMAT and chosen.open is not detected.open:
+    other: Shard | Skipped | None = containers.recognise(file)
+    if other is None and chosen.open is not detected.open:
         other = detected.open(file, settings)
-        if isinstance(other, Skipped):
-            return other
-    return chosen.open(file, settings)
+    if isinstance(other, Skipped) and stated is not raw.FORMAT:
+        return other
+    opened = chosen.open(file, settings)
+    if other and isinstance(opened, Shard) and (kind := _overruled_kind(opened, other)):
+        return replace(opened, why_read_only=f"leave --format out, since the file is {kind}")
+    return opened
+
+
+def _overruled_kind(shard: Shard, detected: Shard | Skipped) -> str | None:
+    """What `--format` has overruled, if writing the shard in that format would ruin it."""
+    if isinstance(detected, Skipped):
+        return detected.reason
+    is_certain = detected.traits.declares_size and not detected.has("bad-magic", "missing-index")
+    is_read_alike = detected.extents == shard.extents and not detected.companions
+    return f"in the format {detected.traits.name}" if is_certain and not is_read_alike else None
 
 
 def reopen_like(shard: Shard, siblings: Traits, settings: Settings) -> Shard | Skipped:
     """For a shard whose size nothing declares, in a series where that is the rule."""
+    if shard.has("not-token-data") and not shard.extents:
+        return replace(shard, traits=siblings)
     if shard.traits.name == siblings.name:
         return format_of(shard).among_siblings(shard)
-    return open_shard(shard.path, replace(settings, format=siblings.name))
+    reopened = open_shard(shard.path, replace(settings, format=siblings.name))
+    if isinstance(reopened, Skipped):
+        return reopened
+    # The series chose this format, so no mistaken --format explains what is wrong with it.
+    findings = (
+        replace(each, explained_by=None) if each.rule == "missing-index" else each
+        for each in reopened.findings
+    )
+    return replace(reopened, findings=tuple(findings))

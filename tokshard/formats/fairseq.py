@@ -10,7 +10,7 @@ from tokshard.core.dtypes import INT32, INT64, UINT16, UINT32
 from tokshard.core.shard import Traits
 from tokshard.formats import megatron
 from tokshard.formats.base import Rewriting
-from tokshard.formats.megatron.index import HEADER, MAGIC, SHORT_HEADER
+from tokshard.formats.megatron.index import HEADER, SHORT_HEADER, has_traces_of_magic
 from tokshard.formats.megatron.pair import read_header
 from tokshard.storage.files import File
 
@@ -29,7 +29,7 @@ def _recognises(index: File) -> bool:
     lengths = struct.unpack_from("<ii", index.head, SHORT_HEADER.size)
     if index.size == SHORT_HEADER.size + 12 * count and ours and not (theirs and lengths[0]):
         return True
-    if not index.head.startswith(MAGIC) or (theirs and index.size > HEADER.size + 12 * count):
+    if not has_traces_of_magic(index.head) or (theirs and index.size > HEADER.size + 12 * count):
         return False
     return all(0 < length < _LONGEST_PLAUSIBLE for length in lengths)
 

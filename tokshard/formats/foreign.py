@@ -2,16 +2,12 @@
 
 import codecs
 import re
-import struct
 import zlib
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.storage.files import File
 
-_UNSUPPORTED = "which tokshard does not read"
-_TORCH_PICKLE = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-_TORCH_ZIP = re.compile(rb"PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|version|\.data/)", re.DOTALL)
 LFS_POINTER = b"version https://git-lfs"
 _ARCHIVES = {
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -21,16 +17,6 @@ _ARCHIVES = {
     b"PK\x03\x04": "zip",
     b"7z\xbc\xaf\x27\x1c": "7z",
 }
-
-
-def neighbour(file: File) -> str | None:
-    """What the file is, if it is a healthy file of another kind."""
-    head = file.head
-    if head.startswith(_TORCH_PICKLE) or _TORCH_ZIP.match(head):
-        return "a PyTorch checkpoint"
-    if file.path.endswith(".mds"):
-        return f"a MosaicML shard, {_UNSUPPORTED}"
-    return f"a litdata or MosaicML chunk, {_UNSUPPORTED}" if _is_chunk(file) else None
 
 
 def stand_in(file: File, dtype: TokenType | None, shard_path: str) -> Finding | None:
@@ -64,14 +50,8 @@ def describe_surplus(surplus: bytes, surplus_bytes: int, dtype: TokenType) -> st
     return "stray bytes" if odd_bytes else f"more tokens ({tokens:,})"
 
 
-def _is_chunk(file: File) -> bool:
-    """A count, then that many + 1 ascending offsets, from behind this table to the end."""
-    if file.size < 12:
-        return False
-    count, first, second = struct.unpack_from("<III", file.head)
-    if not (count and 4 * (count + 2) <= first <= second <= file.size):
-        return False
-    return file.read(4 * (count + 1), 4) == (file.size % 2**32).to_bytes(4, "little")
+def may_be_tokens(surplus: bytes) -> bool:
+    return bool(surplus.strip(b"\0")) and not _text(surplus)
 
 
 def _archive(head: bytes) -> str | None:

@@ -1,7 +1,9 @@
 """Running the index kernels over a file."""
 
 from tokshard.core.errors import TokshardError
+from tokshard.core.shard import FileState
 from tokshard.core.wording import shell_word
+from tokshard.formats.base import Spread
 from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob, MarkerJob
 from tokshard.kernels.calls import Input, thread_buffer
 from tokshard.storage.files import File
@@ -29,6 +31,18 @@ def fitting_markers(data: File, table: File, window_bytes: int, **fields: int) -
     )
     Input([(data, 0, data.size), (table, 0, table.size)]).run("index", "follow_markers", job)
     return job.fitting
+
+
+def first_stray_byte(mask: FileState, spread: Spread) -> int | None:
+    """The offset of the first in a loss mask that is neither 0 nor 1."""
+
+    def search(words: range) -> int | None:
+        with File.reopen(mask) as file:
+            wrong = run_kernel(file, "check_flags", words, data_bytes=mask.size).wrong_lengths
+        return wrong.numbers[0] if wrong.count else None
+
+    offsets = spread(search, entry_ranges(-(-mask.size // 8)))
+    return min((offset for offset in offsets if offset is not None), default=None)
 
 
 def entry_ranges(count: int) -> list[range]:

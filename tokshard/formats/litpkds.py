@@ -5,6 +5,7 @@ count for that of all, so a file that is not full is padded with a marker. That 
 of the shard's tokens, and a repair puts it back.
 """
 
+import operator
 import os
 import struct
 from dataclasses import replace
@@ -53,7 +54,8 @@ def claims(file: File) -> bool:
         return file.size > 1 and MAGIC.startswith(file.head[:7])
     magic, version, code, count = HEADER.unpack_from(file.head)
     fits = code in TYPE_CODES and file.size == HEADER.size + count * TYPE_CODES[code].width
-    return magic == MAGIC or (version == VERSION and fits)
+    is_nearly_whole = sum(map(operator.ne, magic, MAGIC)) <= 2 and version == VERSION
+    return magic == MAGIC or is_nearly_whole or (version == VERSION and fits)
 
 
 def open_packed(file: File, settings: Settings) -> Shard:
@@ -145,9 +147,12 @@ def _recover(shard: Shard, clues: Clues) -> Recovery:
             "another version may mean something else; name a healthy shard of its series too, to "
             "confirm it"
         )
-    is_confirmed = _capacity(shard) in (
-        _capacity(each) for each in clues.sound_siblings if each.traits == TRAITS
-    )
+    capacities = {_capacity(each) for each in clues.sound_siblings if each.traits == TRAITS}
+    is_confirmed = _capacity(shard) in capacities
+    if capacities and not is_confirmed and shard.has("truncated", "trailing-data"):
+        raise Unmendable(
+            f"its count is not that of its series, so the header is damaged; {FETCH_AGAIN}"
+        )
     if _capacity(shard) > 2 * (shard.token_count + shard.filler_tokens) and not is_confirmed:
         raise Unmendable(
             "most of it would be padding, so the count may be what is damaged; name a healthy "

@@ -6,13 +6,12 @@
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from tokshard.core.dtypes import UINT16, UINT32, TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Extent, Shard, Skipped, Traits
+from tokshard.core.shard import Shard, Skipped, Traits
 from tokshard.formats import automodel
 from tokshard.formats.base import (
     COUNT_WHAT_IS_THERE,
@@ -28,8 +27,9 @@ from tokshard.formats.base import (
     Unmendable,
     Writer,
 )
+from tokshard.formats.joined import Joining, Part
 from tokshard.formats.raw import FlatWriter, likely_type
-from tokshard.formats.sized import Surplus, check_header, cut_in_header, holding_the_rest
+from tokshard.formats.sized import check_header, cut_in_header, holding_the_rest
 from tokshard.formats.width import check_stated
 from tokshard.storage.files import File
 
@@ -192,67 +192,89 @@ def _check_size(shard: Shard, file: File, header: Header, settings: Settings) ->
         advice = f"write shards of at most {MAX_TOKENS:,} tokens"
         slot = [Example(byte_offset=8)]
         return shard.with_finding(found("trailing-data", file.path, message, advice, slot))
-    return check_header(shard, file, count, settings, 8, partial(_joined_on, file))
+    return check_header(shard, file, count, settings, 8, _JOINING)
 
 
-def _joined_on(file: File, byte_offset: int) -> Surplus | None:
-    if not Header.read(file, byte_offset).declared_type:
-        return None
-    return Surplus(
-        "another llm.c shard, joined on with cat",
-        "use the separate shards: the loader takes a glob, and cannot read joined ones",
-        "lossless" if _joined_parts(file) else "lossy",
-    )
-
-
-def _joined_parts(file: File) -> list[Extent] | None:
-    """The tokens of each, if the file is whole shards of one type, end to end."""
-    dtype, parts, end = Header.read(file).declared_type, [], 0
-    while dtype and end < file.size and (header := Header.read(file, end)).declared_type == dtype:
-        parts.append(Extent(file.state, end + HEADER_BYTES, header.token_count * dtype.width))
-        end += HEADER_BYTES + parts[-1].byte_count
-    return parts if end == file.size else None
+def _part_at(file: File, byte_offset: int) -> Part | None:
+    header = Header.read(file, byte_offset)
+    return header.declared_type and Part(header.declared_type, HEADER_BYTES, header.token_count)
 
 
 def recover(shard: Shard, clues: Clues) -> Recovery:
-    mends = {}
-    with File.reopen(shard.extents[0].file) as file:
-        header = Header.read(file)
-        if shard.has("bad-magic"):
-            _require_proof(shard, header, clues)
-            mends["bad-magic"] = NEW_HEADER
-        if shard.has("unfinished-header"):
-            mends["unfinished-header"] = COUNT_WHAT_IS_THERE
-        for fix in (each.fix for each in shard.findings if each.rule == "bad-sidecar"):
-            mends["bad-sidecar"] = Mend(fix, "list the starts of the documents anew")
-        if shard.has("trailing-data") and (parts := _joined_parts(file)):
-            shard = replace(shard, extents=tuple(parts))
-            description = f"make one shard of the {len(parts):,} that were joined"
-            mends["trailing-data"] = Mend("lossless", description)
-    if shard.token_count > MAX_TOKENS:
+    mends, lost_tokens = {}, 0
+    if shard.has("bad-magic"):
+        with File.reopen(shard.extents[0].file) as file:
+            shard = replace(shard, header=_proven_header(shard, Header.read(file), clues))
+            mends["bad-magic"], lost_tokens = _new_header(shard, file)
+    elif whole := _with_true_count(shard, clues):
+        count = f"correct the count to {whole.token_count:,}, which the size and its siblings have"
+        rules = filter(shard.has, ("truncated", "trailing-data"))
+        shard, mends = whole, dict.fromkeys(rules, Mend("lossless", count))
+    if shard.has("unfinished-header"):
+        mends["unfinished-header"] = COUNT_WHAT_IS_THERE
+    for fix in (each.fix for each in shard.findings if each.rule == "bad-sidecar"):
+        mends["bad-sidecar"] = Mend(fix, "list the starts of the documents anew")
+    recovery = _JOINING.rejoined(Recovery(shard, mends, lost_with_header=lost_tokens))
+    if recovery.shard.token_count > MAX_TOKENS:
         raise Unmendable(f"an llm.c shard holds at most {MAX_TOKENS:,} tokens")
     if any(table.size for table in shard.companions) and not _renewed_table(shard):
         table = automodel.table_path(shard.path)
         raise Unmendable(f"{table} fits these tokens nowhere; delete it, as NeMo does without")
-    return Recovery(shard, mends)
+    return recovery
 
 
-def _require_proof(shard: Shard, header: Header, clues: Clues) -> None:
+def _with_true_count(shard: Shard, clues: Clues) -> Shard | None:
+    """If the file has just the size of its siblings, its count is what is damaged."""
+    file, counts = shard.extents[0].file, {each.token_count for each in clues.sound_siblings}
+    alike = (each for each in clues.sound_siblings if each.dtype == shard.dtype)
+    if not shard.has("truncated", "trailing-data") or dict(shard.header)["count"] in counts:
+        return None
+    if not any(each.token_files[0].size == file.size for each in alike if each.extents):
+        return None
+    with File.reopen(file) as opened:
+        is_preallocated = not any(opened.read(file.size - 8, 8))
+        whole = holding_the_rest(replace(shard, missing_tokens=0), opened, HEADER_BYTES)
+    return None if is_preallocated else whole
+
+
+def _proven_header(shard: Shard, header: Header, clues: Clues) -> tuple[tuple[str, int | str], ...]:
     """Writing a header over what may be tokens, or another program's variant, would do harm."""
-    alike = (sibling for sibling in clues.sound_siblings if sibling.dtype == shard.dtype)
+    alike = [
+        sibling
+        for sibling in clues.sound_siblings
+        if sibling.traits == TRAITS and sibling.dtype == shard.dtype
+    ]
     if header.is_automodels and header.type_by_size:
-        return
+        return shard.header
     if header.rest_is_zero and header.token_count:
         if (header.version, shard.dtype) in {(v, dtype) for (_, v), dtype in VARIANTS.items()}:
-            return
-        if header.type_by_size and any(alike):
-            return
+            return shard.header
+        if header.type_by_size and alike:
+            return alike[0].header
         raise Unmendable(
             f"version {header.version} may be another program's variant; name a healthy shard of "
             "its series too, to confirm the version"
         )
-    if not any(sibling.token_count == shard.token_count for sibling in alike):
-        raise Unmendable("too little of the header is left to show what the file should hold")
+    for sibling in alike:
+        if sibling.token_count == shard.token_count:
+            return sibling.header
+    raise Unmendable("too little of the header is left to show what the file should hold")
+
+
+def _new_header(shard: Shard, file: File) -> tuple[Mend, int]:
+    """Also how many of the first tokens went the way of the header."""
+    assert shard.dtype is not None
+    if any(file.head[HEADER_BYTES - 8 : HEADER_BYTES]):
+        doubt = "the first document may hold wrong tokens, since the damage may go past the header"
+        return Mend("lossy", NEW_HEADER.description, doubt), 0
+    zero_bytes = 0
+    while (block := file.read(HEADER_BYTES + zero_bytes, 1 << 20)) and not block[0]:
+        zero_bytes += len(block) - len(block.lstrip(b"\0"))
+    # One id may be 0, and a damaged magic beside a sound count has no hole behind it.
+    if zero_bytes < 2 * shard.dtype.width or any(file.head[8:12]):
+        return NEW_HEADER, 0
+    lost_tokens = min(-(-zero_bytes // shard.dtype.width), shard.token_count)
+    return Mend("lossy", f"{NEW_HEADER.description}, and drop what was zeroed with it"), lost_tokens
 
 
 def _writer(create: Create, name: str, dtype: TokenType, origin: Origin) -> Writer:
@@ -262,7 +284,7 @@ def _writer(create: Create, name: str, dtype: TokenType, origin: Origin) -> Writ
         with File.reopen(origin.shard.extents[0].file) as file:
             if (old := Header.read(file)).declared_type == dtype:
                 template = file.head[:HEADER_BYTES]
-            elif old.is_automodels:
+            elif old.is_automodels or ("magic", _AUTOMODEL[0]) in origin.shard.header:
                 template = struct.pack("<iiii", *_AUTOMODEL, 0, dtype.width)
     template = template.ljust(HEADER_BYTES, b"\0")
 
@@ -280,6 +302,11 @@ def _renewed_table(shard: Shard) -> list[str]:
     return [automodel.table_path(shard.path)] if automodel.renewable_table(shard) else []
 
 
+_JOINING = Joining(
+    _part_at,
+    "another llm.c shard",
+    "use the separate shards: the loader takes a glob, and cannot read joined ones",
+)
 _REWRITING = Rewriting(
     (UINT16, UINT32),
     _writer,

@@ -15,6 +15,7 @@ from tokshard.core.dtypes import TOKEN_TYPES, UINT16, UINT32, TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
+from tokshard.formats import containers
 from tokshard.formats.base import (
     COUNT_WHAT_IS_THERE,
     FETCH_AGAIN,
@@ -27,10 +28,11 @@ from tokshard.formats.base import (
     Rewriting,
     Unmendable,
 )
+from tokshard.formats.joined import Joining, Part
 from tokshard.formats.raw import FlatWriter
 from tokshard.formats.sized import check_header, cut_in_header, holding_the_rest
 from tokshard.formats.width import check_stated
-from tokshard.storage.files import File
+from tokshard.storage.files import BLOCK_BYTES, File
 
 TRAITS = Traits("npy", "start", declares_size=True, documents_cross_files=True)
 SUFFIX = ".npy"
@@ -76,10 +78,11 @@ def holds_no_integers(file: File) -> str | None:
     return f"a NumPy array of {kind}, not of token ids" if kind else None
 
 
-def read_header(file: File) -> Header | None:
-    byte_count = _header_bytes(file)
-    match = re.fullmatch(_DICT, file.head[_dict_start(file) : byte_count])
-    if not match or None in match.groups() or len(file.head) < byte_count:
+def read_header(file: File, byte_offset: int = 0) -> Header | None:
+    head = file.read(byte_offset, BLOCK_BYTES)
+    byte_count = _header_bytes(head)
+    match = re.fullmatch(_DICT, head[_dict_start(head) : byte_count])
+    if not match or None in match.groups() or len(head) < byte_count:
         return None
     dtype = TokenType(int(match["width"]), match["kind"] == b"i")
     sizes = tuple(map(int, re.findall(rb"\d+", match["shape"])))
@@ -93,27 +96,36 @@ def open_npy(file: File, settings: Settings) -> Shard | Skipped:
         return Skipped(file.path, "a Megatron sample cache")
     if (header := read_header(file)) is None:
         return shard.with_finding(_without_header(file))
+    if not header.is_in_order:
+        return containers.unread(file.path, "a big-endian or column-major NumPy array")
     if kind := _no_tokens(file, header, settings):
         return Skipped(file.path, kind)
     shard = replace(shard, dtype=header.dtype, header=(("shape", str(header.shape)),))
-    if file.head[:6] != MAGIC or file.head[6:8] not in _VERSIONS[_dict_start(file)]:
+    if file.head[:6] != MAGIC or file.head[6:8] not in _VERSIONS[_dict_start(file.head)]:
         message = f"the header starts with {file.head[:8]!r}, not with NumPy's magic and version"
         start = [Example(byte_offset=0)]
         shard = shard.with_finding(found("bad-magic", file.path, message, FETCH_AGAIN, start))
     shard = holding_the_rest(shard, file, header.byte_count)
     count_at = file.head.index(b"'shape'")
-    shard = check_header(shard, file, math.prod(header.shape), settings, count_at)
+    shard = check_header(shard, file, math.prod(header.shape), settings, count_at, _JOINING)
     return check_stated(shard, settings, "the header")
 
 
-def _dict_start(file: File) -> int:
+def _dict_start(head: bytes) -> int:
     """Not from the version, which may be what is damaged."""
-    return 12 if file.head[12:13] == b"{" else 10
+    return 12 if head[12:13] == b"{" else 10
 
 
-def _header_bytes(file: File) -> int:
-    start = _dict_start(file)
-    return start + int.from_bytes(file.head[8:start], "little")
+def _header_bytes(head: bytes) -> int:
+    start = _dict_start(head)
+    return start + int.from_bytes(head[8:start], "little")
+
+
+def _part_at(file: File, byte_offset: int) -> Part | None:
+    header = read_header(file, byte_offset)
+    if not (header and header.is_in_order and len(header.shape) == 1):
+        return None
+    return Part(header.dtype, header.byte_count, header.shape[0])
 
 
 def _without_header(file: File) -> Finding:
@@ -121,15 +133,13 @@ def _without_header(file: File) -> Finding:
         message = "the file has no NumPy header"
         advice = f"{FETCH_AGAIN}; if it is a bare array, as OLMo's are, say --format olmo"
     elif b"\n" not in file.head[10:]:
-        return cut_in_header(file, max(_header_bytes(file), _USUAL_HEADER_BYTES))
+        return cut_in_header(file, max(_header_bytes(file.head), _USUAL_HEADER_BYTES))
     else:
         message, advice = "its NumPy header is damaged, and gives no type and shape", FETCH_AGAIN
     return found("bad-magic", file.path, message, advice, [Example(byte_offset=0)], fix="none")
 
 
 def _no_tokens(file: File, header: Header, settings: Settings) -> str | None:
-    if not header.is_in_order:
-        return "a big-endian or column-major NumPy array, which tokshard does not read"
     if settings.format == TRAITS.name:
         return None
     overrule = "if it holds tokens, say --format npy"
@@ -154,7 +164,8 @@ def _recover(shard: Shard, _: Clues) -> Recovery:
     if header is None or len(header.shape) != 1:
         raise Unmendable("a rewrite would lose the array's shape; flatten it with NumPy first")
     mends = {"bad-magic": NEW_HEADER, "unfinished-header": COUNT_WHAT_IS_THERE}
-    return Recovery(shard, {rule: mend for rule, mend in mends.items() if shard.has(rule)})
+    recovery = Recovery(shard, {rule: mend for rule, mend in mends.items() if shard.has(rule)})
+    return _JOINING.rejoined(recovery)
 
 
 def _writer(create: Create, name: str, dtype: TokenType, _: Origin) -> FlatWriter:
@@ -168,6 +179,9 @@ def _writer(create: Create, name: str, dtype: TokenType, _: Origin) -> FlatWrite
     return FlatWriter(create(name), dtype.width, header)
 
 
+_JOINING = Joining(
+    _part_at, "another NumPy array", "use the separate files: np.load reads only the first"
+)
 _REWRITING = Rewriting(
     (UINT16, UINT32, *TOKEN_TYPES.values()), _writer, _recover, 100_000_000, suffix=SUFFIX
 )

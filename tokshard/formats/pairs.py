@@ -7,7 +7,7 @@ from dataclasses import replace
 from tokshard.core.findings import Example, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
-from tokshard.formats import fairseq, llmc, megatron, tntidx
+from tokshard.formats import containers, fairseq, llmc, megatron, tntidx
 from tokshard.formats.base import Dialect, Format, missing_data
 from tokshard.formats.foreign import stand_in
 from tokshard.formats.megatron.index import MAGIC
@@ -55,7 +55,7 @@ def _open(data: File, settings: Settings) -> Shard | Skipped:
         if not file.size:
             return _missing_index(shard, settings, "empty")
         if file.head.startswith(_HUFFMAN):
-            return Skipped(data.path, "a fairseq Huffman set, which tokshard does not read")
+            return containers.unread(data.path, "a fairseq Huffman set")
         if finding := stand_in(file, None, data.path):
             return without_index(shard, settings, finding)
         seen = _dialect_of(file)
@@ -84,7 +84,11 @@ def _orphan(file: File) -> Shard | Skipped:
 def _missing_index(shard: Shard, settings: Settings, state: str) -> Shard:
     message = f"its index, {os.path.basename(index_path(shard.path))}, is {state}"
     advice = f"the index is written last, so the job may have been killed; {RESTORE_INDEX}"
-    return without_index(shard, settings, found("missing-index", shard.path, message, advice))
+    cause = found("missing-index", shard.path, message, advice)
+    if state == "missing" and settings.format and not _PREPROCESSED.search(shard.path):
+        advice = f"if it never had one, say --format raw; if it did, {RESTORE_INDEX}"
+        cause = replace(cause, advice=advice, explained_by="--format raw")
+    return without_index(shard, settings, cause)
 
 
 def _of_another_format(stated: Shard, real: Shard, index: File) -> Shard:

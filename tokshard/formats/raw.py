@@ -40,7 +40,10 @@ def open_raw(file: File, settings: Settings) -> Shard:
         )
         finding = wrong_width(file.path, 0, message, dtype, proven=False)
         advice = f"if the loader reads {dtype.name}, say so with --dtype {dtype.name}"
-        shard = replace(shard, declared_dtype=UINT16).with_finding(replace(finding, advice=advice))
+        finding = replace(finding, advice=advice, explained_by=f"--dtype {dtype.name}")
+        shard = replace(shard, declared_dtype=UINT16).with_finding(finding)
+    elif settings.vocab and settings.vocab <= 256 and 2 * file.head.count(0) < len(file.head) // 2:
+        shard = replace(shard, why_read_only="if its tokens are single bytes, say --dtype uint8")
     return check_whole_tokens(shard)
 
 

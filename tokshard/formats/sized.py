@@ -1,28 +1,17 @@
 """Comparing a file's size with the number of tokens that something promises."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
-from tokshard.core.catalogue import Fix
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard
 from tokshard.core.wording import counted
 from tokshard.formats.base import FETCH_AGAIN, Readable, empty_shard
 from tokshard.formats.foreign import describe_surplus
+from tokshard.formats.joined import Joining, Surplus
 from tokshard.formats.width import check_contents, check_width
 from tokshard.storage.files import File
-
-
-class Surplus(NamedTuple):
-    looks_like: str
-    advice: str = FETCH_AGAIN
-    fix: Fix | None = None  # if not the rule's own
-
-
-# Takes the byte offset of a surplus, and says what it is, if the format can tell.
-Recognise = Callable[[int], Surplus | None]
 
 
 def holding_the_rest(shard: Shard, file: File, header_bytes: int) -> Shard:
@@ -44,7 +33,7 @@ def check_header(
     count: int,
     settings: Settings,
     count_at: int,
-    recognise: Recognise = lambda _: None,
+    joining: Joining | None = None,
 ) -> Shard:
     """For a shard that holds all that follows its header, which has the count at `count_at`."""
     dtype, held = shard.dtype, shard.byte_count
@@ -59,12 +48,15 @@ def check_header(
         shard = shard.with_finding(found("unfinished-header", file.path, message, advice, slot))
     if not count or held == count * dtype.width:
         return check_contents(shard, file, settings, "the header")
+    end = shard.extents[0].byte_offset + count * dtype.width
+    if surplus := joining and joining.surplus_at(file, end):
+        return check_count(shard, file, count, "the header", surplus)
     shard = check_width(shard, file, count, settings, "the header", signed=dtype.signed)
-    return check_count(shard, file, count, "the header", recognise)
+    return check_count(shard, file, count, "the header")
 
 
 def check_count(
-    shard: Shard, data: Readable, count: int, promiser: str, recognise: Recognise = lambda _: None
+    shard: Shard, data: Readable, count: int, promiser: str, surplus: Surplus | None = None
 ) -> Shard:
     """Leaves any surplus out of the extents."""
     dtype, start = shard.dtype, shard.extents[0].byte_offset
@@ -75,9 +67,10 @@ def check_count(
         missing = counted(promised - held, "byte")
         message = f"{promise}; the file holds {shard.token_count:,} ({missing} missing)"
         end = replace(shard.example(shard.token_count), byte_offset=shard.extents[-1].file.size)
+        shard = replace(shard, missing_tokens=count - shard.token_count)
         return shard.with_finding(found("truncated", shard.path, message, FETCH_AGAIN, [end]))
     if held > promised:
-        like, advice, fix = recognise(start + promised) or Surplus(
+        like, advice, fix = surplus or Surplus(
             describe_surplus(data.read(start + promised, 1024), held - promised, dtype)
         )
         message = (

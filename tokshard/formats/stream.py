@@ -81,17 +81,22 @@ class Tape:
                 matches[here] = tokens[offsets[here] - start] == token
         return matches
 
+    def count(self, token: int) -> int:
+        chunks = self.chunks(0, self.token_count if self.dtype.holds(token) else 0)
+        return sum(int(np.count_nonzero(tokens == token)) for _, tokens in chunks)
+
     def token_at(self, offset: int) -> int:
         width = self.dtype.width
-        return self.dtype.decode(self._read(offset * width, (offset + 1) * width)) - self._id_bias
+        return self.dtype.decode(self.read(offset * width, (offset + 1) * width)) - self._id_bias
 
     def _read_chunk(self, number: int) -> Tokens:
         start, stop = number * CHUNK_TOKENS, min((number + 1) * CHUNK_TOKENS, self.token_count)
         width = self.dtype.width
-        stored = np.frombuffer(self._read(start * width, stop * width), numpy_type(self.dtype))
+        stored = np.frombuffer(self.read(start * width, stop * width), numpy_type(self.dtype))
         return stored - self._id_bias if self._id_bias else stored
 
-    def _read(self, start: int, stop: int) -> bytes:
+    def read(self, start: int, stop: int) -> bytes:
+        """By byte offsets."""
         first, last = (
             bisect_right(self._byte_edges, start) - 1,
             bisect_right(self._byte_edges, stop),
@@ -126,6 +131,18 @@ def delimited_rows(tape: Tape, delimiter: int) -> tuple[Callable[[], Iterator[Ro
     if count == 1 and not (is_closed or opens):
         raise Unmendable(f"the delimiter {delimiter} never occurs, so nothing shows the documents")
     return rows, count, is_closed or opens
+
+
+def open_end(tape: Tape, delimiter: int) -> str | None:
+    """The doubt about rows that were rebuilt from a delimiter which comes first."""
+    if tape.token_at(0) == delimiter != tape.token_at(tape.token_count - 1):
+        return "the last document may be incomplete, since no delimiter closes it"
+    return None
+
+
+def longest_delimited(tape: Tape, delimiter: int) -> int:
+    batches = rows_by_delimiter(tape, delimiter, "end")
+    return max((int(np.diff(rows.edges).max()) for rows in batches), default=0)
 
 
 def document_lengths(lengths: Offsets, counts: Offsets) -> Offsets:

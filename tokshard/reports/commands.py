@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from tokshard.core.findings import Finding, is_mended_by_default
+from tokshard.core.findings import Finding, is_mended_by_default, is_repair_advised
 from tokshard.core.names import as_typed_here, matches
 from tokshard.core.settings import Settings
 from tokshard.core.wording import shell_word
@@ -34,6 +34,8 @@ def repair_flags(settings: Settings) -> list[str]:
     return _reading_flags(settings) + flag_words(
         *(("labels", as_typed_here(glob)) for glob in settings.label_globs),
         ("max-len", settings.max_len),
+        ("trainer", settings.trainer),
+        ("min-shard-tokens", settings.min_shard_tokens),
         *(("ignore", rule) for rule in sorted(settings.ignored_rules)),
     )
 
@@ -59,7 +61,7 @@ def _reading_flags(settings: Settings) -> list[str]:
 
 
 def mendable(findings: Iterable[Finding]) -> list[Finding]:
-    return [each for each in findings if each.fix != "none" and each.severity != "note"]
+    return [each for each in findings if is_repair_advised(each) and each.severity != "note"]
 
 
 def mending_flags(findings: Sequence[Finding]) -> list[str]:

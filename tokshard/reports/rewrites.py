@@ -7,7 +7,15 @@ from tokshard.core.rewrites import ConvertReport, RepairReport, ShardRepair, Und
 from tokshard.core.urls import is_url
 from tokshard.core.wording import counted, printable
 from tokshard.reports.commands import ONLY_A_PLAN, undo_command
-from tokshard.reports.text import SHOWN, Paint, as_text, fault_paragraphs, faults, verdict_line
+from tokshard.reports.text import (
+    SHOWN,
+    Paint,
+    as_text,
+    fault_paragraphs,
+    faults,
+    skipped_lines,
+    verdict_line,
+)
 
 
 def render_repair(
@@ -60,10 +68,18 @@ def _closing(report: RepairReport, paint: Paint) -> Iterator[str]:
     dropped = f"{counted(tokens, 'token')} and {counted(documents, 'document')}"
     dropped = dropped if tokens or documents else "no token"
     cost = f"{counted(len(changed), 'shard')}, dropping {dropped}"
+    if report.max_loss is not None:
+        yield f"--max-loss is read as {100 * report.max_loss:g}%"
     if not changed:
         yield "no fix can be made as asked" if report.shards else "nothing to repair"
     else:
         yield f"repaired {cost}" if report.applied else f"plan: repair {cost}; nothing was written"
+    if missing := sum(shard.tokens_missing for shard in changed):
+        yield (
+            f"{counted(missing, 'token')} had already been cut off, so {tokens + missing:,} are "
+            "lost in all"
+        )
+    yield from skipped_lines(report.scan.passed_over)
     if report.out is not None:
         yield printable(f"the whole set is in {report.out}")
     yield verdict_line(report.scan, paint)
@@ -82,10 +98,16 @@ def _next_steps(report: RepairReport, paths: Sequence[str], same: str | None) ->
             yield step("next", "--in-place", "# or --out DIR")
     elif changed and report.out is None:
         yield f"to go back: {undo_command(changed, paths)}  # or --discard, to free the originals"
+    unadvised = {
+        (each.path, each.rule)
+        for each in report.scan.findings
+        if each.explained_by or each.severity == "note"
+    }
     withheld = {
         flag: None
         for shard in report.shards
         for each in shard.declined
+        if (shard.path, each.rule) not in unadvised
         for flag in ("--allow-loss", f"--fix {each.rule}")
         if flag in each.reason
     }
@@ -126,6 +148,10 @@ def render_convert(report: ConvertReport) -> str:
     if report.fragments:
         fragments = counted(report.fragments, "fragment")
         lines.append(f"kept {fragments} at a gap, cut or split, each as a document of its own")
+    if report.passed_over:
+        lines.append(
+            f"left out token data that tokshard does not read: {_files(report.passed_over)}"
+        )
     return "\n".join(map(printable, lines))
 
 

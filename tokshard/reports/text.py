@@ -185,7 +185,9 @@ def verdict_line(report: Report, paint: Paint) -> str:
     line = f"{word}: {counts} in {counted(totals.shards, 'shard')}"
     if status == 1 and not totals.errors:
         line += ", under --strict"
-    unchecked = [shard for shard in report.shards if "range" in shard.not_checked]
+    if passed_over := report.passed_over:
+        line += f"; {counted(len(passed_over), 'file')} of token data went unchecked"
+    unchecked = [s for s in report.shards if "range" in s.not_checked and s.status != "skipped"]
     if not totals.shards or (
         any(shard.status not in ("ok", "warning") for shard in unchecked) and report.vocab
     ):

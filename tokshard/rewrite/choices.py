@@ -11,14 +11,19 @@ from tokshard.core.wording import unknown
 from tokshard.rewrite.recipe import TOO_LONG, BadTokens
 
 _SHORTENINGS = ("split", "truncate", "drop")
+_USUAL_LOSS_LIMIT = 0.05
 
 
 class Choices(NamedTuple):
     allow_loss: bool
     named_rules: frozenset[str]
     bad_tokens: BadTokens
-    max_loss: float
+    max_loss: float | None  # as given
     too_long: str | None
+
+    @property
+    def loss_limit(self) -> float:
+        return _USUAL_LOSS_LIMIT if self.max_loss is None else self.max_loss
 
 
 def parse_choices(
@@ -52,9 +57,9 @@ def _bad_tokens(text: str, settings: Settings) -> BadTokens:
     return token
 
 
-def _share(value: float | str | None) -> float:
+def _share(value: float | str | None) -> float | None:
     if value is None:
-        return 0.05
+        return None
     text = str(value)
     try:
         share = float(text.removesuffix("%"))
@@ -62,7 +67,5 @@ def _share(value: float | str | None) -> float:
         share = -1
     share /= 100 if text.endswith("%") or share > 1 else 1
     if not 0 <= share <= 1:
-        raise TokshardError(
-            f"max-loss is a share of the documents, as in 0.2 or 20%, not {value!r}"
-        )
+        raise TokshardError(f"max-loss is a share, as in 0.2 or 20%, not {value!r}")
     return share

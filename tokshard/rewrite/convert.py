@@ -12,6 +12,8 @@ from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.findings import as_error
 from tokshard.core.rewrites import ConvertReport
 from tokshard.core.settings import Settings
+from tokshard.core.shard import Skipped
+from tokshard.formats.trainers import find_trainer
 from tokshard.reports.commands import repair_command
 from tokshard.rewrite.export import Export
 from tokshard.rewrite.groups import make_groups
@@ -32,6 +34,9 @@ from tokshard.storage.transaction import (
     recover,
 )
 
+# Even as warnings, these say that the tokens or the documents are not what they seem.
+_MISREADINGS = ("wrong-width", "eot-mismatch", "not-token-data", "bad-document-index")
+
 
 def run_convert(
     paths: Sequence[str],
@@ -42,6 +47,8 @@ def run_convert(
 ) -> ConvertReport:
     require_local_output(out)
     progress = progress or Progress()
+    loading = _for_the_output(settings, target)
+    settings = replace(settings, trainer=None, min_shard_tokens=None)
     with Workers(settings.jobs) as workers:
         survey, unwanted = _survey(paths, settings, target, workers, progress)
         groups = make_groups(survey, settings, target, unwanted)
@@ -60,7 +67,7 @@ def run_convert(
             require_space({folder: size * (1 if target.seed is None else 2)})
             with all_or_nothing() as transactions:
                 transactions.append(Transaction(next(unused_records(folder)), replaces=False))
-                export = Export(transactions[0], settings, target, workers, progress, out)
+                export = Export(transactions[0], loading, target, workers, progress, out)
                 counts = [export.write(group) for group in groups]
                 commit(transactions, lambda: require_unchanged(files))
     every = [stretch for group in groups for stretch in group.stretches]
@@ -73,7 +80,24 @@ def run_convert(
         fragments=sum(stretch.fragments for stretch in every),
         duplicates=unwanted.copies,
         excluded=unwanted.excluded,
+        passed_over=tuple(
+            each.path
+            for each in survey.outcomes.values()
+            if isinstance(each, Skipped) and each.holds_tokens
+        ),
     )
+
+
+def _for_the_output(settings: Settings, target: Target) -> Settings:
+    """The loader's limits hold for what is written, unless it is the loader of another format."""
+    if settings.trainer and find_trainer(settings.trainer).format != target.traits.name:
+        return replace(settings, trainer=None, min_shard_tokens=None)
+    if target.shard_tokens and target.shard_tokens < (settings.min_shard_tokens or 0):
+        raise TokshardError(
+            f"shards of {target.shard_tokens:,} tokens are below --min-shard-tokens; raise "
+            "--shard-tokens"
+        )
+    return settings
 
 
 def _survey(
@@ -106,9 +130,11 @@ def _refuse_damage(survey: Survey, paths: Sequence[str], settings: Settings) -> 
         if finding.rule == "unreadable":
             raise as_error(finding)
     for finding in findings:
-        if finding.severity == "error" or finding.rule == "wrong-width":
+        if finding.severity == "error" or finding.rule in _MISREADINGS:
             remedy = f"for a plan to mend it, run {repair_command(paths, settings)}"
-            if finding.fix == "none":
+            if finding.explained_by:
+                remedy = finding.advice
+            elif finding.fix == "none":
                 remedy = f"tokshard repair has no fix; {finding.advice}"
             raise DamagedDataError(
                 f"{finding.path or 'the set'}: {finding.rule}: {finding.message}; nothing was "

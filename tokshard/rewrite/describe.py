@@ -26,17 +26,16 @@ def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
         documents_dropped=effect.documents_dropped.total(),
         tokens_inserted=effect.tokens_inserted.total(),
         tokens_replaced=effect.tokens_replaced.total(),
+        tokens_missing=plan.source.missing_tokens * (not plan.source.filler_tokens),
         drops=tuple(plan.first_drops),
         notes=tuple(_notes(plan)),
     )
 
 
 def _notes(plan: Plan) -> Iterator[str]:
-    effect, recipe = plan.effect, plan.recipe
-    if effect.last_dropped_by and recipe.spare_tail_delimiter:
-        yield "the last document goes on in the next shard, which stays; so does its delimiter"
-    if effect.first_dropped_by and recipe.spare_head_delimiter:
-        yield "the first document began in the shard before, which stays; so does its delimiter"
+    effect = plan.effect
+    yield from dict.fromkeys(mend.doubt for mend in plan.mends.values() if mend.doubt)
+    yield from plan.notes
     has_new_rows = effect.changes_rows or plan.mends.keys() & _REGROUPING_RULES
     if has_new_rows and (note := plan.rewriting.after_new_rows(plan.found)):
         yield note

@@ -11,6 +11,7 @@ from tokshard.formats.stream import Offsets, Rows, Tape, Tokens
 from tokshard.rewrite.recipe import BAD_IDS, TOO_LONG, Effect, Recipe
 from tokshard.rewrite.shorten import Shortening
 from tokshard.rewrite.splice import NOWHERE, Spans, Splices, per_sequence, spliced, text_stops
+from tokshard.scanner.endings import TELLING_PADS
 
 # Hears of dropped spans: the rule, their starts and stops, and their documents if there are any.
 Log = Callable[[str, Offsets, Offsets, Offsets | None], None]
@@ -121,7 +122,7 @@ class _Batch:
         self._record(rule, spans, numbers)
 
     def _record(self, rule: str, spans: Spans, numbers: Offsets) -> None:
-        self.effect.tokens_dropped[rule] += int((spans.stops - spans.starts).sum())
+        self.effect.tokens_dropped[rule] += spans.token_count
         documents = self.effect.documents + numbers if self.recipe.has_documents else None
         self.log(rule, *spans, documents)
 
@@ -147,11 +148,7 @@ class _Batch:
         recipe, stored = self.recipe, self.tape.dtype
         if offset >= recipe.bad_range.stop or offset + len(tokens) <= recipe.bad_range.start:
             return NOWHERE
-        highest = min((recipe.vocab or 1 << 64) - 1, stored.highest)
-        if tokens.max() <= highest and not (stored.signed and tokens.min() < 0):
-            return NOWHERE
-        places = np.flatnonzero((tokens > highest) | (tokens < 0))
-        places = places[~np.isin(tokens[places], [*filter(stored.holds, recipe.allowed_ids)])]
+        places = recipe.bad_places(tokens, stored)
         if self.rows.modes is not None:
             places = places[self.rows.modes[self.rows.sequence_at(offset + places)] == 0]
         return places
@@ -175,7 +172,7 @@ class _Batch:
             elif recipe.bad_ids != "drop-document":
                 self.effect.tokens_replaced[BAD_IDS] += len(bad)
         if recipe.bad_ids == "drop-document":
-            self._drop(BAD_IDS, is_hit)
+            self._drop(BAD_IDS, is_hit | recipe.garbage.touch(edges))
         else:
             self.effect.documents_hit[BAD_IDS] += int(is_hit.sum())
 
@@ -209,6 +206,9 @@ class _Batch:
         opens = recipe.delimiter is not None and recipe.delimiter.position == "start"
         beside = starts if opens else stops - 1
         lacking = self.kept & (stops > starts) & ~self.tape.equals(beside, token)
+        if recipe.length_cap:
+            is_padded = self.edges[1:] - stops >= TELLING_PADS
+            lacking &= is_padded | (np.diff(self.edges) != recipe.length_cap)
         self.insertions = (starts if opens else stops)[lacking]
         if recipe.wrong_delimiter is not None:
             wrong = lacking & self.tape.equals(beside, recipe.wrong_delimiter)

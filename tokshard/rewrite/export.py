@@ -8,13 +8,16 @@ from dataclasses import dataclass, field, replace
 
 from tokshard.check.survey import Progress
 from tokshard.core.dtypes import TokenType
+from tokshard.core.errors import DamagedDataError
 from tokshard.core.rewrites import WrittenShard
 from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
 from tokshard.formats.base import Create, Origin, Writer
 from tokshard.rewrite.groups import Group
 from tokshard.rewrite.sharding import Sharder, Shuffler
 from tokshard.rewrite.target import Target, file_name
 from tokshard.rewrite.verify import examine_staged, require_counts, unsound
+from tokshard.rules.loading import judge_loading
 from tokshard.scanner.workers import Workers
 from tokshard.storage.output import Output
 from tokshard.storage.transaction import Transaction, require_absent
@@ -46,8 +49,12 @@ class Export:
             # The same rows and the same seed give the same shards.
             self._pour(group, None, rewriting.mask_writer, staged)
         for (name, files), tokens in zip(staged.items(), token_counts, strict=True):
-            self._verify(os.path.join(self.transaction.record.folder, name), files, group, tokens)
-            path = os.path.join(self.out, name)
+            staged_path = os.path.join(self.transaction.record.folder, name)
+            shard, path = (
+                self._verify(staged_path, files, group, tokens),
+                os.path.join(self.out, name),
+            )
+            self._require_loadable(replace(shard, path=path), token_counts)
             self.written.append(WrittenShard(path=path, dtype=group.dtype.name, tokens=tokens))
         return documents
 
@@ -89,7 +96,7 @@ class Export:
 
         return create
 
-    def _verify(self, path: str, files: dict[str, str], group: Group, tokens: int) -> None:
+    def _verify(self, path: str, files: dict[str, str], group: Group, tokens: int) -> Shard:
         settings = replace(
             self.settings, format=self.target.traits.name, dtype=group.dtype, eot="none"
         )
@@ -98,3 +105,23 @@ class Export:
         ids = (summary.lowest, summary.highest) if summary and summary.runs else ()
         if any(token not in group.ids for token in ids):
             raise unsound(path, "it holds ids that its source does not")
+        return shard
+
+    def _require_loadable(self, shard: Shard, series_tokens: list[int]) -> None:
+        for finding in judge_loading(shard, self.settings):
+            if self.settings.ignores(finding.rule, finding.path):
+                continue
+            advice = "choose another --to-dtype or --shard-tokens"
+            if finding.rule == "too-small":
+                advice = _how_to_grow(series_tokens, self.settings.min_shard_tokens or 1)
+            raise DamagedDataError(
+                f"{shard.path}: {finding.rule}: {finding.message}; nothing was written; {advice}"
+            )
+
+
+def _how_to_grow(series_tokens: list[int], needed: int) -> str:
+    total = sum(series_tokens)
+    if total < needed:
+        return "merge its series with another by --name, or lower the batch size"
+    shards = max(min(len(series_tokens) - 1, total // needed - 1), 1)
+    return f"--shard-tokens {-(-total // shards)} gives shards of an even size"

@@ -2,24 +2,35 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from tokshard.core.catalogue import INSERTING_RULES
-from tokshard.core.dtypes import TokenType
+from tokshard.core.dtypes import UINT8, TokenType
 from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
+from tokshard.core.shard import Extent
 from tokshard.core.summary import Summary
 from tokshard.core.wording import counted
 from tokshard.formats.base import Mend, Unmendable
+from tokshard.formats.foreign import may_be_tokens
+from tokshard.formats.stream import Tape
 from tokshard.rewrite.choices import Choices
-from tokshard.rewrite.holes import find_repetitions, find_runs
+from tokshard.rewrite.holes import find_garbage, find_repetitions, find_runs
+from tokshard.rewrite.neighbours import adjacent_file
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.recipe import DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG
 from tokshard.rewrite.shorten import Shortening
 from tokshard.rewrite.splice import Spans
-from tokshard.rules.convention import usual_closer
+from tokshard.rules.convention import occurrences, usual_closer
+from tokshard.rules.cuts import length_cap
+from tokshard.scanner.endings import measure_endings
 from tokshard.vocab.known import tokenizers_of_size
 
 DELIMITER_RULES = (*INSERTING_RULES, "eot-doubled", "empty-document")
 CHOOSE_SHORTENING = "runs only with --too-long split, truncate or drop"
+JOINED_AT_HOLES = "any document beside a dropped run is incomplete, since nothing marks its ends"
+_SURPLUS_SAMPLES = 64
+_CHANGED_DOCUMENTS = "any document that had a bad id stays, and is not as it was written"
 
 
 class Request(NamedTuple):
@@ -40,28 +51,42 @@ def mend_surplus(plan: Plan, request: Request) -> None:
     count, width = source.token_count + source.filler_tokens, source.dtype.width
     end = source.extents[0].byte_offset + count * width
     surplus_bytes = sum(file.size for file in source.token_files) - end
-    plan.mends[rule] = Mend("lossy", f"cut off {counted(surplus_bytes, 'byte')}")
+    files = Tape([Extent(file, 0, file.size) for file in source.token_files], UINT8)
+    samples = range(end, end + surplus_bytes, max(surplus_bytes // _SURPLUS_SAMPLES, 1024))
+    doubt = None
+    plan.surplus_may_be_text = any(may_be_tokens(files.read(at, at + 1024)) for at in samples)
+    if plan.surplus_may_be_text and not (plan.recipe.indexed and _ends_in_delimiter(plan)):
+        doubt = "the last document may be incomplete, since the surplus may be the rest of it"
+        if not plan.recipe.indexed and adjacent_file(source.path, 1):
+            doubt += "; so may the first of the next shard"
+    plan.mends[rule] = Mend("lossy", f"cut off {counted(surplus_bytes, 'byte')}", doubt)
     plan.surplus = plan.drop_at(rule, count, surplus_bytes // width, None)
 
 
+def _ends_in_delimiter(plan: Plan) -> bool:
+    delimiter, last = plan.recipe.delimiter, plan.tape().token_at(plan.source.token_count - 1)
+    return delimiter is not None and (delimiter.position, delimiter.id) == ("end", last)
+
+
 def mend_cut(plan: Plan, request: Request) -> None:
-    source, delimiter = plan.source, plan.recipe.delimiter
     for rule in filter(request.rules.__contains__, ("truncated", "unfinished-document")):
-        description = "keep the whole documents"
+        if rule in plan.mends:
+            continue  # the format has shown that nothing was cut
+        mend = Mend("lossy", "keep the whole documents")
         if plan.recipe.indexed:
             plan.revise(drop_unfinished=rule)
-        elif source.filler_tokens:
-            description = "fill the padding up again"
-        elif delimiter:
-            is_closed = plan.tape().token_at(source.token_count - 1) == delimiter.id
-            if delimiter.position == "start" or not is_closed:
+        elif plan.source.filler_tokens:
+            mend = Mend("lossy", "fill the padding up again")
+        elif plan.recipe.delimiter:
+            if not _ends_in_delimiter(plan):
                 plan.revise(drop_last=rule)
         elif rule == "truncated":
             description = "keep the whole tokens; with --eot, the whole documents are kept"
+            mend = Mend("lossy", description, "the last document may be incomplete, as it was cut")
         else:
             plan.declined[rule] = "the delimiter is only a guess; confirm it with --eot"
             continue
-        plan.mends[rule] = Mend("lossy", description)
+        plan.mends[rule], plan.cut_by = mend, None if plan.source.filler_tokens else rule
 
 
 def mend_width(plan: Plan, request: Request) -> None:
@@ -91,18 +116,22 @@ def mend_tokens(plan: Plan, request: Request) -> None:
         elif rule in HOLE_RULES:
             plan.revise(holes={**plan.recipe.holes, rule: _holes(plan, rule, request)})
             what = "documents that the runs touch" if has_documents else "runs"
-            plan.mends[rule] = Mend("lossy", f"drop the {what}")
+            doubt = None if has_documents else JOINED_AT_HOLES
+            plan.mends[rule] = Mend("lossy", f"drop the {what}", doubt)
         elif isinstance(choice, int) and not plan.dtype.holds(choice):
             plan.declined[rule] = f"the replacement {choice} does not fit {plan.dtype.name}"
         elif (bad := request.summary.bad_ids) and bad.places.last:
             extent = range(bad.places.first[0].token_offset, bad.places.last.token_offset + 1)
             plan.revise(bad_ids=choice, bad_range=extent)
+            if choice == "drop-document" and bad.lowest != bad.highest:
+                plan.revise(garbage=find_garbage(plan.tape(), plan.recipe))
             descriptions = {
                 "drop-document": "drop the documents with bad ids",
                 "drop-token": "drop the bad ids",
             }
             description = descriptions.get(str(choice), f"replace the bad ids with {choice}")
-            plan.mends[rule] = Mend("lossy", description)
+            doubt = None if choice == "drop-document" else _CHANGED_DOCUMENTS
+            plan.mends[rule] = Mend("lossy", description, doubt)
 
 
 def _why_no_documents(delimiter: Delimiter | None) -> str:
@@ -140,11 +169,30 @@ def mend_delimiters(plan: Plan, request: Request) -> None:
             plan.mends[rule] = Mend("lossless", "keep one delimiter of each two")
         elif not (plan.dtype.holds(delimiter.id) and 0 <= delimiter.id < vocab):
             plan.declined[rule] = f"{delimiter.id} is no valid id here; check --eot"
+        elif refusal := _keep_cut_rows(plan, delimiter, request):
+            plan.declined[rule] = refusal
         else:
             wrong = _special_rival(delimiter.id, request) if rule == "eot-mismatch" else None
             plan.revise(add_delimiters=rule, wrong_delimiter=wrong)
             verb = "add" if wrong is None else f"replace {wrong} with"
             plan.mends[rule] = Mend("lossless", f"{verb} the delimiter {delimiter.id}")
+
+
+def _keep_cut_rows(plan: Plan, delimiter: Delimiter, request: Request) -> str | None:
+    """Exempts the rows that were cut at a length limit, or says why no row can get a delimiter."""
+    if plan.indexed_rows is None or delimiter.position == "start":
+        return None
+    tape, rows, closed = plan.tape(), 0, 0
+    for batch in plan.indexed_rows():
+        ends = np.unique(batch.edges)[1:]
+        rows, closed = rows + len(ends), closed + int(tape.equals(ends - 1, delimiter.id).sum())
+    endings = measure_endings(tape, plan.indexed_rows(), delimiter.id, plan.recipe.padding)
+    plan.revise(length_cap=length_cap(endings, rows - closed, rows))
+    # The scan has judged the rows of a sound index.
+    inside = occurrences(request.summary, delimiter.id) - closed
+    if plan.found.index_is_lost and 10 * inside >= rows - closed > 0:
+        return "the delimiter also stands inside its rows; scan it again after this repair"
+    return None
 
 
 def _special_rival(token: int, request: Request) -> int | None:

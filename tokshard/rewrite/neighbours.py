@@ -1,16 +1,19 @@
 """Shards whose plans depend on each other, because a document crosses from one to the next."""
 
 import os
-from collections.abc import Iterator, Mapping
-from itertools import product
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice, product
 
 from tokshard.core.errors import RefusedError, UnreadableError
 from tokshard.core.names import numbered
+from tokshard.core.shard import Shard
 from tokshard.formats.base import Mend
+from tokshard.formats.stream import Tape
 from tokshard.rewrite.plan import Plan, Revision, revise_together
-from tokshard.rewrite.recipe import DAMAGE_RULES
 from tokshard.storage.files import File
 from tokshard.storage.paths import exists, is_offered, isfile
+
+_WITNESSES = 8
 
 
 def adjacent_file(path: str, step: int) -> str | None:
@@ -40,20 +43,32 @@ def _may_exist(path: str) -> bool:
         return True
 
 
-def mark_shared_edges(plan: Plan) -> None:
+def mark_shared_edges(plan: Plan, siblings: Sequence[Shard]) -> None:
     """Until a neighbour joins in, assume that it stays as it is."""
     delimiter = plan.recipe.delimiter
     if plan.recipe.indexed or delimiter is None:
         return
-    tape, goes_on = plan.tape(), plan.recipe.drop_last is None
+    tape, is_cut = plan.tape(), plan.cut_by is not None
     if delimiter.position == "start":
         head = tape.token_at(0) != delimiter.id
-        tail = goes_on and _has_fragment_at_the_seam(plan, 1, delimiter.id)
-        plan.revise(head_is_shared=head, tail_is_shared=tail, spare_tail_delimiter=tail)
+        tail = _has_fragment_at_the_seam(plan, 1, delimiter.id)
+        plan.revise(spare_tail_delimiter=tail and not is_cut)
     else:
         head = _has_fragment_at_the_seam(plan, -1, delimiter.id)
-        tail = goes_on and tape.token_at(tape.token_count - 1) != delimiter.id
-        plan.revise(head_is_shared=head, tail_is_shared=tail, spare_head_delimiter=head)
+        tail = tape.token_at(tape.token_count - 1) != delimiter.id
+        if is_cut or plan.source.filler_tokens:
+            tail = _documents_cross(plan, siblings, delimiter.id)
+        plan.revise(spare_head_delimiter=head)
+    plan.revise(head_is_shared=head, tail_is_shared=tail)
+
+
+def _documents_cross(plan: Plan, siblings: Sequence[Shard], closer: int) -> bool:
+    """The cut took the sign of that with it, so the other shards of the series have to show it."""
+    if adjacent_file(plan.found.path, 1) is None:
+        return False
+    followed = (each for each in siblings if each.token_count and adjacent_file(each.path, 1))
+    ends = [Tape.of(each).token_at(each.token_count - 1) for each in islice(followed, _WITNESSES)]
+    return any(end != closer for end in ends) if ends else plan.found.traits.documents_cross_files
 
 
 def _has_fragment_at_the_seam(plan: Plan, step: int, delimiter: int) -> bool:
@@ -70,23 +85,64 @@ def _has_fragment_at_the_seam(plan: Plan, step: int, delimiter: int) -> bool:
         return True  # it may well share a document
 
 
-def drop_both_pieces(plans: Mapping[str, Plan]) -> Iterator[tuple[str, str]]:
+def drop_both_pieces(
+    plans: Mapping[str, Plan], is_bearable: Callable[[Plan], bool]
+) -> Iterator[tuple[str, str]]:
     """Extends the plans, which are by real path. Yields the pairs that now depend on each other."""
+    joined = set[str]()  # the shards whose last document went from the next as well
     for path, before in plans.items():
         following = adjacent_file(path, 1) if before.recipe.tail_is_shared else None
-        if not (following and (after := plans.get(following)) and after.recipe.head_is_shared):
+        after = plans.get(following) if following else None
+        if not (following and after and after.recipe.delimiter):
             continue
-        rule = before.effect.last_dropped_by or after.effect.first_dropped_by
-        if rule not in DAMAGE_RULES:
+        rule = _breaks_tail(before) or (after.recipe.head_is_shared and _breaks_head(after))
+        if not rule:
             continue
-        tail = {"drop_last": rule, "spare_tail_delimiter": False}
         head = {"drop_first": rule, "spare_head_delimiter": False}
-        revisions = (
-            Revision(before, tail, {rule: _for_the_sake_of(after)}),
-            Revision(after, head, {rule: _for_the_sake_of(before)}),
-        )
-        if revise_together(revisions):
+        revisions = [Revision(after, head, {rule: _for_the_sake_of(before)})]
+        if not before.cut_by:
+            tail = {"drop_last": rule, "spare_tail_delimiter": False}
+            revisions.append(Revision(before, tail, {rule: _for_the_sake_of(after)}))
+        if revise_together(revisions, is_bearable):
+            joined.add(path)
             yield path, following
+    for path, plan in plans.items():
+        previous = adjacent_file(path, -1) if _breaks_head(plan) else None
+        plan.notes += _pieces_left(plan, path in joined, previous in joined)
+
+
+def _breaks_tail(plan: Plan) -> str | None:
+    """The rule under which its last document is lost, if it is."""
+    return plan.cut_by or _if_lossy(plan, plan.effect.last_dropped_by)
+
+
+def _breaks_head(plan: Plan) -> str | None:
+    return _if_lossy(plan, plan.effect.first_dropped_by)
+
+
+def _if_lossy(plan: Plan, rule: str | None) -> str | None:
+    return rule if rule in plan.mends and plan.mends[rule].fix == "lossy" else None
+
+
+def _pieces_left(plan: Plan, next_joined_in: bool, previous_joined_in: bool) -> Iterator[str]:
+    recipe, remedy = plan.recipe, "it goes too if both shards are named, and can be repaired"
+    leaves_piece = recipe.head_is_shared and _breaks_head(plan) and not previous_joined_in
+    if leaves_piece and adjacent_file(plan.found.path, -1):
+        yield f"the shard before still ends in a piece of a dropped document; {remedy}"
+    if not (recipe.tail_is_shared and adjacent_file(plan.found.path, 1)) or next_joined_in:
+        return
+    if _breaks_tail(plan):
+        outcome = "joins the last document here" if _joins_on(plan) else "stands by itself"
+        piece = f"a piece of a lost document, which {outcome}"
+        yield f"the next shard still begins with {piece}; {remedy}"
+    elif plan.source.filler is not None and plan.token_count < plan.source.token_count:
+        yield "padding now parts the last document from the rest of it, in the next shard"
+
+
+def _joins_on(plan: Plan) -> bool:
+    assert plan.recipe.delimiter is not None
+    opens = plan.recipe.delimiter.position == "start"
+    return opens and not plan.recipe.spare_tail_delimiter and plan.source.filler is None
 
 
 def _for_the_sake_of(other: Plan) -> Mend:

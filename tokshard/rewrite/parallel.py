@@ -1,7 +1,7 @@
 """Sets that run row by row beside each other: inputs and their labels, or two languages."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise, zip_longest
 
 import numpy as np
@@ -16,7 +16,10 @@ from tokshard.rewrite.recipe import TOO_LONG
 
 
 def keep_parallel(
-    plans: Mapping[str, Plan], groups: Sequence[Sequence[str]], settings: Settings
+    plans: Mapping[str, Plan],
+    groups: Sequence[Sequence[str]],
+    settings: Settings,
+    is_bearable: Callable[[Plan], bool],
 ) -> Iterator[tuple[str, str]]:
     """Changes the rows of a whole group alike, or else withdraws what would set them apart.
 
@@ -30,7 +33,7 @@ def keep_parallel(
         if len(members) == len(group) and _only_drop_rows(members):
             if refusal := _shorten_alike(members, settings):
                 remedy = refusal
-            elif _drop_same_rows(members):
+            elif _drop_same_rows(members, is_bearable):
                 yield from pairwise(group)
                 continue
         for plan in shifting:
@@ -93,7 +96,7 @@ def _are_row_for_row(first: Plan, second: Plan) -> bool:
     )
 
 
-def _drop_same_rows(plans: Sequence[Plan]) -> bool:
+def _drop_same_rows(plans: Sequence[Plan], is_bearable: Callable[[Plan], bool]) -> bool:
     dropped = [(plan, rows) for plan in plans if (rows := _dropped_rows(plan))]
 
     def following(plan: Plan) -> Revision:
@@ -107,7 +110,7 @@ def _drop_same_rows(plans: Sequence[Plan]) -> bool:
         arrays = {rule: np.array(numbers, np.int64) for rule, numbers in rows.items()}
         return Revision(plan, {"drop_numbers": arrays}, mends)
 
-    return revise_together([*map(following, plans)])
+    return revise_together([*map(following, plans)], is_bearable)
 
 
 def _dropped_rows(plan: Plan) -> dict[str, list[int | None]]:

@@ -27,6 +27,9 @@ class Plan:
     mends: dict[str, Mend] = field(default_factory=dict)
     declined: dict[str, str] = field(default_factory=dict)
     surplus: Drop | None = None  # lies beyond the tokens that are read
+    surplus_may_be_text: bool = False  # unlike zeros or a web page
+    cut_by: str | None = None  # the rule under which the shard's lost end is repaired
+    notes: list[str] = field(default_factory=list)  # about documents that it shares with others
     effect: Effect = field(default_factory=Effect)
     first_drops: list[Drop] = field(default_factory=list)
 
@@ -47,6 +50,8 @@ class Plan:
             return True
         stored_bytes = sum(file.size for file in self.source.token_files)
         is_whole = stored_bytes == self.token_count * self.source.dtype.width
+        if (mask := self.source.mask) and mask.size != self.token_count:
+            return True
         return not is_whole or self.dtype.width != self.source.dtype.width
 
     @property
@@ -63,6 +68,10 @@ class Plan:
         del self.mends[rule]
         self.declined[rule] = reason
         self.recipe = self.recipe.without(rule)
+        if self.surplus and self.surplus.rule == rule:
+            self.surplus = None
+        if self.cut_by == rule:
+            self.cut_by = None
 
     def drop_at(self, rule: str, start: int, tokens: int, document: int | None) -> Drop:
         place = self.source.example(start)
@@ -121,14 +130,22 @@ class Revision(NamedTuple):
     mends: dict[str, Mend]  # for the rules that it has none of its own for
 
 
-def revise_together(revisions: Sequence[Revision]) -> bool:
-    """Makes them all; or none, if one would leave no token."""
+def _as_well(own: Mend | None, more: Mend) -> Mend:
+    if own is None or own.fix == "lossy":
+        return own or more
+    return Mend(more.fix, f"{own.description}, and {more.description}")
+
+
+def revise_together(revisions: Sequence[Revision], is_bearable: Callable[[Plan], bool]) -> bool:
+    """Makes them all; or none, if one would not be bearable."""
     before = [(plan, plan.recipe, plan.mends) for plan, _, _ in revisions]
     for plan, edits, mends in revisions:
         plan.revise(**edits)
-        plan.mends = plan.mends | mends | plan.mends  # its own come first, and stand
+        plan.mends = plan.mends | {
+            rule: _as_well(plan.mends.get(rule), mend) for rule, mend in mends.items()
+        }
         plan.count()
-    if all(plan.token_count > 0 for plan, _, _ in revisions):
+    if all(is_bearable(plan) for plan, _, _ in revisions):
         return True
     for plan, recipe, mends in before:
         plan.recipe, plan.mends = recipe, mends

@@ -2,28 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from tokshard.check.examine import Examined, examine
+from tokshard.check.guess import rival_delimiter
+from tokshard.check.opening import attempt
+from tokshard.core.catalogue import INSERTING_RULES
 from tokshard.core.findings import Finding, is_mended_by_default
 from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary, Tally
-from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Unmendable
-from tokshard.formats.detect import format_of
+from tokshard.formats.detect import format_of, open_shard
 from tokshard.rewrite import fixes
 from tokshard.rewrite.choices import Choices
 from tokshard.rewrite.fixes import CHOOSE_SHORTENING, DELIMITER_RULES, Request
-from tokshard.rewrite.neighbours import mark_shared_edges
+from tokshard.rewrite.guard import excessive_loss, why_unloadable
+from tokshard.rewrite.neighbours import adjacent_file, mark_shared_edges
 from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.recipe import BAD_IDS, DAMAGE_RULES, REPETITION, TOO_LONG, Recipe
-from tokshard.rules.convention import ends_with, occurrences, side_in, starts_with
+from tokshard.rewrite.recipe import BAD_IDS, DAMAGE_RULES, NEW_HEADER_RULE, TOO_LONG, Recipe
+from tokshard.rewrite.splice import Spans
+from tokshard.rules.convention import delimiting, ends_with, occurrences, side_in, starts_with
 from tokshard.rules.evidence import Expected, Scanned
 from tokshard.rules.series import Verdict, judge_series
 
-_FEW_DOCUMENTS = 10
 _NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
 
 
@@ -58,6 +64,8 @@ def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Block
             f"tokshard does not write the format {shard.traits.name}; restore or remake the file"
         )
         return Blocked(dict.fromkeys(findings, reason))
+    if reason := shard.why_read_only or _lost_header(shard, summary, settings):
+        return Blocked(dict.fromkeys(findings, reason))
     if stuck or not shard.token_count:
         cause = f"{stuck[0]} has to be mended first" if stuck else "no token can be read"
         return Blocked(dict.fromkeys(wanted, cause) | declined)
@@ -70,16 +78,39 @@ def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Block
     return plan
 
 
-def _why_not(finding: Finding, settings: Settings, choices: Choices) -> str | None:
-    if settings.ignores(finding.rule, finding.path):
-        return "it is ignored"
-    if finding.fix == "none" and finding.rule != "bad-magic":  # for which siblings may vouch
-        return f"there is no fix; {finding.advice}"
-    if is_mended_by_default(finding) or finding.rule in choices.named_rules:
+def _lost_header(shard: Shard, summary: Summary | None, settings: Settings) -> str | None:
+    """Zeros in the place of a header make a shard look headerless, if it is named by itself."""
+    head = summary.runs.head if summary and summary.runs else None
+    if shard.traits.declares_size or settings.format or not (head and head.token == 0):
         return None
-    if finding.rule == TOO_LONG:
-        return CHOOSE_SHORTENING
-    return f"runs only with --fix {finding.rule}"
+    for path in filter(None, (adjacent_file(shard.path, step) for step in (-1, 1))):
+        other = attempt(path, partial(open_shard, path, settings))
+        if isinstance(other, Shard) and other.traits.declares_size:
+            return f"it starts with zeros where {path} has a header; name its whole series"
+    return None
+
+
+def _why_not(finding: Finding, settings: Settings, choices: Choices) -> str | None:
+    rule = finding.rule
+    if settings.ignores(rule, finding.path):
+        return "it is ignored"
+    if finding.fix == "none" and rule != "bad-magic":  # for which siblings may vouch
+        return f"there is no fix; {finding.advice}"
+    if rule in choices.named_rules:
+        return None
+    if finding.explained_by and not _is_asked_for(rule, choices):
+        return (
+            f"the data may be healthy, since {finding.explained_by} explains this; the fix runs "
+            f"only with --fix {rule}"
+        )
+    if is_mended_by_default(finding):
+        return None
+    return CHOOSE_SHORTENING if rule == TOO_LONG else f"runs only with --fix {rule}"
+
+
+def _is_asked_for(rule: str, choices: Choices) -> bool:
+    """--max-loss overrules the doubt about a setting, and --format asks for the index."""
+    return rule == "missing-index" or (rule in DAMAGE_RULES and choices.max_loss is not None)
 
 
 def _plan(case: Case, request: Request) -> Plan:
@@ -88,18 +119,25 @@ def _plan(case: Case, request: Request) -> Plan:
         request = _after_another_look(plan.source, case.expected, request)
     for mend in (fixes.mend_surplus, fixes.mend_cut, fixes.mend_width):
         mend(plan, request)
-    structure = set(plan.mends)
+    structure = {rule for rule in plan.mends if plan.found.has(rule)}
     for mend in (fixes.mend_tokens, fixes.mend_delimiters, fixes.mend_lengths):
         mend(plan, request)
-    mark_shared_edges(plan)
+    mark_shared_edges(plan, case.sound_siblings)
     plan.count()
-    _refuse_wrong_settings(plan, request.choices.max_loss)
+    while excess := excessive_loss(plan, request.choices):
+        _withdraw(plan, dict([excess]), structure)
     if not request.choices.allow_loss:
-        _withhold_loss(plan, structure)
-    if plan.token_count <= 0:
-        raise Unmendable("no token would be left")
+        _withdraw(plan, _lossy_fixes(plan), structure)
+    _withdraw(plan, _waiting_for_damage(plan, request.summary), structure)
+    if refusal := why_unloadable(plan, request.settings):
+        raise Unmendable(refusal)
     if plan.mends:
         plan.rewriting.approve(plan.source, plan.token_count)
+    if plan.effect.documents_dropped.total() and _has_misplaced_rows(case):
+        plan.notes.append(
+            "any document beside a dropped one may be incomplete, since the rows and the "
+            "delimiters do not line up"
+        )
     # A fix that was named just in case may have found nothing to do.
     for rule in DELIMITER_RULES:
         if rule in plan.mends and not plan.effect.cost(rule):
@@ -107,15 +145,22 @@ def _plan(case: Case, request: Request) -> Plan:
     return plan
 
 
+def _has_misplaced_rows(case: Case) -> bool:
+    """Dropping the row that shows it must not hide it."""
+    (_, summary), (delimiter, findings) = case.examined, case.verdict
+    is_inside = summary and delimiter and delimiting(summary, delimiter.id).inside.total
+    return bool(is_inside) and any(each.rule == "eot-missing" for each in findings)
+
+
 def _recovered(case: Case, request: Request) -> Plan:
     """A plan that mends only what the format itself can: the header or the index."""
     shard, settings = case.examined.shard, request.settings
-    delimiter = _sure_delimiter(case, Scanned(shard, request.summary))
+    delimiter = _sure_delimiter(case, Scanned(shard, request.summary), settings)
     make_rewriting = format_of(shard).rewriting
     assert make_rewriting is not None
     rewriting = make_rewriting()
     clues = Clues(request.rules, delimiter.id if delimiter else None, case.sound_siblings)
-    source, mends, rows, ends_in_fragment = rewriting.recover(shard, clues)
+    source, mends, rows, ends_in_fragment, lost_tokens = rewriting.recover(shard, clues)
     assert source.dtype is not None
     recipe = Recipe(
         indexed=rows is not None,
@@ -126,15 +171,25 @@ def _recovered(case: Case, request: Request) -> Plan:
         allowed_ids=tuple(settings.allowed_in(shard.path)),
         drop_last=[*mends][-1] if ends_in_fragment else None,
     )
+    if lost_tokens:
+        recipe = replace(recipe, holes={NEW_HEADER_RULE: Spans(*np.array([[0], [lost_tokens]]))})
+        if not recipe.has_documents:
+            mends[NEW_HEADER_RULE] = mends[NEW_HEADER_RULE]._replace(doubt=fixes.JOINED_AT_HOLES)
     return Plan(shard, source, rewriting, rows, recipe, source.dtype, mends)
 
 
-def _sure_delimiter(case: Case, scanned: Scanned) -> Delimiter | None:
-    (shard, summary), delimiter = scanned, case.verdict.delimiter
+def _sure_delimiter(case: Case, scanned: Scanned, settings: Settings) -> Delimiter | None:
+    (shard, summary), delimiter, rival = scanned, case.verdict.delimiter, None
     if shard.index_is_lost and case.expected and occurrences(summary, case.expected.id):
-        token, source = case.expected
+        token, source, _ = case.expected
         side = side_in(shard, opens=starts_with(scanned, token), closes=ends_with(scanned, token))
         delimiter = Delimiter(id=token, source=source, position=side)
+        if source == "stated" and rival_delimiter([shard], token, settings) is not None:
+            return None
+    elif case.expected and not shard.index:
+        rival = case.expected.rival
+    if rival is not None:
+        raise Unmendable(f"{rival} is the likely delimiter; check --eot")
     if delimiter is None or delimiter.source == "guess":
         return None
     return delimiter if shard.index or occurrences(summary, delimiter.id) else None
@@ -150,31 +205,27 @@ def _after_another_look(source: Shard, expected: Expected | None, request: Reque
     return request._replace(rules=request.rules + more, summary=summary)
 
 
-def _refuse_wrong_settings(plan: Plan, max_loss: float) -> None:
-    effect, unit = plan.effect, "document" if plan.recipe.has_documents else "block"
-    for rule in filter(plan.mends.__contains__, DAMAGE_RULES):
-        hit = effect.documents_hit[rule]
-        # One large hole is damage, however many documents it takes.
-        places = hit if rule == BAD_IDS else min(hit, len(plan.recipe.holes[rule].starts))
-        if places > _FEW_DOCUMENTS and hit > max_loss * effect.documents:
-            suspect = {BAD_IDS: "--vocab and --allow-id", REPETITION: "the text"}.get(rule, "--pad")
-            plan.withdraw(
-                rule,
-                f"{hit:,} of {counted(effect.documents, unit)} are affected, so a wrong setting is "
-                f"likelier than damage; check {suspect}, or allow it with "
-                f"--max-loss {-(-100 * hit // effect.documents)}%",
-            )
-    if plan.declined.keys() & DAMAGE_RULES:
-        plan.count()
-
-
-def _withhold_loss(plan: Plan, structure: set[str]) -> None:
-    reasons = {
+def _lossy_fixes(plan: Plan) -> dict[str, str]:
+    return {
         rule: f"lossy, so it needs --allow-loss: {mend.description}{plan.effect.cost(rule)}"
         for rule, mend in plan.mends.items()
         if mend.fix == "lossy"
     }
-    if blocking := [rule for rule in reasons if rule in structure and plan.found.has(rule)]:
+
+
+def _waiting_for_damage(plan: Plan, summary: Summary) -> dict[str, str]:
+    """These fixes go by the delimiters, some of which that damage may have overwritten."""
+    damage = {BAD_IDS: summary.bad_ids, "zero-fill": summary.runs and summary.runs.zero_tokens}
+    for cause in (rule for rule, seen in damage.items() if seen and rule not in plan.mends):
+        lists_them = not plan.recipe.indexed and plan.rewriting.sidecars(plan.source)
+        waiting = (rule for rule in plan.mends if lists_them or rule in INSERTING_RULES)
+        return dict.fromkeys(waiting, f"{cause} has to be mended first")
+    return {}
+
+
+def _withdraw(plan: Plan, reasons: dict[str, str], structure: set[str]) -> None:
+    """If a fault in the structure stays, everything does."""
+    if blocking := [rule for rule in reasons if rule in structure]:
         reasons = dict.fromkeys(plan.mends, f"{blocking[0]} has to be mended first") | reasons
     for rule, reason in reasons.items():
         plan.withdraw(rule, reason)

@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
+import numpy as np
+
+from tokshard.core.dtypes import TokenType
 from tokshard.core.report import Delimiter
 from tokshard.core.wording import counted
-from tokshard.formats.stream import Offsets
+from tokshard.formats.stream import Offsets, Tokens
 from tokshard.rewrite.shorten import Shortening
-from tokshard.rewrite.splice import Spans
+from tokshard.rewrite.splice import NOWHERE, Spans
 
 BadTokens = Literal["drop-document", "drop-token"] | int  # or the id to put in their place
 
-BAD_IDS = "out-of-vocab"
+BAD_IDS, NEW_HEADER_RULE = "out-of-vocab", "bad-magic"
 TOO_LONG, REPETITION = "too-long", "repetition"
 HOLE_RULES = ("zero-fill", "constant-run", REPETITION)
 DAMAGE_RULES = (BAD_IDS, *HOLE_RULES)  # which drop documents for the tokens in them
@@ -31,6 +34,7 @@ class Recipe:
     allowed_ids: tuple[int, ...] = ()
     bad_ids: BadTokens | None = None
     bad_range: range = range(0)  # no bad id lies outside it
+    garbage: Spans = field(default_factory=Spans)  # around bad ids, and perhaps wrong as well
     holes: Mapping[str, Spans] = field(default_factory=dict)
     drop_unfinished: str | None = None  # documents that go on past the last token
     drop_first: str | None = None
@@ -39,6 +43,7 @@ class Recipe:
     drop_numbers: Mapping[str, Offsets] = field(default_factory=dict)
     add_delimiters: str | None = None
     wrong_delimiter: int | None = None  # is replaced, and not merely followed, by the right one
+    length_cap: int | None = None  # documents of this length were cut, and get no delimiter
     single_delimiters: str | None = None
     shortening: Shortening | None = None
     # The first or last row is part of a document in a neighbouring shard.
@@ -56,6 +61,13 @@ class Recipe:
     def edits_anything(self) -> bool:
         edits = (self.holes, self.drop_numbers, *(getattr(self, name) for name in _RULE_FIELDS))
         return self.bad_ids is not None or bool(self.shortening) or any(edits)
+
+    def bad_places(self, tokens: Tokens, stored: TokenType) -> Offsets:
+        highest = min((self.vocab or 1 << 64) - 1, stored.highest)
+        if tokens.max() <= highest and not (stored.signed and tokens.min() < 0):
+            return NOWHERE
+        places = np.flatnonzero((tokens > highest) | (tokens < 0))
+        return places[~np.isin(tokens[places], [*filter(stored.holds, self.allowed_ids)])]
 
     def without(self, rule: str) -> "Recipe":
         cleared: dict[str, Any] = {

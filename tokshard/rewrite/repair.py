@@ -20,6 +20,7 @@ from tokshard.core.rewrites import RepairReport
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Spread
+from tokshard.rewrite import links
 from tokshard.rewrite.choices import Choices
 from tokshard.rewrite.describe import describe
 from tokshard.rewrite.plan import Plan
@@ -99,11 +100,20 @@ def run_repair(
     settings = replace(settings, deep=REPETITION in choices.named_rules)
     logs: dict[str, str | None] = {}
     with Workers(settings.jobs) as workers:
-        look = partial(run_survey, paths, settings, workers, progress, _Memory().examine)
-        survey = look()
+        look = partial(
+            run_survey,
+            settings=settings,
+            workers=workers,
+            progress=progress,
+            examiner=_Memory().examine,
+        )
+        survey = look(paths)
         rolled_back = _roll_back_interrupted(survey) if in_place else []
         if rolled_back:
-            survey = look()
+            survey = look(paths)
+        has_links = links.has_links(survey)
+        if has_links and out is None:
+            survey = links.by_their_own_names(survey, look)
         schedule = make_schedule(survey, settings, choices)
         repairs = [describe(survey.shard_path(path), plan) for path, plan in schedule.plans.items()]
         job = _Job(survey, schedule, settings, workers, progress)
@@ -113,7 +123,10 @@ def run_repair(
         elif out is not None:
             with writing(out):
                 survey, logs = _elsewhere(job, paths, out)
-        if schedule.groups and (in_place or out is not None):
+        # Links and a trainer's caches show the change under names that were not staged.
+        if schedule.groups and in_place and (has_links or settings.trainer):
+            survey = look(paths)
+        elif schedule.groups and (in_place or out is not None):
             survey = survey._replace(remarks=_cross_check_anew(survey, paths, out, job))
     return RepairReport(
         applied=in_place or out is not None,
@@ -121,6 +134,7 @@ def run_repair(
         rolled_back=tuple(rolled_back),
         shards=tuple(replace(r, log=logs.get(r.path)) for r in repairs if r.changes or r.declined),
         scan=survey.report(settings),
+        max_loss=choices.max_loss,
     )
 
 

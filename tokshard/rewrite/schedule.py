@@ -1,7 +1,8 @@
 """The plans of a whole set, and which of them stand or fall together."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from tokshard.check.survey import Survey
 from tokshard.core.names import matches
 from tokshard.core.settings import Settings
 from tokshard.rewrite.choices import Choices
+from tokshard.rewrite.guard import is_bearable
 from tokshard.rewrite.neighbours import adjacent_file, drop_both_pieces
 from tokshard.rewrite.parallel import keep_parallel
 from tokshard.rewrite.plan import Plan
@@ -31,7 +33,7 @@ def make_schedule(survey: Survey, settings: Settings, choices: Choices) -> Sched
     cases = _cases(survey, settings)
     by_real_path = {real_path(path): path for path in cases}
     involved = {real: None for real, path in by_real_path.items() if _has_findings(cases[path])}
-    parallel = _parallel_groups(involved, [*cases], settings)
+    parallel = _parallel_groups(involved, [*cases], survey.second_names, settings)
     beside = [adjacent_file(real, step) for real in involved for step in (-1, 1)]
     involved |= dict.fromkeys(
         real for real in chain(beside, *parallel) if real in by_real_path and real
@@ -48,7 +50,9 @@ def make_schedule(survey: Survey, settings: Settings, choices: Choices) -> Sched
         for path, plan in plans.items()
         if isinstance(plan, Plan) and all(f.rule in plan.mends for f in plan.found.faults)
     }
-    links = _links([*drop_both_pieces(open_plans), *keep_parallel(open_plans, parallel, settings)])
+    may_extend = partial(is_bearable, settings=settings, choices=choices)
+    crossing = [*drop_both_pieces(open_plans, may_extend)]
+    links = _links([*crossing, *keep_parallel(open_plans, parallel, settings, may_extend)])
     groups = (
         [by_real_path[real] for real in group if open_plans[real].mends]
         for group in _connected(open_plans, links.__getitem__)
@@ -57,10 +61,15 @@ def make_schedule(survey: Survey, settings: Settings, choices: Choices) -> Sched
 
 
 def _parallel_groups(
-    involved: Iterable[str], paths: Sequence[str], settings: Settings
+    involved: Iterable[str],
+    paths: Sequence[str],
+    second_names: Mapping[str, str],
+    settings: Settings,
 ) -> list[list[str]]:
     """By real path, also of shards that lie beside these but were not named."""
     pairs = label_pairs(paths, settings)
+    for names in label_pairs(second_names, settings).items():  # links may be what pairs them
+        pairs.setdefault(second_names[names[0]], second_names[names[1]])
     # Stated labels whose inputs are unknown may belong to any shard.
     lone = [path for path in paths if matches(path, settings.label_globs) and path not in pairs]
     paired = chain(pairs.items(), product(lone[:1], paths))

@@ -22,6 +22,10 @@ class Spans(NamedTuple):
     def at(cls, offsets: Offsets) -> "Spans":
         return cls(offsets, offsets + 1)
 
+    @property
+    def token_count(self) -> int:
+        return int((self.stops - self.starts).sum())
+
     def joined(self, other: "Spans") -> "Spans":
         return Spans(*(np.sort(np.concatenate(pair)) for pair in zip(self, other, strict=True)))
 

@@ -14,6 +14,7 @@ from tokshard.core.wording import unknown
 from tokshard.formats.base import Rewriting
 from tokshard.formats.detect import TARGETS, find_format
 from tokshard.formats.names import stem_of
+from tokshard.formats.trainers import find_trainer
 from tokshard.storage.paths import abspath
 
 _SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "validation"), "val")
@@ -52,12 +53,16 @@ def parse_target(
     shuffle: int | None,
     dedup: bool,
     exclude: Iterable[str],
+    trainer: str | None,
 ) -> Target:
+    """`trainer` is one that was given as a flag. That of a config may describe the sources."""
     format = find_format(to)
     if format.rewriting is None or not format.is_target:
         raise TokshardError(
             f"convert reads {to}, but does not write it; choose from {', '.join(TARGETS)}"
         )
+    if trainer is not None and (wanted := find_trainer(trainer).format) != to:
+        raise TokshardError(f"--trainer {trainer} does not read {to}; say --to {wanted}")
     rewriting = format.rewriting()
     types = {dtype.name: dtype for dtype in rewriting.types}
     if to_dtype is not None and str(to_dtype) not in types:

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from tokshard.core.report import Delimiter
+from tokshard.core.settings import Settings
 from tokshard.core.shard import Position, Shard
 from tokshard.core.summary import Delimiting, Summary, Tally
 from tokshard.rules.evidence import Expected, Scanned, Summarised
+from tokshard.vocab.known import tokenizers_of_size
 
 _UNSEEN = Delimiting()
 
@@ -36,6 +38,13 @@ def choose_delimiters(
         return None
 
     return list(map(choose, series, closers))
+
+
+def known_markers(settings: Settings) -> set[int]:
+    """The ids that the tokenizer, or a well-known one of this size, delimits documents with."""
+    if tokenizer := settings.tokenizer:
+        return {marker for marker in (tokenizer.eos, tokenizer.bos) if marker is not None}
+    return {marker for known in tokenizers_of_size(settings.vocab or 0) for marker in known.markers}
 
 
 def common_closer(series: Sequence[Scanned], pad: int | None) -> int | None:

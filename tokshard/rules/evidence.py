@@ -14,6 +14,7 @@ class Expected(NamedTuple):
 
     id: int
     source: Source
+    rival: int | None = None  # the likely one, if the shards without an index belie a stated one
 
 
 class Summarised(Protocol):

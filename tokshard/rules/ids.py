@@ -1,20 +1,29 @@
 """Rules about ids: their range, and runs of one of them."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tokshard.core.dtypes import INT16, UINT16
 from tokshard.core.findings import Finding, found
+from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.core.summary import BadIds
+from tokshard.core.summary import BadIds, Tally
+from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.formats.base import FETCH_AGAIN
 from tokshard.rules.evidence import Evidence
+from tokshard.vocab.known import tokenizers_of_size, tokenizers_reaching
 
 _MARKERS = (-1, -100)
+_STRAY_IDS = 10  # a convention or a wrong vocabulary makes more
+_SECTOR_BYTES = 512
+_PLAUSIBLE_IDS = 1 << 20
 
 
-def vocab_overflow(shard: Shard, vocab: int | None) -> Iterator[Finding]:
+def vocab_overflow(shard: Shard, settings: Settings) -> Iterator[Finding]:
     """Needs no tokens, so it also speaks under `--quick`."""
+    vocab = settings.written_ids
     if vocab is None or shard.dtype is None or not shard.extents or shard.can_hold(vocab - 1):
         return
     reversible = shard.dtype == INT16 and UINT16.holds(vocab - 1)
@@ -27,25 +36,33 @@ def vocab_overflow(shard: Shard, vocab: int | None) -> Iterator[Finding]:
         if reversible
         else "check --vocab; if it is right, tokenise again with a wider type",
         fix="lossless" if reversible else "none",
+        explained_by="--dtype uint16" if reversible and settings.dtype else None,
     )
 
 
-def out_of_vocab(evidence: Evidence, vocab: int | None) -> Iterator[Finding]:
+class _Cause(NamedTuple):
+    message: str
+    advice: str
+    setting: str | None = None  # that would make those ids legal
+
+
+def out_of_vocab(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
     if (bad := evidence.summary.bad_ids) is None:
         return
-    count, runs = bad.places.total, evidence.summary.runs
+    count, runs, vocab = bad.places.total, evidence.summary.runs, settings.vocab
     if runs and count == runs.zero_tokens and bad.lowest == bad.highest == -evidence.shard.id_bias:
         return  # a zero fill, where a stored 0 is no id
     bounds = "below 0" if vocab is None else f"outside 0 to {vocab - 1}"
     ids = str(bad.lowest) if bad.lowest == bad.highest else f"{bad.lowest} to {bad.highest}"
-    cause, advice = _likely_cause(evidence.shard, bad, vocab)
+    cause = _as_markers(evidence.shard, bad) or _likely_cause(evidence, bad, settings)
     yield found(
         "out-of-vocab",
         evidence.shard.path,
-        f"{counted(count, 'token')} {bounds} ({ids}); {cause}",
-        advice,
+        f"{counted(count, 'token')} {bounds} ({ids}); {cause.message}",
+        cause.advice,
         evidence.examples(bad.places.first),
         count=count,
+        explained_by=cause.setting,
     )
 
 
@@ -57,36 +74,98 @@ def burst(shard: Shard, bad: BadIds) -> range | None:
     return span if is_dense and len(span) <= max(shard.token_count // 2, 1) else None
 
 
-def _likely_cause(shard: Shard, bad: BadIds, vocab: int | None) -> tuple[str, str]:
+def _as_markers(shard: Shard, bad: BadIds) -> _Cause | None:
     assert shard.dtype is not None
-    as_stored = {shard.dtype.wrap(marker): marker for marker in _MARKERS}
-    span = burst(shard, bad)
-    # Erased flash and failed RAID reads give 0xFF, in one block and not at the ends of rows.
-    is_block = span is not None and len(span) >= 256 and span.stop < shard.token_count
-    if bad.lowest in as_stored and bad.highest in as_stored and not is_block:
-        ids = sorted({bad.lowest, bad.highest})
-        markers = " and ".join(str(as_stored[token]) for token in ids)
-        flags = " ".join(f"--allow-id {token}" for token in ids)
-        return (
-            "that is a padding or label marker"
-            if shard.dtype.signed
-            else f"that is {markers} stored unsigned",
-            f"if the loader masks it, allow it with {flags}; if not, mend the writer's padding",
-        )
-    if vocab is not None and vocab <= bad.lowest and bad.highest < vocab + max(128, vocab // 32):
-        return (
+    as_stored, span = {shard.dtype.wrap(marker): marker for marker in _MARKERS}, burst(shard, bad)
+    if not {bad.lowest, bad.highest} <= as_stored.keys():
+        return None
+    # Erased flash and failed RAID reads give 0xFF, in whole sectors and not at the ends of rows.
+    first = [spot.token_offset for spot in bad.places.first]
+    is_erased = as_stored[bad.lowest] == -1 and first[-1] - first[0] == len(first) - 1
+    fills_sector = bad.places.total * shard.dtype.width >= _SECTOR_BYTES
+    if is_erased and fills_sector and _is_on_a_sector(shard, first[0]):
+        return None
+    if span and len(span) == bad.places.total >= 256 and span.stop < shard.token_count:
+        return None
+    ids = sorted({bad.lowest, bad.highest})
+    markers = " and ".join(str(as_stored[token]) for token in ids)
+    flags = " ".join(f"--allow-id {token}" for token in ids)
+    return _Cause(
+        "that is a padding or label marker"
+        if shard.dtype.signed
+        else f"that is {markers} stored unsigned",
+        f"if the loader masks it, allow it with {flags}; if not, mend the writer's padding",
+        flags if bad.places.total > _STRAY_IDS else None,
+    )
+
+
+def _likely_cause(evidence: Evidence, bad: BadIds, settings: Settings) -> _Cause:
+    shard, vocab, count = evidence.shard, settings.vocab, bad.places.total
+    span, larger = burst(shard, bad), f"--vocab {bad.highest + 1}"
+    near = range(0) if vocab is None else range(vocab, vocab + max(128, vocab // 32))
+    is_confirmed = _is_size_confirmed(evidence, settings)
+    if bad.lowest in near and bad.highest in near:
+        return _Cause(
             "they lie just above the limit, like added tokens",
             "if the tokenizer has added tokens, resize the model's embedding and raise --vocab",
+            None if is_confirmed and count <= _STRAY_IDS else larger,
+        )
+    if _fit_a_larger_vocabulary(shard, bad, near, is_confirmed=is_confirmed):
+        return _Cause(
+            "they look like the ids of a larger vocabulary",
+            "check --vocab, and which tokenizer wrote the data",
+            larger,
         )
     if span:
         extent = "alone" if len(span) == 1 else f"in one burst of {len(span):,} tokens"
-        return f"that looks like damage, {extent}", FETCH_AGAIN
-    if 1000 * bad.places.total < shard.token_count or bad.places.total < 10:
-        return "they are few and scattered, like damage", FETCH_AGAIN
-    return (
+        return _Cause(f"that looks like damage, {extent}", FETCH_AGAIN)
+    if 1000 * count < shard.token_count or count < _STRAY_IDS:
+        return _Cause("they are few and scattered, like damage", FETCH_AGAIN)
+    return _Cause(
         "they are everywhere, as if another tokenizer wrote this shard",
         "check --vocab, and which tokenizer wrote the data",
     )
+
+
+def _is_size_confirmed(evidence: Evidence, settings: Settings) -> bool:
+    """By a tokenizer of that size, or by a delimiter that is the last id."""
+    vocab, delimiter = settings.vocab or 0, evidence.delimiter
+    is_known = settings.vocab_source != "stated" or bool(tokenizers_of_size(vocab))
+    return is_known or (delimiter is not None and delimiter.id == vocab - 1)
+
+
+def _fit_a_larger_vocabulary(shard: Shard, bad: BadIds, near: range, *, is_confirmed: bool) -> bool:
+    """Damage fills the whole type. Real ids start `near` the limit, and end well before that."""
+    assert shard.dtype is not None
+    vocab, room = near.start, min(shard.dtype.highest, _PLAUSIBLE_IDS) - near.start
+    if not near or bad.lowest < 0:
+        return False
+    if bad.places.total > _STRAY_IDS and bad.lowest in near and bad.highest - vocab < 0.6 * room:
+        return True
+    are_close = bad.lowest < bad.highest < 1.125 * vocab
+    return not is_confirmed and (are_close or bool(tokenizers_reaching(bad.highest)))
+
+
+def _is_on_a_sector(shard: Shard, token_offset: int) -> bool:
+    return (shard.example(token_offset).byte_offset or 0) % _SECTOR_BYTES == 0
+
+
+def _pad_rows(evidence: Evidence, runs: Tally) -> bool:
+    """Whether the runs each fill up a row of one size, on either side. Holes fill sectors."""
+    assert runs.last is not None
+    shard, spots = evidence.shard, (*runs.first, runs.last)
+    starts = [spot.token_offset for spot in spots]
+    stops = [spot.token_offset + (spot.length or 0) for spot in spots]
+    if all(_is_on_a_sector(shard, offset) for offset in (*starts, *stops)):
+        return False
+    if shard.index and not evidence.summary.odd_length_documents:
+        row = shard.token_count // max(shard.index.document_count, 1)
+    elif runs.total > 1:
+        row = max(math.gcd(shard.token_count, *edges) for edges in (starts, stops))
+    else:
+        return False
+    is_at_an_edge = any(all(edge % row == 0 for edge in edges) for edges in (starts, stops))
+    return is_at_an_edge and all((spot.length or 0) < row for spot in spots)
 
 
 def long_runs(evidence: Evidence) -> Iterator[Finding]:
@@ -95,19 +174,25 @@ def long_runs(evidence: Evidence) -> Iterator[Finding]:
         return
     if last := runs.zero_fills.last:
         to_the_end = last.token_offset + (last.length or 0) == shard.token_count
+        is_padding = _pad_rows(evidence, runs.zero_fills)
+        cause = "; the end of the file was never written" if to_the_end else ""
         yield found(
             "zero-fill",
             shard.path,
             f"{counted(runs.zero_tokens, 'token')} of nothing but zero bytes, in "
             f"{counted(runs.zero_fills.total, 'run')}"
-            + ("; the end of the file was never written" if to_the_end else ""),
+            + ("; they fill up rows, like padding" if is_padding else cause),
             "copy, download or tokenise the shard again; if 0 is your padding, say --pad 0",
             evidence.examples(runs.zero_fills.first),
             count=runs.zero_fills.total,
+            explained_by="--pad 0" if is_padding else None,
         )
     bad = evidence.summary.bad_ids
     if runs.constant.total and not (bad and _all_bad(evidence, bad)):
         first = runs.constant.first[0]
+        is_padding = may_be_a_marker(first.token, evidence.summary.highest) or _pad_rows(
+            evidence, runs.constant
+        )
         yield found(
             "constant-run",
             shard.path,
@@ -116,6 +201,7 @@ def long_runs(evidence: Evidence) -> Iterator[Finding]:
             f"if that id is your padding, say --pad {first.token}; if not, look at the source text",
             evidence.examples(runs.constant.first),
             count=runs.constant.total,
+            explained_by=f"--pad {first.token}" if is_padding else None,
         )
 
 

@@ -1,21 +1,23 @@
 """Delimiter rules for shards whose index marks the documents."""
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokshard.core.catalogue import Fix
 from tokshard.core.findings import MAX_EXAMPLES, Finding, found
 from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Position
 from tokshard.core.summary import Delimiting, Tally
+from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.formats.base import FETCH_AGAIN
+from tokshard.rules import cuts
 from tokshard.rules.convention import (
     closed_documents,
     delimiting,
     documents_without,
     ends_with,
+    known_markers,
     likely_closer,
     usual_closer,
 )
@@ -23,18 +25,24 @@ from tokshard.rules.evidence import Evidence
 from tokshard.rules.ids import burst
 from tokshard.rules.stream import doubled, empty_documents, severity_for
 
-_APPEND = "check --eot; if it is right, tokenise with --append-eod"
 
-
-def judge_indexed(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
+def judge_indexed(
+    evidence: Evidence, settings: Settings, *, series_has_it: bool
+) -> Iterator[Finding]:
+    """`series_has_it` if the delimiter ends the documents of another shard of the series."""
     empty = [evidence.summary.zero_length_documents]
     if delimiter := evidence.delimiter:
         seen = delimiting(evidence.summary, delimiter.id)
+        if finding := _merged_documents(evidence, delimiter, seen):
+            yield finding
+            return
         empty.append(seen.only_markers)
-        yield from _about_the_delimiter(evidence, delimiter, seen, settings)
+        for finding in _about_the_delimiter(evidence, delimiter, seen, settings):
+            is_odd_one_out = series_has_it and finding.explained_by == "--eot none"
+            yield replace(finding, explained_by=None) if is_odd_one_out else finding
         if evidence.shard.traits.cuts_into_chunks and seen.unclosed.total:
             return  # a chunk may begin with the delimiter of a text that lies elsewhere
-    elif (token := likely_closer(evidence.summary)) is not None and not _are_chunk_edges(
+    elif (token := likely_closer(evidence.summary)) is not None and not cuts.are_chunk_edges(
         evidence, delimiting(evidence.summary, token).unclosed
     ):
         yield _unconfirmed(evidence, token)
@@ -51,27 +59,68 @@ def _about_the_delimiter(
     having = seen.documents - lacking.total
     if is_stated and 2 * having < max(seen.documents, 1):
         rival = usual_closer(evidence.summary, settings.pad)
+        if rival is None and may_be_a_marker(
+            likely := likely_closer(evidence.summary), evidence.summary.highest
+        ):
+            rival = likely
         if rival is not None and rival != token:
-            yield _mismatch(evidence, token, rival, lacking)
+            yield _mismatch(evidence, token, rival, lacking, settings)
             return
     if not seen.occurrences:
         if not evidence.shard.has("truncated") and not _wiped(evidence, lacking):
-            message = f"the delimiter {token} never occurs"
-            yield found("eot-absent", evidence.shard.path, message, _APPEND, fix="lossless")
+            yield _absent(evidence, token, seen)
         return
     yield from doubled(evidence, delimiter, settings)
     if 2 * having < seen.documents and _is_packed(evidence):
         return
-    if lacking.total and not _are_chunk_edges(evidence, lacking, delimiter.position):
+    if lacking.total and not cuts.are_chunk_edges(evidence, lacking, delimiter.position):
         if finding := _out_of_line(evidence, delimiter, seen):
             yield finding
             return
         # An id that is merely expected may occur only because the text spells it.
         is_in_use = is_stated or having > max(seen.inside.total, seen.documents / 100)
+        if _are_cut_from_a_stream(seen, lacking):
+            if is_in_use:
+                yield _cut_from_a_stream(evidence, delimiter, seen)
+            return
         if is_in_use and not _wiped(evidence, lacking):
             yield _missing(evidence, delimiter, seen)
     if seen.inside.total:
         yield from _inside(evidence, delimiter, seen)
+
+
+def _absent(evidence: Evidence, token: int, seen: Delimiting) -> Finding:
+    are_all_cut = cuts.are_nearly_of_one_length(seen.endings, seen.documents)
+    return found(
+        "eot-absent",
+        evidence.shard.path,
+        f"the delimiter {token} never occurs",
+        "check --eot; if the set has no delimiter by design, say --eot none; if it should have "
+        "one, tokenise with --append-eod",
+        fix="none" if are_all_cut and seen.documents > 3 else "lossless",
+        explained_by="--eot none",
+    )
+
+
+def _merged_documents(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Finding | None:
+    """If some documents are empty because their neighbour has their text, and their delimiters."""
+    empty, inside = evidence.summary.zero_length_documents, seen.inside
+    if not (empty.last and inside.last and empty.total == inside.total):
+        return None
+    if abs(empty.last.document - inside.last.document) > empty.total or seen.unclosed.total:
+        return None
+    if not seen.documents_with_inside < max(inside.total, 2):
+        return None  # each empty text and each spelt delimiter stands by itself
+    return found(
+        "bad-document-index",
+        evidence.shard.path,
+        f"the index leaves {counted(empty.total, 'document')} empty, and joins as many to "
+        f"document {inside.first[0].document:,}, which holds their delimiters",
+        "restore the index from its source",
+        evidence.examples(empty.first),
+        count=empty.total,
+        severity=severity_for(delimiter.source),
+    )
 
 
 def _out_of_line(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Finding | None:
@@ -108,19 +157,89 @@ def _out_of_line(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> 
     )
 
 
-def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Finding:
+def _are_cut_from_a_stream(seen: Delimiting, lacking: Tally) -> bool:
+    are_alike = cuts.are_nearly_of_one_length(seen.endings, seen.documents)
+    are_most = 2 * lacking.total > seen.documents
+    return cuts.hold_their_delimiters(seen, lacking) or (are_most and are_alike)
+
+
+def _cut_from_a_stream(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Finding:
+    """Rows that are not whole documents must not get a delimiter."""
     lacking = documents_without(seen, delimiter.position)
-    verb = "open with" if delimiter.position == "start" else "end in"
+    # A damaged index also puts the delimiters inside the rows, but about one to a row.
+    is_by_design = 2 * lacking.total > seen.documents and (
+        abs(seen.occurrences - seen.documents) > seen.documents / 20
+        or cuts.are_nearly_of_one_length(seen.endings, seen.documents)
+    )
     return found(
         "eot-missing",
         evidence.shard.path,
+        f"{lacking.total:,} of {counted(seen.documents, 'row')} do not end in the delimiter "
+        f"{delimiter.id}, but it stands inside {seen.documents_with_inside:,} of them, as in chats "
+        "or in rows that were cut from a packed stream",
+        "if the rows were packed, or end in a chat's line break, nothing is wrong; if each should "
+        "be one document, restore the index",
+        evidence.examples(lacking.first),
+        count=lacking.total,
+        severity="note"
+        if is_by_design or evidence.shard.has_cut_documents
+        else severity_for(delimiter.source),
+        fix="none",
+    )
+
+
+def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Finding:
+    lacking, shard = documents_without(seen, delimiter.position), evidence.shard
+    verb = "open with" if delimiter.position == "start" else "end in"
+    finding = found(
+        "eot-missing",
+        shard.path,
         f"{lacking.total:,} of {counted(seen.documents, 'document')} fail to {verb} the "
         f"delimiter {delimiter.id}",
         "in training these run into their neighbours; tokenise every part with --append-eod",
         evidence.examples(lacking.first),
         count=lacking.total,
-        severity="note" if evidence.shard.has_cut_documents else severity_for(delimiter.source),
+        severity="note" if shard.has_cut_documents else severity_for(delimiter.source),
     )
+    if _are_overwritten(lacking, delimiter.id):
+        message = f"{finding.message}; what stands in its place looks like damage"
+        return replace(finding, message=message, advice=FETCH_AGAIN, fix="none")
+    is_text = not may_be_a_marker(delimiter.id, evidence.summary.highest)
+    if is_text or seen.documents - lacking.total <= seen.inside.total:
+        advice = f"if the set has no delimiter by design, say --eot none; if not, {finding.advice}"
+        finding = replace(finding, advice=advice, explained_by="--eot none")
+    elif shard.mask:
+        advice = "the writer cuts a masked tail off a document, and its delimiter with it"
+        finding = replace(finding, advice=advice, explained_by="--ignore eot-missing")
+    cap = cuts.length_cap(seen.endings, lacking.total, seen.documents)
+    if not (cap and seen.endings and delimiter.position == "end"):
+        return finding
+    if (cut := seen.endings.cut) < lacking.total:
+        message = f"{finding.message}; {cut:,} of those were cut at {cap:,} tokens, and get none"
+        return replace(finding, message=message)
+    if seen.endings.closed > 4 * cut:  # this writer does close the rows of that length
+        return replace(finding, advice=FETCH_AGAIN, fix="none")
+    return replace(
+        finding,
+        rule="length-cap",
+        severity="note" if shard.has_cut_documents else "warning",
+        message=f"{cut:,} of {counted(seen.documents, 'document')} stop at {cap:,} tokens without "
+        f"the delimiter {delimiter.id}, so they were cut at a length limit",
+        advice="if that is not meant, tokenise again without truncation; a delimiter there would "
+        "teach the model to stop in mid-sentence",
+        fix="none",
+        explained_by=None,
+    )
+
+
+def _are_overwritten(lacking: Tally, token: int) -> bool:
+    """Whether most of those documents have 0 in its place, or the delimiter with a bit flipped."""
+    ids = [spot.token for spot in lacking.first if spot.token is not None]
+    # Every small id is a bit or two away from another.
+    damaged = [
+        each for each in ids if not each or (token > 255 and (each ^ token).bit_count() == 1)
+    ]
+    return 2 * len(damaged) > len(ids)
 
 
 def _inside(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Iterator[Finding]:
@@ -155,34 +274,34 @@ def _unconfirmed(evidence: Evidence, token: int) -> Finding:
     )
 
 
-def _mismatch(evidence: Evidence, token: int, rival: int, lacking: Tally) -> Finding:
-    seen = delimiting(evidence.summary, rival)
+def _mismatch(
+    evidence: Evidence, token: int, rival: int, lacking: Tally, settings: Settings
+) -> Finding:
+    seen, markers = delimiting(evidence.summary, rival), known_markers(settings)
     closed = closed_documents(seen)
+    message = f"{closed:,} of {counted(seen.documents, 'document')} end in {rival}, not in {token}"
+    is_added = token > rival >= evidence.summary.highest
+    # Text may end in a full stop, and lack its delimiter. It does not end in a marker.
+    is_mistyped = rival in markers and token not in markers and not is_added
+    is_confirmed = (
+        token in markers
+        and rival not in markers
+        and may_be_a_marker(rival, evidence.summary.highest)
+    )
     return found(
         "eot-mismatch",
         evidence.shard.path,
-        f"{closed:,} of {counted(seen.documents, 'document')} end in {rival}, not in {token}",
+        message + f", so {rival} is the likely delimiter" * is_mistyped,
         f"if the model delimits with {rival}, say --eot {rival}; if not, tokenise again",
         evidence.examples(spot for spot in lacking.first if spot.token == rival),
         count=closed,
+        fix="none" if is_mistyped else None,
+        explained_by=None if is_confirmed else f"--eot {rival}",
     )
 
 
 def _is_packed(evidence: Evidence) -> bool:
-    """Rows of one length, but for the odd remainder of each part."""
-    rows = evidence.document_count
-    return evidence.summary.odd_length_documents <= max(rows // 20, rows > 3)
-
-
-def _are_chunk_edges(evidence: Evidence, lacking: Tally, side: Position = "end") -> bool:
-    """Whether the documents that lack the delimiter were cut at every Nth token, to be shuffled."""
-    shard = evidence.shard
-    if not (shard.traits.cuts_into_chunks and lacking.last):
-        return False
-    edges = (spot.token_offset + (side == "end") for spot in (*lacking.first, lacking.last))
-    chunk_tokens = math.gcd(shard.token_count, *edges)
-    chunks = shard.token_count // chunk_tokens
-    return chunk_tokens > 1 and chunks <= 2 * lacking.total <= 2 * chunks
+    return cuts.are_of_one_length(evidence.document_count, evidence.summary.odd_length_documents)
 
 
 def _have_slipped(delimiter: Delimiter, seen: Delimiting) -> bool:
@@ -194,8 +313,12 @@ def _have_slipped(delimiter: Delimiter, seen: Delimiting) -> bool:
 
 
 def _is_once_each(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> bool:
-    documents = seen.documents + seen.only_markers.total
-    return seen.occurrences == documents and ends_with(evidence, delimiter.id)
+    """Packed rows may be as many as their documents by chance, but not as long."""
+    documents, endings = seen.documents + seen.only_markers.total, seen.endings
+    if seen.occurrences != documents or not ends_with(evidence, delimiter.id):
+        return False
+    are_as_long = endings is not None and abs(endings.longest - endings.longest_delimited) <= 1
+    return are_as_long or 2 * seen.unclosed.total <= documents
 
 
 def _wiped(evidence: Evidence, lacking: Tally) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tokshard.core.findings import Finding
 from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
-from tokshard.rules.convention import choose_delimiters
+from tokshard.rules.convention import choose_delimiters, common_closer
 from tokshard.rules.deep import judge_profile
 from tokshard.rules.evidence import Evidence, Expected, Scanned
 from tokshard.rules.fit import has_invalid_eot, judge_fit, telling_highest_id, tokenizer_mismatch
@@ -26,20 +26,21 @@ def judge_series(
     streams = [each for each in series if not (each.shard.index or each.shard.index_is_lost)]
     siblings = Siblings.of(streams, expected.id, settings.padding) if streams and expected else None
     highest_id = telling_highest_id(series) if settings.tokenizer else None
-    vocab, is_invalid = settings.vocab, has_invalid_eot(settings)
+    series_has_it = settings.eot is not None and settings.eot == common_closer(series, settings.pad)
+    is_invalid = has_invalid_eot(settings)
 
     def judge(evidence: Evidence) -> list[Finding]:
         shard, findings = evidence.shard, [*long_runs(evidence)]
         if shard.has("vocab-overflow"):
             return findings  # ids, delimiters among them, are not what they seem
-        findings += out_of_vocab(evidence, vocab)
+        findings += out_of_vocab(evidence, settings)
         findings += judge_fit(evidence, settings)
         findings += judge_profile(evidence, settings)
         findings += tokenizer_mismatch(shard, highest_id, settings)
         if settings.holds_labels(shard.path) or shard.index_is_lost:
             return findings
         if shard.index:
-            findings += judge_indexed(evidence, settings)
+            findings += judge_indexed(evidence, settings, series_has_it=series_has_it)
         elif expected and siblings:
             findings += judge_stream(evidence, expected, siblings, settings)
         # That an invalid id never occurs is no news.

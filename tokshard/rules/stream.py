@@ -10,8 +10,15 @@ from tokshard.core.findings import Example, Finding, found
 from tokshard.core.report import Delimiter, Source
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Spot
+from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
-from tokshard.rules.convention import delimiting, ends_with, occurrences, starts_with
+from tokshard.rules.convention import (
+    delimiting,
+    ends_with,
+    known_markers,
+    occurrences,
+    starts_with,
+)
 from tokshard.rules.evidence import Evidence, Expected, Scanned
 
 # As multiples of a series' mean. In web text, the longest of a thousand documents is about 20.
@@ -35,6 +42,8 @@ class Siblings(NamedTuple):
         finished = [ends_with(each, token, padding) for each in series]
         largest, but_last = max(sizes), len(series) - 1
         is_cut = 2 * sizes[:-1].count(largest) > but_last > 2 * sum(finished[:-1])
+        # A cut at a fixed size may fall on a delimiter by chance.
+        is_cut |= sizes[:-1].count(largest) == but_last > max(sum(finished[:-1]), 1)
         usual = sum(compress(sizes, counts)) / max(sum(counts), 1)
         is_remainder = sizes[-1] < min(largest, _ORDINARY_DOCUMENT * usual)
         return cls(
@@ -73,13 +82,31 @@ def judge_stream(
     if not evidence.shard.traits.is_for_training:
         return
     if delimiter is None or not occurrences(evidence.summary, delimiter.id):
-        yield from _absent(evidence, expected, siblings)
+        absent = _absent(evidence, expected, siblings)
+        yield from (_with_rival(finding, expected.rival) for finding in absent)
+        return
+    if expected.rival is not None:
+        message = f"the stated delimiter {expected.id} looks like ordinary text here"
+        mismatch = found("eot-mismatch", evidence.shard.path, message, "", severity="warning")
+        yield _with_rival(mismatch, expected.rival)
         return
     twice = list(doubled(evidence, delimiter, settings))
     yield from twice
-    yield from _unfinished(evidence, delimiter, siblings, settings.padding)
+    yield from _unfinished(evidence, delimiter, siblings, settings)
     if not twice and delimiter.id not in (settings.bos, settings.stated_pad):
         yield from _repeats(evidence, delimiter)
+
+
+def _with_rival(finding: Finding, rival: int | None) -> Finding:
+    if rival is None:
+        return finding
+    return replace(
+        finding,
+        message=f"{finding.message}; {rival} is the likely delimiter",
+        advice=f"say --eot {rival}; if your own --eot is right, --ignore {finding.rule}",
+        fix="none",
+        explained_by=f"--eot {rival}",
+    )
 
 
 def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Iterator[Finding]:
@@ -93,6 +120,10 @@ def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Ite
     )
     twice, boundaries = seen.pairs.total - seen.triples, seen.boundaries - single_ends
     if twice >= max(2, 0.9 * boundaries):
+        # One may open the documents that the other closes, unless both stand at an end.
+        is_whole = evidence.shard.index or not evidence.shard.traits.documents_cross_files
+        edge = runs.tail if delimiter.position == "end" else runs.head
+        is_one_sided = is_whole and not single_ends and edge.stop - edge.start == 2
         yield found(
             "eot-doubled",
             evidence.shard.path,
@@ -101,6 +132,7 @@ def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Ite
             "tokenizer and the script are adding it",
             evidence.examples(seen.pairs.first),
             count=twice,
+            explained_by=None if is_one_sided else f"--bos {delimiter.id}",
         )
 
 
@@ -136,14 +168,14 @@ def _absent(evidence: Evidence, expected: Expected, siblings: Siblings) -> Itera
 
 
 def _unfinished(
-    evidence: Evidence, delimiter: Delimiter, siblings: Siblings, padding: Collection[int]
+    evidence: Evidence, delimiter: Delimiter, siblings: Siblings, settings: Settings
 ) -> Iterator[Finding]:
     shard, summary, _ = evidence
     runs = summary.runs
     may_end_anywhere = shard.traits.declares_size or shard.traits.documents_cross_files
     if may_end_anywhere or delimiter.position == "start" or runs is None:
         return
-    if ends_with(evidence, delimiter.id, padding) or starts_with(evidence, delimiter.id):
+    if ends_with(evidence, delimiter.id, settings.padding) or starts_with(evidence, delimiter.id):
         return
     if siblings.shard_count > 1 and (siblings.cut_at_one_size or not siblings.finished):
         return  # documents cross files
@@ -154,13 +186,19 @@ def _unfinished(
         return
     last = shard.token_count - 1
     end = Spot(last, runs.tail.token - shard.id_bias, occurrences(summary, delimiter.id))
+    advice = "compare its size with the source's, and copy or tokenise it again if they differ"
+    setting = None
+    if delimiter.id not in known_markers(settings) and may_be_a_marker(end.token, summary.highest):
+        setting = f"--eot {end.token}"
+        advice = f"it ends in {end.token}, so try {setting}; if that is text, {advice}"
     yield found(
         "unfinished-document",
         shard.path,
         f"documents end in {delimiter.id}, but the file ends without it, so it may have been cut",
-        "compare its size with the source's, and copy or tokenise it again if they differ",
+        advice,
         evidence.examples([end]),
         severity="note" if delimiter.source == "guess" and not siblings.finished else "warning",
+        explained_by=setting,
     )
 
 

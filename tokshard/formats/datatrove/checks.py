@@ -12,7 +12,7 @@ from tokshard.core.wording import counted
 from tokshard.formats.base import Spread, distrusted, empty_shard, missing_data
 from tokshard.formats.datatrove.sidecars import INDEX, LOSS, METADATA, SIDECARS, Metadata
 from tokshard.formats.foreign import stand_in
-from tokshard.formats.index_kernels import entry_ranges, run_kernel
+from tokshard.formats.index_kernels import first_stray_byte
 from tokshard.formats.offsets.index import (
     MOST_TOKENS,
     OffsetIndex,
@@ -120,7 +120,7 @@ def check_index(shard: Shard, settings: Settings, spread: Spread) -> Shard:
         cause = about_entries("bad-index", shard.path, problem, _RESTORE, table, wrong)
         shard = distrusted(shard, cause)
     mask = None if settings.quick else shard.mask
-    if mask and (offset := _first_stray_byte(mask, spread)) is not None:
+    if mask and (offset := first_stray_byte(mask, spread)) is not None:
         problem = "holds other bytes than 0 and 1"
         cause = _bad_sidecar(shard, mask, problem, "none", offset)
         others = (each for each in shard.findings if each.rule != cause.rule)
@@ -203,13 +203,3 @@ def _bad_sidecar(shard: Shard, file: FileState, problem: str, fix: Fix, at: int 
     advice = "restore that file from its source, or delete it if your loader does without it"
     place = [Example(byte_offset=at, file=file.path)]
     return found("bad-sidecar", shard.path, message, advice, place, fix=fix)
-
-
-def _first_stray_byte(mask: FileState, spread: Spread) -> int | None:
-    def search(words: range) -> int | None:
-        with File.reopen(mask) as file:
-            wrong = run_kernel(file, "check_flags", words, data_bytes=mask.size).wrong_lengths
-        return wrong.numbers[0] if wrong.count else None
-
-    offsets = spread(search, entry_ranges(-(-mask.size // 8)))
-    return min((offset for offset in offsets if offset is not None), default=None)

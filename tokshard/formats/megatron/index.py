@@ -45,6 +45,11 @@ TYPE_CODES = {
 _TEXT_MODES = re.compile(b"\0+")
 
 
+def has_traces_of_magic(head: bytes) -> bool:
+    """Whether it is Megatron's, but for a damaged byte or two."""
+    return sum(ours != theirs for ours, theirs in zip(MAGIC, head, strict=False)) <= 2
+
+
 def type_code(dtype: dtypes.TokenType) -> int:
     return next(code for code, known in TYPE_CODES.items() if known == dtype)
 

@@ -9,7 +9,14 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Traits
 from tokshard.core.wording import counted
 from tokshard.formats.base import distrusted
-from tokshard.formats.megatron.index import HEADER, MAGIC, TYPE_CODES, VERSION, MegatronIndex
+from tokshard.formats.megatron.index import (
+    HEADER,
+    MAGIC,
+    TYPE_CODES,
+    VERSION,
+    MegatronIndex,
+    has_traces_of_magic,
+)
 from tokshard.formats.raw import likely_type
 from tokshard.formats.slices import Joined, Slices
 from tokshard.formats.width import check_stated
@@ -18,6 +25,7 @@ from tokshard.storage.files import File
 TRAITS = Traits("megatron", "end", declares_size=True, documents_cross_files=False)
 DATA_SUFFIX, INDEX_SUFFIX = ".bin", ".idx"
 RESTORE_INDEX = "restore the .idx from its source, or tokenise this shard again"
+_FOREIGN_INDEX = "check which program wrote it; if it is a damaged index, say --format megatron"
 
 
 def prefix_of(data_path: str) -> str:
@@ -84,6 +92,8 @@ def read_header(
     if file.size not in (expected_size, with_modes):
         if magic != MAGIC:
             problem = f"starts with {magic!r}, and is not a Megatron index"
+            if any(magic) and not (has_traces_of_magic(magic) or settings.format):
+                shard = replace(shard, why_read_only=_FOREIGN_INDEX)
             return without_index(shard, settings, bad_index(problem, 0))
         problem = (
             f"has {counted(file.size, 'byte')}, but its counts of {counted(sequences, 'sequence')} "

@@ -1,10 +1,13 @@
 """Working out a pair's true sequences and documents from whatever survives of its index."""
 
+import operator
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +16,27 @@ from tokshard.core.dtypes import INT16, UINT16
 from tokshard.core.errors import RefusedError
 from tokshard.core.shard import FileState, Shard
 from tokshard.core.urls import is_url
+from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.megatron.index import HEADER, MAGIC, SHORT_HEADER, VERSION, MegatronIndex
-from tokshard.formats.megatron.pair import header_fields, index_path, prefix_of, recount
-from tokshard.formats.stream import BATCH_DOCUMENTS, Offsets, Rows, Tape, delimited_rows
+from tokshard.formats.megatron.pair import (
+    RESTORE_INDEX,
+    header_fields,
+    index_path,
+    prefix_of,
+    recount,
+)
+from tokshard.formats.megatron.witnesses import Testimony
+from tokshard.formats.stream import (
+    BATCH_DOCUMENTS,
+    Offsets,
+    Rows,
+    Tape,
+    delimited_rows,
+    longest_delimited,
+    open_end,
+)
 from tokshard.storage.files import File
 from tokshard.storage.paths import isdir, lexists, listdir
 
@@ -27,6 +46,10 @@ Lengths = Callable[[int, int], Offsets]
 Ends = Callable[[], Iterator[Offsets]]
 
 _FROM_LENGTHS = Mend("lossless", "rebuild the index from its lengths")
+_REGROUPED = "any document may be only a part of one, since what belonged together is lost"
+_SAMPLE_TOKENS = 1 << 16
+_PACKED_SIZES = 2  # that of the rows, and that of the remainder
+_STRAY_STEPS = 4  # the two edges of a hole in the pointers leave as many
 _INDEX_RULES = ("missing-index", "bad-index", "bad-pointers", "bad-lengths", "bad-document-index")
 
 
@@ -53,20 +76,28 @@ def recover(shard: Shard, clues: Clues, *, lists_documents: bool) -> Recovery:
         shard = replace(shard, dtype=UINT16)
 
     faults = [rule for rule in _INDEX_RULES if rule in clues.rules]
-    if shard.index and "bad-lengths" not in faults:
+    if shard.index and not {"bad-lengths", "bad-document-index"} & {*faults}:
         assert shard.dtype is not None
         mends |= dict.fromkeys(faults, Mend("lossless", f"declare the tokens {shard.dtype.name}"))
         return Recovery(shard, mends, partial(sound_rows, shard))
-    if faults == ["bad-pointers"] and (index := _surviving_header(shard, lists_documents)):
-        # The scan has shown that the lengths and the documents are sound.
+    index = _surviving_header(shard, lists_documents)
+    if faults == ["bad-pointers"] and index and _have_only_wrapped(index):
         rows = partial(_stored_rows, index)
         return Recovery(shard, mends | {"bad-pointers": _FROM_LENGTHS}, rows)
-    salvaged, mend, is_whole = _Salvage(shard, clues, lists_documents).best()
+    salvaged, mend, is_whole = _Salvage(shard, clues, index, lists_documents).best()
     if not faults and mend.fix == "lossy":
         faults = ["wrong-width"]
     return Recovery(
         shard, mends | dict.fromkeys(faults, mend), salvaged, ends_in_fragment=not is_whole
     )
+
+
+def _have_only_wrapped(index: MegatronIndex) -> bool:
+    """Then their low halves confirm every length, and no token has to be read."""
+    with index.open() as reader:
+        job = reader.run("check_sequences", 0, index.sequence_count)
+        documents = reader.run("check_documents", 1, index.document_entries)
+    return job.wrapped_pointers == job.wrong_pointers.count > 1 and not documents.empty_documents
 
 
 def stale_caches(shard: Shard) -> str:
@@ -106,11 +137,28 @@ def _stored_lengths(index: MegatronIndex, first: int, stop: int) -> Offsets:
     return _array(index.file, index.length_offset(first), "<i4", stop - first)
 
 
-def _pointer_steps(index: MegatronIndex, first: int, stop: int) -> Offsets:
-    """In bytes."""
-    count = min(stop + 1, index.sequence_count) - first
-    pointers = _array(index.file, index.pointer_offset(first), "<i8", count)
-    return np.diff(np.append(pointers, index.data_bytes)[: stop - first + 1])
+def _testimony(index: MegatronIndex, first: int, stop: int) -> Testimony:
+    """With the sequence before these and the one after, if there are any."""
+    low, high = max(first - 3, 0), min(stop + 3, index.sequence_count)
+    count = min(high + 1, index.sequence_count) - low
+    pointers = _array(index.file, index.pointer_offset(low), "<i8", count)
+    edges = np.append(pointers, index.data_bytes)[: high - low + 1]
+    edges[0] *= low > 0
+    whole = Testimony(edges, _stored_lengths(index, low, high) * index.width).without_strays()
+    return whole.part(max(first - 1, 0) - low, min(stop + 1, high) - low)
+
+
+def _votes(index: MegatronIndex) -> tuple[int, int]:
+    """How many steps between the surviving pointers confirm their length, and how many do not."""
+    surviving = min((index.file.size - index.pointer_offset(0)) // 8, index.sequence_count)
+    count = surviving if surviving == index.sequence_count else max(surviving - 4, 0)
+    votes = [_testimony(index, *span).votes(index.data_bytes) for span in _spans(count)]
+    return sum(assent for assent, _ in votes), sum(dissent for _, dissent in votes)
+
+
+def _stepped_lengths(index: MegatronIndex, first: int, stop: int) -> Offsets:
+    steps = np.diff(_testimony(index, first, stop).edges)
+    return steps[first > 0 :][: stop - first] // index.width
 
 
 def _stored_ends(index: MegatronIndex) -> Iterator[Offsets]:
@@ -146,87 +194,163 @@ def _rows(index: MegatronIndex, lengths: Lengths, ends: Ends, grow: bool = False
         first, offset = stop, int(edges[-1])
 
 
-class _Salvage:
-    """Tries the sources of truth from the most certain down. Each is checked in full."""
+class _Account(NamedTuple):
+    """One way to read the sequences out of a damaged index."""
 
-    def __init__(self, shard: Shard, clues: Clues, lists_documents: bool) -> None:
+    lengths: Lengths
+    mend: Mend
+    is_whole: bool = True  # if not, the last sequence is dropped
+
+
+class _Salvage:
+    """Weighs the lengths, the pointers and the delimiters against each other, each in full."""
+
+    def __init__(
+        self, shard: Shard, clues: Clues, index: MegatronIndex | None, lists_documents: bool
+    ) -> None:
         assert shard.dtype is not None
-        self.shard, self.clues, self.dtype = shard, clues, shard.dtype
+        self.shard, self.clues, self.dtype, self.index = shard, clues, shard.dtype, index
         self.tape = Tape.of(shard)
-        self.index = _surviving_header(shard, lists_documents)
         self.counts = _header_counts(shard, lists_documents)
-        last_token = self.tape.token_at(self.tape.token_count - 1)
+        first_token, last_token = map(self.tape.token_at, (0, self.tape.token_count - 1))
         # The last token will do as the delimiter where the counts then bear it out.
         self.closer = last_token if clues.delimiter is None else clues.delimiter
+        self.opens = first_token == self.closer != last_token
+        # Text may end in a full stop, and have as many of those as documents.
+        highest = int(next(self.tape.chunks(0, _SAMPLE_TOKENS))[1].max())
+        self.is_marker = clues.delimiter is not None or may_be_a_marker(last_token, highest)
 
     def best(self) -> tuple[Callable[[], Iterator[Rows]], Mend, bool]:
         """The rows, what they amount to, and whether the last of them is complete."""
-        if index := self.index:
-            ends: Ends | None = None
-            if self._documents_are_sound(index):
-                ends = partial(_stored_ends, index)
-            if ends and self._delimiters_are_left_out(index):
-                rows = partial(_stored_rows, index, grow=True)
-                return rows, Mend("lossless", "add the delimiters to the index's lengths"), True
-            if sequences := self._sequences(index):
-                lengths, mend = sequences
-                if declared := self._before_entries_were_lost(index, lengths):
-                    index, ends = declared, None
-                if ends is None:
-                    ends, grouping = self._documents(index, lengths)
-                    mend = mend if mend.fix == "lossy" else grouping
-                return partial(_rows, index, lengths, ends), mend, True
-        return self._from_delimiters()
+        if (index := self.index) is None:
+            return self._from_delimiters()
+        are_documents_sound = self._documents_are_sound(index)
+        if are_documents_sound and self._delimiters_are_left_out(index):
+            rows = partial(_stored_rows, index, grow=True)
+            return rows, Mend("lossless", "add the delimiters to the index's lengths"), True
+        if (account := self._sequences(index)) is None:
+            return self._from_delimiters()
+        lengths, mend, is_whole = account
+        ends: Ends = partial(_stored_ends, index)
+        if declared := self._before_entries_were_lost(index, lengths):
+            index, are_documents_sound = declared, False
+        if not are_documents_sound or self._delimiters_regroup(index, lengths):
+            ends, grouping = self._documents(index, lengths)
+            mend = _both(mend, grouping)
+        rows = partial(_rows, index, lengths, ends)
+        return self._from_delimiters() if self._is_belied(index, rows) else (rows, mend, is_whole)
 
-    def _sequences(self, index: MegatronIndex) -> tuple[Lengths, Mend] | None:
-        stored, count = partial(_stored_lengths, index), index.sequence_count
-        if "bad-lengths" not in self.clues.rules:
-            sums = [
-                (int(batch.sum()), batch.min()) for batch in (stored(*s) for s in _spans(count))
-            ]
-            total = sum(batch_sum for batch_sum, _ in sums)
-            cut = self.shard.has("truncated")
-            if min(lowest for _, lowest in sums) >= 0 and (total == self.tape.token_count or cut):
-                return stored, _FROM_LENGTHS
-        if self.shard.index or not self._pointers_are_plausible(index):
+    def _sequences(self, index: MegatronIndex) -> _Account | None:
+        summed, stepped = self._by_lengths(index), self._by_pointers(index)
+        if not (summed and stepped) or _are_equal(index, summed.lengths, stepped.lengths):
+            return summed or stepped
+        # Both make sense, so only the delimiters can decide.
+        ours, theirs = (self._marked_count(index, each.lengths) for each in (summed, stepped))
+        if ours != theirs and 2 * max(ours, theirs) > index.document_count:
+            return summed if ours > theirs else stepped
+        raise Unmendable(
+            "its lengths and its pointers each make sense, and no delimiter shows which are true; "
+            + RESTORE_INDEX
+        )
+
+    def _by_lengths(self, index: MegatronIndex) -> _Account | None:
+        """Their sum confirms them."""
+        if self.shard.index and "bad-lengths" in self.clues.rules:
             return None
+        stored, total, sizes = partial(_stored_lengths, index), 0, set[int]()
+        for batch in (stored(*span) for span in _spans(index.sequence_count)):
+            if batch.min() < 0:
+                return None
+            total += int(batch.sum())
+            sizes.update(np.unique(batch)[: _PACKED_SIZES + 1].tolist())
+        is_cut = total > self.tape.token_count and self.shard.has("truncated")
+        if total != self.tape.token_count and not is_cut:
+            return None
+        # Lengths that were moved about still add up, so the pointers or the delimiters must agree.
+        assent, dissent = _votes(index)
+        if dissent <= _STRAY_STEPS and 2 * assent > index.sequence_count:
+            return _Account(stored, _FROM_LENGTHS)
+        if 2 * self._marked_count(index, stored) > index.document_count:
+            return _Account(stored, _FROM_LENGTHS)
+        if dissent > _STRAY_STEPS:
+            return None
+        is_delimited = self.is_marker and 2 * self.tape.count(self.closer) > index.document_count
+        if is_delimited and len(sizes) > _PACKED_SIZES:
+            doubt = "any document may be wrongly divided, since the delimiters lie elsewhere"
+            return _Account(stored, Mend("lossy", _FROM_LENGTHS.description, doubt))
+        return _Account(stored, _FROM_LENGTHS)
 
-        def stepped(first: int, stop: int) -> Offsets:
-            return _pointer_steps(index, first, stop) // self.dtype.width
+    def _by_pointers(self, index: MegatronIndex) -> _Account | None:
+        count, doubtful = index.sequence_count, list[int]()
+        if self.shard.index or index.file.size < index.document_offset(0):
+            return None
+        for first, stop in _spans(count):
+            testimony = _testimony(index, first, stop)
+            if not testimony.could_be_true(index.data_bytes, index.width):
+                return None
+            is_marked = self._are_marked(testimony.edges[1:-1] // index.width)
+            unconfirmed = np.flatnonzero(~(testimony.are_confirmed() | is_marked))
+            doubtful += (max(first, 1) + unconfirmed[[0, -1] if len(unconfirmed) else []]).tolist()
 
-        last, declared = (int(lengths(count - 1, count)[0]) for lengths in (stepped, stored))
+        stepped = partial(_stepped_lengths, index)
+        last, declared = stepped(count - 1, count)[0], _stored_lengths(index, count - 1, count)[0]
         end = self.tape.token_count - 1
-        if 0 < declared < last and self.tape.token_at(end - last + declared) == self.closer:
+        if 0 < declared < last and self.tape.token_at(int(end - last + declared)) == self.closer:
             return None  # the last sequence ends as declared, and something else follows it
-        if last == declared or self.tape.equals(np.array([end - last, end]), self.closer).all():
-            return stepped, Mend("lossless", "rebuild the index's lengths from its pointers")
-        doubt = "rebuild the lengths from the pointers; the last sequence may be incomplete"
-        return stepped, Mend("lossy", doubt)
+        mend = Mend("lossless", "rebuild the index's lengths from its pointers")
+        if doubtful:
+            sequences = f"sequences {doubtful[0] - 1:,} to {doubtful[-1]:,}"
+            doubt = f"{sequences} may be wrongly divided, since nothing confirms their pointers"
+            mend = Mend("lossy", mend.description, doubt)
+        ends_like_the_others = self.tape.equals(np.array([end - last, end]), self.closer).all()
+        if last == declared or (count > 1 and ends_like_the_others):
+            return _Account(stepped, mend)
+        description = f"{mend.description}; the last sequence may be incomplete, so it goes"
+        return _Account(stepped, Mend("lossy", description, mend.doubt), is_whole=False)
 
-    def _pointers_are_plausible(self, index: MegatronIndex) -> bool:
-        if index.file.size < index.document_offset(0):
+    def _are_marked(self, edges: Offsets) -> NDArray[np.bool_]:
+        """Whether the delimiter stands at each of these boundaries."""
+        return self.tape.equals(edges - (not self.opens), self.closer)
+
+    def _marked_count(self, index: MegatronIndex, lengths: Lengths) -> int:
+        return sum(map(len, self._closed(index, lengths)))
+
+    def _delimiters_regroup(self, index: MegatronIndex, lengths: Lengths) -> bool:
+        """A document index can be wrong, and still rise. The delimiters then give another one."""
+        if not (index.lists_documents and index.text_only and self.is_marker):
             return False
-        for span in _spans(index.sequence_count):
-            steps = _pointer_steps(index, *span)
-            stands_still = (steps == 0) & (_stored_lengths(index, *span) != 0)
-            if (
-                (steps < 0)
-                | (steps > index.data_bytes)
-                | (steps % self.dtype.width != 0)
-                | stands_still
-            ).any():
-                return False
-        return not _array(index.file, index.pointer_offset(0), "<i8", 1).any()
+        if self._marked_count(index, lengths) != index.document_count:
+            return False
+        stored = chain.from_iterable(batch.tolist() for batch in _stored_ends(index))
+        closed = chain.from_iterable(batch.tolist() for batch in self._closed(index, lengths))
+        return any(map(operator.ne, stored, closed))
+
+    def _is_belied(self, index: MegatronIndex, rows: Callable[[], Iterator[Rows]]) -> bool:
+        """Whether there is a delimiter for each document, but not where these rows have them."""
+        unmarked = longest = 0
+        for batch in rows() if index.text_only and self.is_marker else ():
+            edges = np.unique(batch.edges)
+            unmarked += int((~self._are_marked(edges[:-1] if self.opens else edges[1:])).sum())
+            longest = max(longest, int(np.diff(batch.edges).max()))
+        is_cut = self.shard.has("truncated")
+        if not unmarked or is_cut or self.tape.count(self.closer) != index.document_count:
+            return False
+        # Packed rows may be as many as their documents by chance, but not as long.
+        is_as_long = abs(longest - longest_delimited(self.tape, self.closer)) <= 1
+        return is_as_long or 2 * unmarked <= index.document_count
 
     def _documents_are_sound(self, index: MegatronIndex) -> bool:
-        if self.shard.has("bad-document-index") or not index.document_count:
+        if "bad-document-index" in self.clues.rules or not index.document_count:
             return False
         if index.file.size < index.mode_offset(0):
             return False
         with index.open() as reader:
             ends = reader.first_sequence(0), reader.first_sequence(index.document_count)
             wrong = reader.run("check_documents", 0, index.document_entries).wrong_documents
-        return ends == (0, index.sequence_count) and not wrong.count
+            # A hole in the last pointers may well go on into the document index.
+            last_pointer = reader.pointer(index.sequence_count - 1)
+            is_in_hole = index.sequence_count > 1 and last_pointer == reader.first_sequence(1) == 0
+        return ends == (0, index.sequence_count) and not (wrong.count or is_in_hole)
 
     def _delimiters_are_left_out(self, index: MegatronIndex) -> bool:
         if "bad-lengths" not in self.clues.rules or self.shard.index:
@@ -245,14 +369,14 @@ class _Salvage:
         entries = self.counts[1] if self.counts else 0
         if not (index.lists_documents and index.text_only and entries > index.document_entries):
             return None
-        is_borne_out = sum(map(len, self._closed(index, lengths))) == entries - 1
+        is_borne_out = self._marked_count(index, lengths) == entries - 1
         return replace(index, document_entries=entries) if is_borne_out else None
 
     def _closed(self, index: MegatronIndex, lengths: Lengths) -> Iterator[Offsets]:
         """A document ends with each sequence that the delimiter closes, and with the last."""
         first = 0
         for rows in _rows(index, lengths, partial(_each_sequence, index)):
-            is_closed = self.tape.equals(rows.edges[1:] - 1, self.closer)
+            is_closed = self._are_marked(rows.edges[1:])
             is_closed &= np.diff(rows.edges) > 0
             is_closed[-1] |= first + len(is_closed) == index.sequence_count
             if is_closed.any():
@@ -261,20 +385,19 @@ class _Salvage:
 
     def _documents(self, index: MegatronIndex, lengths: Lengths) -> tuple[Ends, Mend]:
         each, closed = partial(_each_sequence, index), partial(self._closed, index, lengths)
-        count, closed_count = index.sequence_count, sum(map(len, closed()))
-        is_cut = not self.shard.has("bad-document-index")
+        count, closed_count = index.sequence_count, self._marked_count(index, lengths)
         one_each = "rebuild the index with one document for each sequence"
         if closed_count == count < index.document_count:
             lost = counted(index.document_count - count, "empty document")
             return each, Mend("lossy", f"{one_each}; where its {lost} stood is lost")
-        if closed_count == count or (is_cut and index.document_count == count):
+        if count in (closed_count, index.document_count):
             return each, Mend("lossless", one_each)
         by_delimiter = f"rebuild the index with a document up to each {self.closer}"
         if closed_count == index.document_count:
             return closed, Mend("lossless", by_delimiter)
         if self.clues.delimiter is not None and closed_count > 1:
             return closed, Mend("lossy", f"{by_delimiter}; no count survives to confirm that")
-        return each, Mend("lossy", f"{one_each}; which sequences belonged together is lost")
+        return each, Mend("lossy", one_each, _REGROUPED)
 
     def _from_delimiters(self) -> tuple[Callable[[], Iterator[Rows]], Mend, bool]:
         tape, token, index = self.tape, self.closer, self.index
@@ -282,12 +405,26 @@ class _Salvage:
             raise Unmendable("without its index, image data cannot be told from tokens")
         rows, count, is_whole = delimited_rows(tape, token)
         description = f"rebuild the index from the delimiter {token}: {count:,} documents"
-        if is_whole and self.counts == (count, count + 1) and count > 1:
-            return rows, Mend("lossless", f"{description}, as its header says"), True
+        if is_whole and self.counts == (count, count + 1) and count > 1 and self.is_marker:
+            doubt = open_end(tape, token)
+            mend = Mend(
+                "lossy" if doubt else "lossless", f"{description}, as its header says", doubt
+            )
+            return rows, mend, True
         if self.clues.delimiter is None:
             raise Unmendable("only the delimiter can show the documents now; give it with --eot")
         doubt = "nothing shows that the job finished, or that no text spells the delimiter"
-        return rows, Mend("lossy", f"{description}; {doubt}"), is_whole
+        return rows, Mend("lossy", f"{description}; {doubt}", open_end(tape, token)), is_whole
+
+
+def _both(sequences: Mend, grouping: Mend) -> Mend:
+    if sequences.fix == "lossless":
+        return grouping
+    return sequences._replace(doubt=grouping.doubt or sequences.doubt)
+
+
+def _are_equal(index: MegatronIndex, ours: Lengths, theirs: Lengths) -> bool:
+    return all(np.array_equal(ours(*span), theirs(*span)) for span in _spans(index.sequence_count))
 
 
 def _header_counts(shard: Shard, lists_documents: bool) -> tuple[int, int] | None:

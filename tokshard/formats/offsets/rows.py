@@ -9,7 +9,7 @@ from tokshard.core.shard import Shard
 from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.index_kernels import EACH_A_DOCUMENT
 from tokshard.formats.offsets.index import OffsetIndex
-from tokshard.formats.stream import BATCH_DOCUMENTS, Rows, Tape, delimited_rows
+from tokshard.formats.stream import BATCH_DOCUMENTS, Rows, Tape, delimited_rows, open_end
 
 
 def stored_rows(shard: Shard) -> Iterator[Rows]:
@@ -30,16 +30,22 @@ def stored_rows(shard: Shard) -> Iterator[Rows]:
 
 def recover_rows(shard: Shard, clues: Clues, mends: dict[str, Mend]) -> Recovery:
     """From the index if it can be trusted, and otherwise from the delimiters."""
-    rules = ("missing-index", "bad-index", "bad-lengths")
+    rules = ("missing-index", "bad-index", "bad-lengths", "bad-document-index")
     faults = [rule for rule in rules if rule in clues.rules]
     if not (faults or shard.index_is_lost):
         return Recovery(shard, mends, partial(stored_rows, shard) if shard.index else None)
     if clues.delimiter is None:
         raise Unmendable("only the delimiter can show the documents now; give it with --eot")
-    rows, count, is_whole = delimited_rows(Tape.of(shard), clues.delimiter)
+    tape = Tape.of(shard)
+    rows, count, is_whole = delimited_rows(tape, clues.delimiter)
     description = f"rebuild the index from the delimiter {clues.delimiter}: {count:,} documents"
     mend = Mend("lossless", f"{description}, as many as it has entries")
-    if not (is_whole and count == shard.declared_documents):
-        mend = Mend("lossy", f"{description}; no count survives to confirm that")
-    is_cut = not is_whole and shard.has("truncated", "missing-index")
-    return Recovery(shard, mends | dict.fromkeys(faults or ["wrong-width"], mend), rows, is_cut)
+    doubt = open_end(tape, clues.delimiter)
+    if doubt and shard.has("truncated"):
+        doubt, is_whole = None, False
+    elif shard.index or shard.mask or shard.tokenizer_name:  # which confirm the size
+        doubt = None
+    if doubt or not (is_whole and count == shard.declared_documents):
+        mend = Mend("lossy", f"{description}; no count survives to confirm that", doubt)
+    mends = mends | dict.fromkeys(faults or ["wrong-width"], mend)
+    return Recovery(shard, mends, rows, ends_in_fragment=not is_whole)

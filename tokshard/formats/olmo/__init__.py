@@ -3,7 +3,7 @@
 from tokshard.core.dtypes import UINT16, UINT32
 from tokshard.formats import llmc, npy
 from tokshard.formats.base import Format, Rewriting
-from tokshard.formats.olmo.checks import TRAITS, check_table, open_olmo
+from tokshard.formats.olmo.checks import TRAITS, check_sidecars, open_olmo
 from tokshard.formats.olmo.table import table_path
 from tokshard.storage.files import File
 from tokshard.storage.paths import is_offered
@@ -33,5 +33,5 @@ def _rewriting() -> Rewriting:
 
 # A compressed table shows its end only to whoever reads all of it.
 FORMAT = Format(
-    TRAITS, _claims, open_olmo, check_table, lambda _: False, _rewriting, is_target=True
+    TRAITS, _claims, open_olmo, check_sidecars, lambda _: False, _rewriting, is_target=True
 )

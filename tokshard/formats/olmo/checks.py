@@ -9,6 +9,7 @@ from tokshard.core.shard import Shard, Traits
 from tokshard.formats import npy
 from tokshard.formats.base import Spread, distrusted, empty_shard
 from tokshard.formats.offsets.index import type_for_count
+from tokshard.formats.olmo import mask
 from tokshard.formats.olmo.table import BadTable, TableIndex, document_ends, table_path
 from tokshard.formats.raw import likely_type, open_raw
 from tokshard.formats.sized import check_count, holding_the_rest
@@ -21,6 +22,12 @@ _BARE = TRAITS._replace(declares_size=False)
 
 
 def open_olmo(file: File, settings: Settings) -> Shard:
+    if tokens := mask.tokens_path(file.path):
+        return mask.without_tokens(file, tokens, TRAITS)
+    return mask.with_mask(_open_tokens(file, settings))
+
+
+def _open_tokens(file: File, settings: Settings) -> Shard:
     is_stated, path = settings.format == TRAITS.name, table_path(file.path)
     has_table = lexists(path)
     shard = Shard(file.path, TRAITS if has_table else _BARE)
@@ -29,7 +36,8 @@ def open_olmo(file: File, settings: Settings) -> Shard:
         message = f"it has a NumPy header, whose {header.byte_count} bytes OLMo reads as tokens"
         advice = "write it with tofile, not with save; if your loader is np.load, say --format npy"
         place = [Example(byte_offset=0)]
-        finding = found("bad-magic", file.path, message, advice, place)
+        setting = None if has_table else "--format npy"
+        finding = found("bad-magic", file.path, message, advice, place, explained_by=setting)
         shard = shard.with_finding(finding if is_stated else replace(finding, severity="warning"))
     elif has_table:
         dtype = likely_type(file, 0, settings, signed=False)
@@ -50,7 +58,11 @@ def open_olmo(file: File, settings: Settings) -> Shard:
     return shard.with_finding(note)
 
 
-def check_table(shard: Shard, settings: Settings, _: Spread) -> Shard:
+def check_sidecars(shard: Shard, settings: Settings, spread: Spread) -> Shard:
+    return mask.check_mask(_check_table(shard, settings), settings, spread)
+
+
+def _check_table(shard: Shard, settings: Settings) -> Shard:
     if not isinstance(index := shard.index, TableIndex):
         return shard
     with File.reopen(shard.extents[0].file) as data:

@@ -1,4 +1,7 @@
-"""STEM.csv.gz. A row has a document's start and end in tokens, its id, its source and its line."""
+"""STEM.csv.gz. A row has a document's start and end in tokens, its id, its source and its line.
+
+The rows of a fine-tuning set have only the start and the end.
+"""
 
 import io
 import os
@@ -19,8 +22,9 @@ from tokshard.storage.files import File
 
 SUFFIX = ".csv.gz"
 
+_MORE_FIELDS = rb'(?:,[^"\r\n]*(?:"[^"]*"[^"\r\n]*)*)?'
 # Any other line that is not blank matches too, with empty groups.
-_ROW = rb'(?m)^(?:([0-9]{1,17}),([0-9]{1,17})(,[^"\r\n]*(?:"[^"]*"[^"\r\n]*)*\r*\n)|[^\S\n]*\S)'
+_ROW = rb"(?m)^(?:([0-9]{1,17}),([0-9]{1,17})(%b\r*\n)|[^\S\n]*\S)" % _MORE_FIELDS
 _BLOCK_BYTES, _LONGEST_ROW_BYTES = 1 << 20, 1 << 24
 
 Row = tuple[bytes, bytes, bytes]  # the start, the end, and the rest from its comma on

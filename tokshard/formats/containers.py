@@ -1,0 +1,179 @@
+"""Files of other programs, which are recognised and passed over. Some hold tokens."""
+
+import os
+import re
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tokshard.core.shard import Skipped
+from tokshard.storage.files import File
+from tokshard.storage.paths import lexists
+
+_COMPRESSED = tuple(
+    f"{shard}.{method}"
+    for shard in (".bin", ".npy", ".ds", ".mds")
+    for method in ("gz", "zst", "zstd", "xz", "bz2", "lz4", "br", "snappy")
+)
+ZARR_FILES = ("zarr.json", ".zarray")
+# A search of a folder lists these too, so that no token data is passed over in silence.
+SUFFIXES = (".parquet", ".arrow", ".pbin", ".mds", ".h5", ".hdf5", *ZARR_FILES, *_COMPRESSED)
+
+_TORCH_PICKLE = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_TORCH_ZIP = rb"(?s)PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|version|\.data/)"
+_TOKEN_COLUMN = rb"input_ids|token_ids|[\0\x03\x06](ids|tokens)[\0-\x2f\x35]"
+# The innermost field of a list of int32 or int64, in Thrift's compact encoding.
+_PARQUET_INTEGER_LIST = rb"\x15[\x02\x04]\x25[\0\x02\x04]\x18(\x07element|\x04item|\x05array)"
+_LITDATA_NAME = r"chunk-[0-9]+-[0-9]+(\.zstd[^.]*)?\.bin"
+_SCHEMA_BYTES = 1 << 16
+
+
+class _Kind(NamedTuple):
+    name: str
+    holds_tokens: bool = False
+
+
+def recognise(file: File) -> Skipped | None:
+    """What the file is, if it is of a known kind that tokshard does not read."""
+    for test in _TESTS:
+        if kind := test(file):
+            return (
+                unread(file.path, kind.name) if kind.holds_tokens else Skipped(file.path, kind.name)
+            )
+    return None
+
+
+def unread(path: str, kind: str) -> Skipped:
+    """Token data in a format that tokshard does not read."""
+    return Skipped(path, f"{kind}, which tokshard does not read", holds_tokens=True)
+
+
+def _table(name: str, schema: bytes, pattern: bytes = _TOKEN_COLUMN) -> _Kind:
+    """The source text often lies beside the shards, in a table of the same format."""
+    if re.search(pattern, schema):
+        return _Kind(f"{name} of token ids", holds_tokens=True)
+    return _Kind(f"{name} with no column of token ids")
+
+
+def _parquet(file: File) -> _Kind | None:
+    """parquet-format's README.md. The footer begins with the schema."""
+    is_named = file.path.endswith(".parquet")
+    if not (is_named or file.head.startswith((b"PAR1", b"PARE"))):
+        return None
+    end = file.read(max(file.size - 8, 0), 8)
+    if end.endswith(b"PAR1"):
+        footer_start = max(file.size - 8 - int.from_bytes(end[:4], "little"), 0)
+        schema = file.read(footer_start, _SCHEMA_BYTES)
+        return _table("a Parquet file", schema, _TOKEN_COLUMN + b"|" + _PARQUET_INTEGER_LIST)
+    if end.endswith(b"PARE"):
+        return _Kind("an encrypted Parquet file", holds_tokens=True)
+    # Two ids can spell the magic, so the header of the first page has to follow it.
+    if is_named or re.match(rb"PAR1\x15[\0\x04\x06]\x15", file.head):
+        return _Kind("a Parquet file without its footer", holds_tokens=True)
+    return None
+
+
+def _arrow(file: File) -> _Kind | None:
+    """A stream begins with its schema: a marker, a padded length, then a flatbuffer."""
+    marker, length, root = struct.unpack_from("<III", file.head.ljust(12, b"\0"))
+    is_stream = marker == 0xFFFFFFFF and 32 <= length < 1 << 24 and length % 8 == 0
+    if (is_stream and root in (12, 16, 20)) or file.head.startswith(b"ARROW1\0\0"):
+        return _table("an Arrow file", file.read(0, min(length + 8, _SCHEMA_BYTES)))
+    if file.path.endswith(".arrow"):
+        return _Kind("a damaged Arrow file", holds_tokens=True)
+    return None
+
+
+def _modalities(file: File) -> _Kind | None:
+    """dataloader/create_packed_data.py: the tokens' bytes and width, the tokens, then a pickle."""
+    byte_count, width = struct.unpack_from("<QI", file.head.ljust(12, b"\0"))
+    fits = width in (1, 2, 4) and 0 < byte_count < file.size and byte_count % width == 0
+    has_pickle = fits and re.match(rb"\x80[\2-\5][\x95\]]", file.read(12 + byte_count, 3))
+    if has_pickle or file.path.endswith(".pbin"):
+        return _Kind("a modalities .pbin", holds_tokens=True)
+    return None
+
+
+def _chunk(file: File) -> _Kind | None:
+    """litdata and MosaicML: a count, then that many + 1 rising offsets. The last is the size."""
+    if file.path.endswith(".mds"):
+        return _Kind("a MosaicML shard", holds_tokens=True)
+    words = struct.unpack_from(f"<{min(file.size // 4, 16)}I", file.head)
+    is_compressed = file.head.startswith((b"\x28\xb5\x2f\xfd", b"LDFZ01"))
+    if is_compressed or len(words) < 3:
+        is_named = re.fullmatch(_LITDATA_NAME, os.path.basename(file.path))
+        return _Kind("a litdata chunk", holds_tokens=True) if is_named else None
+    count, table_bytes = words[0], 4 * (words[0] + 2)
+    offsets = [*words[1 : count + 2]]
+    if not (count and table_bytes <= offsets[0] and offsets == sorted(offsets)):
+        return None
+    end = int.from_bytes(file.read(table_bytes - 4, 4), "little")
+    if file.read(table_bytes, 9) == b'{"column_':
+        return _Kind("a MosaicML shard", holds_tokens=True)
+    if end == file.size % 2**32 and offsets[-1] <= file.size:
+        return _Kind("a litdata chunk", holds_tokens=True)
+    if offsets[0] == table_bytes:
+        return _Kind("a litdata chunk of the wrong size", holds_tokens=True)
+    return None
+
+
+def _compressed_shard(file: File) -> _Kind | None:
+    if not file.path.endswith(_COMPRESSED):
+        return None
+    if lexists(os.path.splitext(file.path)[0]):
+        return _Kind("a compressed copy of the file beside it")
+    is_mosaic = ".mds." in os.path.basename(file.path)
+    return _Kind(f"a compressed {'MosaicML ' * is_mosaic}shard", holds_tokens=True)
+
+
+def _zarr(file: File) -> _Kind | None:
+    """Its chunks have no magic, so the file that describes the array stands for them."""
+    if os.path.basename(file.path) not in ZARR_FILES:
+        return None
+    if re.search(rb'"(data_type|dtype)":\s*"(u?int|[<>|][iu])', file.head):
+        return _Kind("a zarr array of integers", holds_tokens=True)
+    return _Kind("a zarr group, or an array of anything but integers")
+
+
+def _hdf5(file: File) -> _Kind | None:
+    if file.head.startswith(b"\x89HDF\r\n\x1a\n") or file.path.endswith((".h5", ".hdf5")):
+        return _table("an HDF5 file", file.read(0, _SCHEMA_BYTES), _TOKEN_COLUMN + rb"|\0data\0")
+    return None
+
+
+def _weights(file: File) -> _Kind | None:
+    head = file.head
+    if head.startswith(_TORCH_PICKLE) or (head.startswith(b"PK") and re.match(_TORCH_ZIP, head)):
+        return _Kind("a PyTorch checkpoint")
+    if head.startswith(b"GGUF") and 0 < int.from_bytes(head[4:8], "little") < 256:
+        return _Kind("a GGUF model")
+    if head[4:10] == b'\0\0\0\0{"':  # the length of its JSON header, then that
+        return _table("a safetensors file", head, rb'"(input_ids|token_ids|tokens)"')
+    return None
+
+
+def _llama2c_tokenizer(file: File) -> _Kind | None:
+    """tokenizer.py: the longest piece's length, then a score, a length and the bytes of each."""
+    longest, at, pieces = int.from_bytes(file.head[:4], "little"), 4, 0
+    if not 0 < longest <= 1024:
+        return None
+    while at + 8 <= len(file.head):
+        length = int.from_bytes(file.head[at + 4 : at + 8], "little")
+        if not 0 < length <= longest:
+            return None
+        at, pieces = at + 8 + length, pieces + 1
+    # Small 32-bit ids could pass for such records, but only while the lengths keep them aligned.
+    return _Kind("llama2.c's tokenizer") if pieces >= 32 and any(file.head[3::4]) else None
+
+
+_TESTS: tuple[Callable[[File], _Kind | None], ...] = (
+    _compressed_shard,
+    _zarr,
+    _weights,
+    _parquet,
+    _arrow,
+    _hdf5,
+    _modalities,
+    _chunk,
+    _llama2c_tokenizer,
+)

@@ -1,0 +1,66 @@
+"""Shards that each have a header, and were joined with cat."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from tokshard.core.catalogue import Fix
+from tokshard.core.dtypes import TokenType
+from tokshard.core.shard import Extent
+from tokshard.formats.base import FETCH_AGAIN, Mend, Recovery
+from tokshard.storage.files import File
+
+
+class Surplus(NamedTuple):
+    """What follows the tokens that a file declares."""
+
+    looks_like: str
+    advice: str = FETCH_AGAIN
+    fix: Fix | None = None  # if not the rule's own
+
+
+class Part(NamedTuple):
+    """What one header says."""
+
+    dtype: TokenType
+    header_bytes: int
+    token_count: int
+
+
+class Joining(NamedTuple):
+    """How one format tells its parts."""
+
+    part_at: Callable[[File, int], Part | None]  # takes a byte offset
+    name: str  # of a further part
+    advice: str
+
+    def surplus_at(self, file: File, byte_offset: int) -> Surplus | None:
+        if byte_offset >= file.size or not self.part_at(file, byte_offset):
+            return None
+        fix: Fix = "lossless" if self._extents(file) else "lossy"
+        return Surplus(f"{self.name}, joined on with cat", self.advice, fix)
+
+    def rejoined(self, recovery: Recovery) -> Recovery:
+        """With the tokens of every part, if the surplus is whole parts."""
+        shard = recovery.shard
+        with File.reopen(shard.extents[0].file) as file:
+            extents = self._extents(file) if shard.has("trailing-data") else []
+        if not extents:
+            return recovery
+        mend = Mend("lossless", f"make one shard of the {len(extents):,} that were joined")
+        return recovery._replace(
+            shard=replace(shard, extents=tuple(extents)),
+            mends=recovery.mends | {"trailing-data": mend},
+        )
+
+    def _extents(self, file: File) -> list[Extent]:
+        """The tokens of each part, if the file is whole parts of one type, end to end."""
+        first, extents, end = self.part_at(file, 0), [], 0
+        while first and end < file.size:
+            part = self.part_at(file, end)
+            if part is None or part.dtype != first.dtype:
+                return []
+            byte_count = part.token_count * part.dtype.width
+            extents.append(Extent(file.state, end + part.header_bytes, byte_count))
+            end += part.header_bytes + byte_count
+        return extents if end == file.size else []

@@ -1,0 +1,81 @@
+"""Fixes that would cost too much: more than damage explains, or than the loader allows."""
+
+from collections.abc import Iterator
+
+from tokshard.core.settings import Settings
+from tokshard.core.wording import counted
+from tokshard.rewrite.choices import Choices
+from tokshard.rewrite.plan import Plan
+from tokshard.rewrite.recipe import BAD_IDS, DAMAGE_RULES, REPETITION, TOO_LONG
+
+# A repair that stays below these is small, whatever its share.
+_FEW_DOCUMENTS, _FEW_TOKENS = 10, 1 << 15
+_SUSPECTS = {
+    BAD_IDS: "--vocab and --allow-id",
+    "zero-fill": "--pad",
+    "constant-run": "--pad",
+    REPETITION: "the text",
+    TOO_LONG: "--max-len",
+    "trailing-data": "what the surplus is",
+}
+
+
+def excessive_loss(plan: Plan, choices: Choices) -> tuple[str, str] | None:
+    """A rule whose fix is to be declined, and why."""
+    for rule, part, whole, amount in (*_many_documents(plan), *_many_tokens(plan, choices)):
+        if part > choices.loss_limit * whole:
+            return rule, (
+                f"{amount}, so a wrong setting is likelier than damage; check "
+                f"{_SUSPECTS.get(rule, '--eot and --format')}, or allow it with "
+                f"--max-loss {-(-100 * part // whole)}%"
+            )
+    return None
+
+
+def is_bearable(plan: Plan, settings: Settings, choices: Choices) -> bool:
+    """For a plan that has been extended for the sake of another shard."""
+    return not (why_unloadable(plan, settings) or excessive_loss(plan, choices))
+
+
+def why_unloadable(plan: Plan, settings: Settings) -> str | None:
+    """A repair must not make a shard too small for the loader."""
+    left, needed = plan.token_count, settings.min_shard_tokens or 0
+    if left <= 0:
+        return "no token would be left"
+    has_shrunk = left < plan.source.token_count + plan.source.missing_tokens
+    # A file of fixed size is padded up again.
+    if plan.mends and has_shrunk and left < needed and plan.source.filler is None:
+        return (
+            f"{counted(left, 'token')} would be left, and the loader needs {needed:,}; leave the "
+            "shard out, or repair it without --min-shard-tokens and merge it with tokshard convert"
+        )
+    return None
+
+
+def _many_documents(plan: Plan) -> Iterator[tuple[str, int, int, str]]:
+    effect, unit = plan.effect, "document" if plan.recipe.has_documents else "block"
+    for rule in filter(plan.mends.__contains__, DAMAGE_RULES):
+        hit = effect.documents_hit[rule]
+        # One large hole is damage, however many documents it takes.
+        holes = plan.recipe.holes.get(rule)
+        if (min(hit, len(holes.starts)) if holes else hit) > _FEW_DOCUMENTS:
+            amount = f"{hit:,} of {counted(effect.documents, unit)} are affected"
+            yield rule, hit, effect.documents, amount
+
+
+def _many_tokens(plan: Plan, choices: Choices) -> Iterator[tuple[str, int, int, str]]:
+    """All lossy fixes together. The costliest gets the blame."""
+    effect, whole = plan.effect, plan.source.token_count
+    changed = effect.tokens_dropped + effect.tokens_replaced
+    if plan.surplus and plan.surplus_may_be_text:
+        changed[plan.surplus.rule] += plan.surplus.tokens
+        whole += plan.surplus.tokens
+    if choices.max_loss is None:
+        del changed[TOO_LONG]  # --too-long orders this very loss, and diagnoses nothing
+    costs = {rule: changed[rule] for rule, mend in plan.mends.items() if mend.fix == "lossy"}
+    # What lies in a hole is gone already.
+    gone = sum(spans.token_count for spans in plan.recipe.holes.values())
+    lost = sum(costs.values()) - gone
+    if lost > min(_FEW_TOKENS, whole // 2) and plan.token_count > 0:
+        amount = f"{lost:,} of {counted(whole, 'token')} would be lost"
+        yield max(costs, key=costs.__getitem__), lost, whole, amount

@@ -1,0 +1,60 @@
+"""Why an indexed row may lack the delimiter by design: its writer cut it out of a longer text."""
+
+import math
+
+from tokshard.core.shard import Position
+from tokshard.core.summary import Delimiting, Endings, Tally
+from tokshard.rules.evidence import Evidence
+
+_ROUND_LENGTHS = (128, 1000)
+
+
+def are_of_one_length(rows: int, odd_rows: int) -> bool:
+    """But for the odd remainder of each part."""
+    return odd_rows <= max(rows // 20, rows > 3)
+
+
+def are_nearly_of_one_length(endings: Endings | None, rows: int) -> bool:
+    return endings is not None and rows - endings.nearly_as_long <= max(rows // 10, rows > 3)
+
+
+def hold_their_delimiters(seen: Delimiting, lacking: Tally) -> bool:
+    """Whether it stands inside the rows that lack it, too often for a text that spells it."""
+    if not (lacking.last and seen.inside.last):
+        return False
+    first, last = lacking.first[0].document - 1, lacking.last.document + 1
+    overlaps = seen.inside.first[0].document <= last and seen.inside.last.document >= first
+    return overlaps and 10 * seen.documents_with_inside >= lacking.total
+
+
+def length_cap(endings: Endings | None, lacking: int, rows: int) -> int | None:
+    """The length at which rows were cut, if some of those that lack the delimiter were."""
+    if endings is None or not endings.cut:
+        return None
+    length = endings.longest
+    usual_count = (endings.nearly_as_long - endings.as_long) / max(length // 10, 1)
+    is_a_pile = endings.cut > 4 * usual_count + 1
+    is_round = any(length % step == 0 for step in _ROUND_LENGTHS)
+    return length if is_a_pile or is_round or endings.cut == lacking < rows else None
+
+
+def are_chunk_edges(evidence: Evidence, lacking: Tally, side: Position = "end") -> bool:
+    """Whether the documents that lack the delimiter were cut at every Nth token, to be shuffled."""
+    shard = evidence.shard
+    if not (shard.traits.cuts_into_chunks and lacking.last):
+        return False
+    edges = (spot.token_offset + (side == "end") for spot in (*lacking.first, lacking.last))
+    chunk_tokens = math.gcd(shard.token_count, *edges)
+    chunks = shard.token_count // chunk_tokens
+    return chunk_tokens > 1 and chunks <= 2 * lacking.total <= 2 * chunks
+
+
+def needs_endings(seen: Delimiting, *, is_stated: bool, is_packed: bool) -> bool:
+    """They cost another pass, so they are measured only where a rule is about to ask for them."""
+    having = seen.documents - seen.unclosed.total
+    if not (seen.unclosed.total and seen.unopened.total):
+        return False
+    if is_packed and seen.occurrences and 2 * having < seen.documents:
+        return False
+    is_in_use = having > max(seen.inside.total, seen.documents / 100)
+    return is_stated or is_in_use or seen.occurrences == seen.documents + seen.only_markers.total
