@@ -33,7 +33,9 @@ _STRUCTURE = (
         "none",
         "another kind of file stands in the shard's place",
         "A Git LFS pointer, a web page, JSON, text or a compressed file has the name of a shard "
-        "or of its index. Read as tokens, it would often hold only legal ids.",
+        "or of its index. Or a headerless file does not look like token ids: it holds floats, "
+        "offsets, records or random bytes. It is a warning if only its start or its end looks "
+        "foreign. No repair writes to such a file unless you pass --format raw.",
     ),
     Rule(
         "bad-magic",
@@ -42,7 +44,8 @@ _STRUCTURE = (
         "the magic number or version is damaged",
         "The rest of the header, the size or the other shards of the series show the format, so "
         "the file is never read as headerless tokens. There is no fix unless the rest of the "
-        "header agrees with the size.",
+        "header agrees with the size, or a healthy shard of the series has that size. The fix is "
+        "lossy if tokens were wiped with the header.",
     ),
     Rule(
         "truncated",
@@ -58,7 +61,7 @@ _STRUCTURE = (
         "lossy",
         "the file is longer than its header or index declares",
         "The message says what the surplus looks like; only the declared tokens are scanned. The "
-        "fix is lossless for whole llm.c shards that were joined with cat.",
+        "fix is lossless for whole llm.c shards or .npy files that were joined with cat.",
     ),
     Rule(
         "unfinished-header",
@@ -123,8 +126,9 @@ _STRUCTURE = (
         "error",
         "lossless",
         "the document index does not run from 0 to the last sequence",
-        "It must never fall. gpt-neox's merge script leaves just [0]. The fix is lossless only "
-        "where every sequence ends in the delimiter.",
+        "It must never fall. gpt-neox's merge script leaves just [0]. It also fires if documents "
+        "are empty because a neighbour has their text and their delimiters. The fix is lossless "
+        "only where the delimiters or the counts confirm it.",
     ),
     Rule(
         "bad-sidecar",
@@ -159,8 +163,9 @@ _TOKENS = (
         "lossy",
         "an id is below 0, or not below --vocab",
         "On a GPU this is a device-side assertion, or silently wrong embeddings. The message "
-        "names the likely cause. Ids given with --allow-id are legal, and so is -100 in a signed "
-        "shard of labels.",
+        "names the likely cause. If that is a larger vocabulary or a padding marker, the fix runs "
+        "only with --fix out-of-vocab or --max-loss. Ids given with --allow-id are legal, and so "
+        "is -100 in a signed shard of labels.",
     ),
     Rule(
         "vocab-overflow",
@@ -176,7 +181,8 @@ _TOKENS = (
         "lossy",
         "4,096 or more zero bytes in a row",
         "A crash, a preallocated file that was never filled or an unfinished parallel download "
-        "leaves such holes. Silent with --pad 0 or --allow-id 0.",
+        "leaves such holes. No repair is advised for runs that fill up rows, as padding does. "
+        "Silent with --pad 0 or --allow-id 0.",
     ),
     Rule(
         "constant-run",
@@ -194,7 +200,8 @@ _TOKENS = (
         "have the delimiter, a note where none has, and silent where an index marks the "
         "documents. A short last shard may lie within one document, and is let off. It is a "
         "step milder for a small shard that one long document may span, in a series that is cut "
-        "at one size. Where an index marks the documents, the fix is lossless.",
+        "at one size. Where an index marks the documents, repair --fix eot-absent adds it. That "
+        "is advised only if other shards of the series have it.",
     ),
     Rule(
         "eot-missing",
@@ -203,15 +210,18 @@ _TOKENS = (
         "some indexed documents lack the delimiter",
         "An error if --eot was stated, else a warning, or a note if so many lack it that it does "
         "not count as the delimiter. Empty documents, trailing padding and "
-        "packed rows of one length do not count.",
+        "packed rows of one length do not count. Rows that hold their delimiters inside, as chats "
+        "and other packed rows do, get a note and no fix. Nor is there a fix if the delimiter "
+        "seems to have been overwritten.",
     ),
     Rule(
         "eot-mismatch",
         "error",
         "lossless",
-        "the indexed documents end in another id",
-        "99% of them end in one id that is rare elsewhere, and is not the one stated with --eot. "
-        "Without --eot, that id is simply taken for the delimiter.",
+        "the documents end in another id than the stated delimiter",
+        "With an index, 99% of them end in one id that is rare elsewhere, and is not the one "
+        "stated with --eot. Without an index it is a warning: the stated id looks like text, and "
+        "a marker is in use. There is no fix where --eot is probably mistyped.",
     ),
     Rule(
         "length-cap",
@@ -226,8 +236,8 @@ _TOKENS = (
         "warning",
         "lossless",
         "nearly all boundaries have the delimiter twice",
-        "Typically both the tokenizer and the script added it. Silent when --bos or --pad is "
-        "that id.",
+        "Typically both the tokenizer and the script added it. No repair is advised where one "
+        "of the two may open the next document. Silent when --bos or --pad is that id.",
     ),
     Rule(
         "unfinished-document",

@@ -31,7 +31,11 @@ def _recognises(index: File) -> bool:
         return True
     if not has_traces_of_magic(index.head) or (theirs and index.size > HEADER.size + 12 * count):
         return False
-    return all(0 < length < _LONGEST_PLAUSIBLE for length in lengths)
+    # If the count is damaged too, the size still says where the first pointer stands.
+    count, odd_bytes = divmod(index.size - SHORT_HEADER.size, 12)
+    fits_size = not odd_bytes and index.read(SHORT_HEADER.size + 4 * count, 8) == _ZERO
+    are_plausible = [0 < length < _LONGEST_PLAUSIBLE for length in lengths]
+    return all(are_plausible) or (fits_size and lengths[1] != 0)
 
 
 def _rewriting() -> Rewriting:

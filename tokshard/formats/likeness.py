@@ -84,19 +84,17 @@ def _other_kind(place: _Ids, dtype: TokenType, settings: Settings) -> str | None
         return "a table of offsets"
     if not beyond:
         return None
+    # Fields that are wider than their values leave zeros all through a file.
+    gaps = sum(before != token == 0 for before, token in pairwise(ids))
+    if 32 * gaps > len(ids) and 200 * len(beyond) > len(ids) and not _zero_is_a_marker(settings):
+        return "the records of some other program"
     if dtype.width > 2:
         is_noise = 4 * sum(token >= _PLAUSIBLE_IDS for token in beyond) > len(ids)
     else:
-        repeats = len(set(ids)) < 0.75 * len(ids)
-        is_noise = 50 * sum(token >= _HIGHEST_SIXTEENTH for token in beyond) > len(ids) > 64
-        is_noise &= not repeats
-    if is_noise:
-        return "compressed or random bytes"
-    # Fields that are wider than their values leave zeros all through a file.
-    gaps = sum(before != token == 0 for before, token in pairwise(ids))
-    if 16 * gaps > len(ids) and 100 * len(beyond) > len(ids) and not _zero_is_a_marker(settings):
-        return "the records of some other program"
-    return None
+        repeats = len(set(ids)) < 0.85 * len(ids)
+        fills_the_type = 50 * sum(token >= _HIGHEST_SIXTEENTH for token in beyond) > len(ids) > 64
+        is_noise = fills_the_type and not repeats
+    return "compressed or random bytes" if is_noise else None
 
 
 def _are_float_tops(tops: bytes) -> bool:
@@ -156,7 +154,9 @@ def _has_fields(head: _Ids, inner: list[_Ids], is_in_range: bool, settings: Sett
     has_bad_id = is_in_range and not head.beyond.isdisjoint(fields)
     has_letters = re.match(rb"(?s).?[A-Z]{3}", head.data) is not None
     has_zero = 0 in fields and any(fields) and not _zero_is_a_marker(settings)
-    zeros_are_rare = all(place.ids.count(0) <= 2 for place in inner)
-    # Text may show any one of these signs by chance, but not two zeros in a row.
-    has_wide_field = has_zero and zeros_are_rare and (0, 0) in pairwise(fields)
-    return has_wide_field or (has_bad_id and (has_letters or has_zero))
+    # Two zeros in a row are also padding, or two line breaks where each character is an id.
+    is_text_alone = all(place.ids.count(0) <= 2 and max(place.ids) > 255 for place in inner)
+    has_wide_field = has_zero and (0, 0) in pairwise(fields)
+    if has_wide_field and (is_text_alone or has_letters):
+        return True
+    return has_bad_id and (has_letters or has_zero)  # text may show one of these by chance

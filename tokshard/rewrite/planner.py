@@ -128,6 +128,7 @@ def _plan(case: Case, request: Request) -> Plan:
         _withdraw(plan, dict([excess]), structure)
     if not request.choices.allow_loss:
         _withdraw(plan, _lossy_fixes(plan), structure)
+    _withdraw(plan, _without_evidence(plan, request), structure)
     _withdraw(plan, _waiting_for_damage(plan, request.summary), structure)
     if refusal := why_unloadable(plan, request.settings):
         raise Unmendable(refusal)
@@ -211,6 +212,15 @@ def _lossy_fixes(plan: Plan) -> dict[str, str]:
         for rule, mend in plan.mends.items()
         if mend.fix == "lossy"
     }
+
+
+def _without_evidence(plan: Plan, request: Request) -> dict[str, str]:
+    """While bad ids stay in a headerless file, nothing shows that it holds tokens at all."""
+    is_vouched_for = plan.found.traits.declares_size or request.settings.format
+    if is_vouched_for or not request.summary.bad_ids or BAD_IDS in plan.mends:
+        return {}
+    reason = f"{BAD_IDS} has to be mended first; or say --format raw, if it does hold bare tokens"
+    return {rule: reason for rule, mend in plan.mends.items() if mend.fix == "lossy"}
 
 
 def _waiting_for_damage(plan: Plan, summary: Summary) -> dict[str, str]:

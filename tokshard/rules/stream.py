@@ -43,14 +43,14 @@ class Siblings(NamedTuple):
         largest, but_last = max(sizes), len(series) - 1
         is_cut = 2 * sizes[:-1].count(largest) > but_last > 2 * sum(finished[:-1])
         # A cut at a fixed size may fall on a delimiter by chance.
-        is_cut |= sizes[:-1].count(largest) == but_last > max(sum(finished[:-1]), 1)
+        are_all_full = sizes[:-1].count(largest) == but_last > max(sum(finished[:-1]), 1)
         usual = sum(compress(sizes, counts)) / max(sum(counts), 1)
         is_remainder = sizes[-1] < min(largest, _ORDINARY_DOCUMENT * usual)
         return cls(
             shard_count=len(series),
             have_delimiter=any(counts),
             finished=sum(finished),
-            cut_at_one_size=is_cut,
+            cut_at_one_size=is_cut or are_all_full,
             remainder=series[-1].shard.path if is_remainder else None,
             spanned=frozenset(
                 series[number].shard.path for number in (_spanned(sizes, counts) if is_cut else ())

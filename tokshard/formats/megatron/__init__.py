@@ -10,7 +10,8 @@ from tokshard.formats.megatron.pair import TRAITS, index_path, read_header
 
 def rewriting(*, lists_documents: bool = True) -> Rewriting:
     # These import NumPy, which a scan does without.
-    from tokshard.formats.megatron.recovery import recover, sound_rows, stale_caches
+    from tokshard.formats.megatron.recovery import recover, sound_rows
+    from tokshard.formats.megatron.stale import stale_caches
     from tokshard.formats.megatron.writer import PairWriter
 
     writer = partial(PairWriter, lists_documents=lists_documents)

@@ -1,11 +1,9 @@
 """Working out a pair's true sequences and documents from whatever survives of its index."""
 
 import operator
-import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.dtypes import INT16, UINT16
-from tokshard.core.errors import RefusedError
 from tokshard.core.shard import FileState, Shard
-from tokshard.core.urls import is_url
 from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
@@ -38,7 +34,7 @@ from tokshard.formats.stream import (
     open_end,
 )
 from tokshard.storage.files import File
-from tokshard.storage.paths import isdir, lexists, listdir
+from tokshard.storage.paths import lexists
 
 # The lengths of sequences `first` to `stop`.
 Lengths = Callable[[int, int], Offsets]
@@ -98,29 +94,6 @@ def _have_only_wrapped(index: MegatronIndex) -> bool:
         job = reader.run("check_sequences", 0, index.sequence_count)
         documents = reader.run("check_documents", 1, index.document_entries)
     return job.wrapped_pointers == job.wrong_pointers.count > 1 and not documents.empty_documents
-
-
-def stale_caches(shard: Shard) -> str:
-    prefix = prefix_of(shard.path)
-    folder, name = os.path.split(prefix)
-    if is_url(folder):
-        maps = [each for each in listdir(folder) if "_indexmap_" in each]
-    else:
-        maps = _index_maps(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
-    places = [f"{prefix}_*_indexmap_*"] * any(each.startswith(f"{name}_") for each in maps)
-    with suppress(RefusedError):  # a signed link opens nothing else
-        places += filter(isdir, [os.path.join(prefix, "cache")])
-    nearby = "".join(f"{place}, and " for place in places)
-    return (
-        f"Megatron's cached sample order for this set becomes stale: delete {nearby}any under the "
-        "run's --data-cache-path; a resumed run will then see the data in another order"
-    )
-
-
-@lru_cache(1)
-def _index_maps(folder: str, _modified_ns: int) -> list[str]:
-    """Listed once for all the pairs of a folder."""
-    return [name for name in os.listdir(folder) if "_indexmap_" in name]
 
 
 def _array(file: FileState, byte_offset: int, dtype: str, count: int) -> NDArray[np.int64]:
