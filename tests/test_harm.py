@@ -1,0 +1,33 @@
+"""Three promises about repairs, on seeded random sets. `python -m tests.harm` runs more seeds."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from tests.harm.promises import CASES
+from tests.harm.sets import LAYOUTS
+from tokshard.formats.detect import FORMATS
+
+SEEDS = range(12)
+
+
+@pytest.mark.parametrize(
+    ("promise", "layout"), CASES, ids=[f"{promise.__name__}-{layout}" for promise, layout in CASES]
+)
+def test_a_promise(promise, layout, tmp_path):
+    outcomes = Counter()
+    for seed in SEEDS:
+        os.mkdir(folder := tmp_path / str(seed))
+        os.chdir(folder)
+        outcomes[promise(layout, seed)] += 1
+    # A tool that never repaired anything would keep the promises too.
+    if promise.__name__ == "every_document_is_true":
+        assert outcomes["all true"] > len(SEEDS) / 4
+    if promise.__name__ == "lossless_is_the_original" and layout in ("llmc", "megatron", "fairseq"):
+        assert outcomes["lossless"]
+
+
+def test_every_format_that_is_written_to_has_a_layout():
+    written = {name for name, format in FORMATS.items() if format.rewriting}
+    assert {layout.format for layout in LAYOUTS.values()} == written

@@ -1,0 +1,183 @@
+"""A fix is lossless only where the evidence allows one original."""
+
+import os
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tokshard
+from tests.conftest import only
+from tests.format_writers import write_automodel, write_datatrove
+from tests.readers import read_llmc, read_megatron, snapshot
+from tests.writers import (
+    EOT,
+    VOCAB,
+    append,
+    as_bytes,
+    documents,
+    flat,
+    patch,
+    start_of,
+    write_llmc,
+    write_megatron,
+    write_raw,
+)
+
+pytestmark = pytest.mark.usefixtures("_any_chunks")
+
+N = 150
+DOCS, BARE = documents(N), documents(N, after=[])
+OPENED = documents(900, before=[EOT], after=[])
+LENGTHS, POINTERS, ENTRIES = 34, 34 + 4 * N, 34 + 12 * N
+either = pytest.mark.parametrize("docs", [DOCS, BARE], ids=["delimited", "bare"])
+
+
+def flip(byte_offset, bit):
+    patch("a.idx", byte_offset, bytes([Path("a.idx").read_bytes()[byte_offset] ^ bit]))
+
+
+def repair(**options):
+    return tokshard.repair(".", vocab=VOCAB, in_place=True, **options)
+
+
+@either
+def test_a_sector_of_zeros_across_the_pointers_and_the_documents(docs):
+    write_megatron("a.bin", docs)
+    original = snapshot()
+    patch("a.idx", 1536, bytes(512))
+    assert (repair().ok, snapshot()) == (True, original)
+
+
+def test_the_same_among_sentences_that_no_delimiter_groups():
+    write_megatron("a.bin", BARE, document_indices=range(0, N + 1, 2))
+    patch("a.idx", 1536, bytes(512))
+    assert "--allow-loss" in repair().shards[0].declined[0].reason
+    assert "any document may be" in repair(allow_loss=True).shards[0].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("store", "index", "byte_offset"),
+    [(write_megatron, "a.idx", ENTRIES), (write_datatrove, "a.ds.index", 0)],
+)
+def test_zeros_that_still_rise(store, index, byte_offset):
+    store("a.bin" if index == "a.idx" else "a.ds", DOCS)
+    original = snapshot()
+    patch(index, byte_offset, bytes(512))
+    only(tokshard.scan(".", eot=EOT), "bad-document-index")
+    assert (repair(eot=EOT).ok, snapshot()) == (True, original)
+
+
+def test_empty_texts_and_spelt_delimiters_are_no_such_zeros():
+    docs = [[], [], *DOCS[:9], [5, EOT, 6, EOT], [7, EOT, 8, EOT], *DOCS[9:]]
+    write_megatron("a.bin", docs)
+    assert {each.rule for each in tokshard.scan(".", eot=EOT).findings} == {
+        "eot-inside",
+        "empty-document",
+    }
+
+
+@either
+@pytest.mark.parametrize("pointer", [1, 38, 39, 40, 41, 88, N - 1])
+@pytest.mark.parametrize("bit", [2, 64])
+def test_a_flipped_length_and_a_flipped_pointer(docs, pointer, bit):
+    write_megatron("a.bin", docs)
+    original = snapshot()
+    flip(LENGTHS + 4 * 39, 64), flip(POINTERS + 8 * pointer, bit)
+    damaged, report = snapshot(), repair()
+    assert snapshot() == (original if report.ok else damaged)
+    assert report.ok or (docs is BARE and 38 <= pointer <= 41)
+
+
+def test_pointers_that_nothing_confirms():
+    write_megatron("a.bin", BARE)
+    patch("a.idx", LENGTHS + 4 * 20, bytes(40))
+    assert not repair().ok
+    [shard] = repair(allow_loss=True).shards
+    assert (read_megatron("a.bin"), "sequences 20 to 29 may" in shard.notes[0]) == (BARE, True)
+
+
+def test_two_lengths_whose_errors_cancel():
+    lengths = np.array([len(doc) for doc in BARE])
+    write_megatron("a.bin", BARE)
+    patch("a.idx", LENGTHS + 4 * 9, struct.pack("<i", lengths[9] + 4))
+    patch("a.idx", LENGTHS + 4 * 70, struct.pack("<i", lengths[70] - 4))
+    assert "each make sense" in repair(allow_loss=True).shards[0].declined[0].reason
+
+
+def test_full_stops_are_no_delimiter_just_for_being_as_many():
+    docs = [[*doc, 13] for doc in BARE]
+    docs[3][-2:] = 13, 77
+    write_megatron("a.bin", docs)
+    os.truncate("a.idx", 60)
+    assert not repair().ok
+
+
+class TestAWipedHeader:
+    SIZE = 6000
+
+    def write_series(self):
+        parts = np.split(flat(OPENED)[: 3 * self.SIZE], 3)
+        return [write_llmc(f"t_{n}.bin", part) for n, part in enumerate(parts)]
+
+    @pytest.mark.parametrize("zeros", [512, 1024])
+    def test_alone_is_lossless(self, zeros):
+        paths, original = self.write_series(), snapshot()
+        patch(paths[1], 0, bytes(zeros))
+        assert (repair().ok, snapshot()) == (True, original)
+
+    @pytest.mark.parametrize("zeros", [1536, 4096, 8192])
+    def test_with_tokens_is_lossy_and_leaves_no_zeros(self, zeros):
+        paths = self.write_series()
+        patch(paths[1], 0, bytes(zeros))
+        assert "--allow-loss" in repair().shards[0].declined[0].reason
+        assert repair(allow_loss=True).ok
+        lost = range(self.SIZE, self.SIZE + (zeros - 1024) // 2)
+        starts = [start_of(OPENED, n) for n in range(len(OPENED))]
+        before, after = (
+            max(s for s in starts if s < lost[0]),
+            min(s for s in starts if s > lost[-1]),
+        )
+        expected = np.delete(flat(OPENED)[: 3 * self.SIZE], range(before, after))
+        assert flat(map(read_llmc, paths)).tolist() == expected.tolist()
+
+    def test_named_alone_it_does_not_become_a_headerless_file(self):
+        patch(self.write_series()[1], 0, bytes(4096))
+        [shard] = tokshard.repair("t_1.bin", vocab=VOCAB, allow_loss=True).shards
+        assert (shard.changes, "whole series" in shard.declined[0].reason) == ((), True)
+
+    def test_garbage_may_go_on_into_the_tokens(self):
+        patch(self.write_series()[1], 0, bytes(range(1, 101)) * 11)
+        assert not repair().ok
+
+    def test_nemos_comes_back_as_nemos(self):
+        write_automodel("t_0.bin", OPENED[:99]), write_automodel("t_1.bin", OPENED[98::-1])
+        original = snapshot()
+        patch("t_1.bin", 0, bytes(512))
+        assert (repair().ok, snapshot()) == (True, original)
+
+    @pytest.mark.parametrize("count", [SIZE - 1024, SIZE + 2**20])
+    def test_a_damaged_count_costs_no_token(self, count):
+        paths, original = self.write_series(), snapshot()
+        patch(paths[1], 8, struct.pack("<i", count))
+        assert (repair().ok, snapshot()) == (True, original)
+
+    def test_a_preallocated_last_shard_has_no_damaged_count(self):
+        self.write_series()
+        append(write_llmc("t_2.bin", flat(OPENED)[:1000]), bytes(2 * (self.SIZE - 1000)))
+        assert repair(allow_loss=True).shards[0].tokens_dropped == self.SIZE - 1000
+
+
+def test_legal_ids_at_the_edge_of_a_burst_go_too():
+    garbage = [60_001, 7, 61_000, 62_000, 9, 63_000, 11, 12, 13]
+    write_megatron("a.bin", BARE)
+    patch("a.bin", 2 * (start_of(BARE, 50) - 7), as_bytes(garbage, "uint16"))
+    assert repair(allow_loss=True).ok
+    assert all(doc in BARE for doc in read_megatron("a.bin"))
+
+
+def test_a_burst_does_not_reach_past_a_delimiter():
+    write_raw("a.bin", flat(DOCS))
+    patch("a.bin", 2 * start_of(DOCS, 50) + 4, as_bytes([60_001, 61_000, 62_000, 63_000], "uint16"))
+    assert repair(allow_loss=True).shards[0].documents_dropped == 1
