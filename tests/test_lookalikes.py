@@ -156,13 +156,14 @@ class TestFairseq:
         [
             lambda: patch("a.idx", 0, b"m"),
             lambda: patch("a.idx", 18, b"\7"),
+            lambda: patch("a.idx", 18, bytes([len(DOCS) - 2])),
             lambda: patch("a.idx", 66, b"\7"),
             lambda: patch("a.idx", 306, bytes(80)),
             lambda: cut("a.idx", 101),
             lambda: append("a.idx", b"\n"),
             lambda: write_raw("a.bin", flat(DOCS), "uint32"),
         ],
-        ids=["magic", "count", "length", "pointers", "cut", "longer", "width"],
+        ids=["magic", "count", "count less 2", "length", "pointers", "cut", "longer", "width"],
     )
     def test_lossless_fixes(self, damage):
         write_fairseq("a.bin", DOCS)

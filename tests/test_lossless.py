@@ -114,6 +114,13 @@ def test_full_stops_are_no_delimiter_just_for_being_as_many():
     assert not repair().ok
 
 
+@pytest.mark.parametrize("ending", [13, EOT])
+def test_an_id_that_ends_every_sentence_does_not_make_each_a_document(ending):
+    write_megatron("a.bin", [[*doc, ending] for doc in BARE], document_indices=range(0, N + 1, 2))
+    flip(ENTRIES + 8 * 9 + 5, 1)
+    assert not repair().ok
+
+
 class TestAWipedHeader:
     SIZE = 6000
 

@@ -80,10 +80,11 @@ class Mend(NamedTuple):
 
 
 NEW_HEADER = Mend("lossless", "write the header anew")
+AND_ITS_REST = "; so may the first of the next shard, if there is one"  # follows a doubt
 COUNT_WHAT_IS_THERE = Mend(
     "lossy",
     "count the tokens that are there",
-    "the last document may be incomplete, since nothing shows that the job finished",
+    "the last document may be incomplete, since nothing shows that the job finished" + AND_ITS_REST,
 )
 
 

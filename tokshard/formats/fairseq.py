@@ -29,13 +29,15 @@ def _recognises(index: File) -> bool:
     lengths = struct.unpack_from("<ii", index.head, SHORT_HEADER.size)
     if index.size == SHORT_HEADER.size + 12 * count and ours and not (theirs and lengths[0]):
         return True
-    if not has_traces_of_magic(index.head) or (theirs and index.size > HEADER.size + 12 * count):
+    if not has_traces_of_magic(index.head):
         return False
-    # If the count is damaged too, the size still says where the first pointer stands.
-    count, odd_bytes = divmod(index.size - SHORT_HEADER.size, 12)
-    fits_size = not odd_bytes and index.read(SHORT_HEADER.size + 4 * count, 8) == _ZERO
-    are_plausible = [0 < length < _LONGEST_PLAUSIBLE for length in lengths]
-    return all(are_plausible) or (fits_size and lengths[1] != 0)
+    # If the count is damaged, the size still says where the first pointer stands.
+    by_size, odd_bytes = divmod(index.size - SHORT_HEADER.size, 12)
+    if lengths[1] and not odd_bytes and index.read(SHORT_HEADER.size + 4 * by_size, 8) == _ZERO:
+        return True
+    if theirs and index.size > HEADER.size + 12 * count:
+        return False
+    return all(0 < length < _LONGEST_PLAUSIBLE for length in lengths)
 
 
 def _rewriting() -> Rewriting:

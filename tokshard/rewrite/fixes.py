@@ -11,12 +11,11 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent
 from tokshard.core.summary import Summary
 from tokshard.core.wording import counted
-from tokshard.formats.base import Mend, Unmendable
+from tokshard.formats.base import AND_ITS_REST, Mend, Unmendable
 from tokshard.formats.foreign import may_be_tokens
 from tokshard.formats.stream import Tape
 from tokshard.rewrite.choices import Choices
 from tokshard.rewrite.holes import find_garbage, find_repetitions, find_runs
-from tokshard.rewrite.neighbours import adjacent_file
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.recipe import DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG
 from tokshard.rewrite.shorten import Shortening
@@ -57,8 +56,7 @@ def mend_surplus(plan: Plan, request: Request) -> None:
     plan.surplus_may_be_text = any(may_be_tokens(files.read(at, at + 1024)) for at in samples)
     if plan.surplus_may_be_text and not (plan.recipe.indexed and _ends_in_delimiter(plan)):
         doubt = "the last document may be incomplete, since the surplus may be the rest of it"
-        if not plan.recipe.indexed and adjacent_file(source.path, 1):
-            doubt += "; so may the first of the next shard"
+        doubt += "" if plan.recipe.indexed else AND_ITS_REST
     plan.mends[rule] = Mend("lossy", f"cut off {counted(surplus_bytes, 'byte')}", doubt)
     plan.surplus = plan.drop_at(rule, count, surplus_bytes // width, None)
 
@@ -82,7 +80,11 @@ def mend_cut(plan: Plan, request: Request) -> None:
                 plan.revise(drop_last=rule)
         elif rule == "truncated":
             description = "keep the whole tokens; with --eot, the whole documents are kept"
-            mend = Mend("lossy", description, "the last document may be incomplete, as it was cut")
+            mend = Mend(
+                "lossy",
+                description,
+                "the last document may be incomplete, as it was cut" + AND_ITS_REST,
+            )
         else:
             plan.declined[rule] = "the delimiter is only a guess; confirm it with --eot"
             continue

@@ -110,14 +110,15 @@ def _stored_lengths(index: MegatronIndex, first: int, stop: int) -> Offsets:
     return _array(index.file, index.length_offset(first), "<i4", stop - first)
 
 
-def _testimony(index: MegatronIndex, first: int, stop: int) -> Testimony:
+def _testimony(index: MegatronIndex, first: int, stop: int, *, corrected: bool = True) -> Testimony:
     """With the sequence before these and the one after, if there are any."""
     low, high = max(first - 3, 0), min(stop + 3, index.sequence_count)
     count = min(high + 1, index.sequence_count) - low
     pointers = _array(index.file, index.pointer_offset(low), "<i8", count)
     edges = np.append(pointers, index.data_bytes)[: high - low + 1]
     edges[0] *= low > 0
-    whole = Testimony(edges, _stored_lengths(index, low, high) * index.width).without_strays()
+    whole = Testimony(edges, _stored_lengths(index, low, high) * index.width)
+    whole = whole.without_strays() if corrected else whole
     return whole.part(max(first - 1, 0) - low, min(stop + 1, high) - low)
 
 
@@ -129,8 +130,8 @@ def _votes(index: MegatronIndex) -> tuple[int, int]:
     return sum(assent for assent, _ in votes), sum(dissent for _, dissent in votes)
 
 
-def _stepped_lengths(index: MegatronIndex, first: int, stop: int) -> Offsets:
-    steps = np.diff(_testimony(index, first, stop).edges)
+def _stepped_lengths(index: MegatronIndex, first: int, stop: int, *, corrected: bool) -> Offsets:
+    steps = np.diff(_testimony(index, first, stop, corrected=corrected).edges)
     return steps[first > 0 :][: stop - first] // index.width
 
 
@@ -257,15 +258,18 @@ class _Salvage:
         count, doubtful = index.sequence_count, list[int]()
         if self.shard.index or index.file.size < index.document_offset(0):
             return None
+        # Lengths that are mostly wrong can correct no pointer.
+        assent, dissent = _votes(index)
+        corrected = assent > 2 * dissent
         for first, stop in _spans(count):
-            testimony = _testimony(index, first, stop)
+            testimony = _testimony(index, first, stop, corrected=corrected)
             if not testimony.could_be_true(index.data_bytes, index.width):
                 return None
             is_marked = self._are_marked(testimony.edges[1:-1] // index.width)
             unconfirmed = np.flatnonzero(~(testimony.are_confirmed() | is_marked))
             doubtful += (max(first, 1) + unconfirmed[[0, -1] if len(unconfirmed) else []]).tolist()
 
-        stepped = partial(_stepped_lengths, index)
+        stepped = partial(_stepped_lengths, index, corrected=corrected)
         last, declared = stepped(count - 1, count)[0], _stored_lengths(index, count - 1, count)[0]
         end = self.tape.token_count - 1
         if 0 < declared < last and self.tape.token_at(int(end - last + declared)) == self.closer:
@@ -360,10 +364,16 @@ class _Salvage:
         each, closed = partial(_each_sequence, index), partial(self._closed, index, lengths)
         count, closed_count = index.sequence_count, self._marked_count(index, lengths)
         one_each = "rebuild the index with one document for each sequence"
+        if count == index.document_count:
+            return each, Mend("lossless", one_each)
+        if not self.is_marker:
+            return each, Mend("lossy", one_each, _REGROUPED)
         if closed_count == count < index.document_count:
             lost = counted(index.document_count - count, "empty document")
             return each, Mend("lossy", f"{one_each}; where its {lost} stood is lost")
-        if count in (closed_count, index.document_count):
+        if closed_count == count and index.document_count:  # so it ends sentences too
+            return each, Mend("lossy", one_each, _REGROUPED)
+        if closed_count == count:
             return each, Mend("lossless", one_each)
         by_delimiter = f"rebuild the index with a document up to each {self.closer}"
         if closed_count == index.document_count:
