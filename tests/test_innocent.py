@@ -21,6 +21,7 @@ from tests.writers import (
     write_llmc,
     write_megatron,
     write_raw,
+    write_tokenizer,
 )
 from tokshard.core.catalogue import INSERTING_RULES
 
@@ -75,6 +76,12 @@ class TestAMistypedDelimiter:
         write_raw("a.bin", flat(docs)[:-7], dtype)
         only(tokshard.scan(".", vocab=vocab, eot=eot), "unfinished-document", "warning")
 
+    def test_nor_is_that_of_a_wrong_tokenizer_acted_on(self):
+        write_tokenizer("t.bin", [b"%d" % n for n in range(50265)], 5)
+        write_raw("d/a.bin", flat(with_fives(DOCS)))
+        finding = only(tokshard.scan("d", tokenizer="t.bin"), "unfinished-document", "warning")
+        assert finding.explained_by == f"--eot {EOT}"
+
     def test_an_unusual_one_that_ends_the_file_is_believed(self):
         write_raw(
             "a.bin", flat([*doc[:-1], *[EOT] * (n % 70 == 3), 198] for n, doc in enumerate(DOCS))
@@ -83,12 +90,25 @@ class TestAMistypedDelimiter:
 
 
 class TestRowsThatWereCut:
-    @pytest.mark.parametrize(("shortest", "longest"), [(60, 64), (20, 64), (10, 11)])
+    @pytest.mark.parametrize(("shortest", "longest"), [(60, 64), (10, 11)])
     def test_from_a_packed_stream(self, shortest, longest):
         ends = np.cumsum(np.random.default_rng(0).integers(shortest, longest + 1, 900))
         write_megatron("a.bin", np.split(flat(DOCS), ends[ends < len(flat(DOCS))]))
         report = tokshard.scan(".", strict=True, **STATED)
         assert (report.ok, only(report, "eot-missing", "note").fix) == (True, "none")
+        assert is_left_alone(fix=INSERTING_RULES, **STATED)
+
+    def test_an_index_of_other_documents_is_still_an_error(self):
+        docs = documents(200, before=[EOT])
+        write_megatron("a.bin", docs[77:] + docs[:77], lengths=[*map(len, docs)])
+        assert only(tokshard.scan(".", bos=EOT, **STATED), "eot-missing").fix == "none"
+
+    def test_at_limits_below_the_longest_document(self):
+        long = [[*words(300 + n, n), EOT] for n in range(21)]
+        write_megatron(
+            "a.bin", [*DOCS, *(doc[: 128 if n % 2 else 200] for n, doc in enumerate(long)), long[0]]
+        )
+        assert "128 or 200" in only(tokshard.scan(".", **STATED), "length-cap", "warning").message
         assert is_left_alone(fix=INSERTING_RULES, **STATED)
 
     def test_from_a_stream_with_as_many_documents(self):
@@ -159,6 +179,11 @@ def test_one_id_just_above_a_known_vocabulary_is_damage():
     assert tokshard.repair(".", **STATED, **LOSSY).ok
 
 
+def test_one_id_far_above_any_vocabulary_is_damage():
+    write_megatron("a.bin", [[49_768, 102], *documents(200, below=30_000, after=[102])])
+    assert tokshard.repair(".", vocab=30_522, **LOSSY).ok
+
+
 class TestJoinedArrays:
     def join(self, *parts):
         data = [write_npy("part", *part).read_bytes() for part in parts]
@@ -170,6 +195,11 @@ class TestJoinedArrays:
         assert only(tokshard.scan(".", vocab=VOCAB), "trailing-data").fix == "lossless"
         assert tokshard.repair(".", vocab=VOCAB, in_place=True).ok
         assert Path("a.npy").read_bytes() == write_npy("b", flat(DOCS), dtype).read_bytes()
+
+    @pytest.mark.parametrize("vocab", [VOCAB, None])
+    def test_lengths_are_not_joined_on_as_tokens(self, vocab):
+        self.join((flat(DOCS), "int64"), ([*map(len, DOCS)], "int64"))
+        assert is_left_alone(vocab=vocab)
 
     def test_that_cannot_be_joined_are_not_cut_down_to_the_first(self):
         self.join((flat(DOCS[:2]), "uint16"), (flat(DOCS[2:]), "uint32"))

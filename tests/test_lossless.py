@@ -90,6 +90,16 @@ def test_a_flipped_length_and_a_flipped_pointer(docs, pointer, bit):
     assert report.ok or (docs is BARE and 38 <= pointer <= 41)
 
 
+@pytest.mark.parametrize(
+    "damage", [lambda: flip(POINTERS + 8 * 88, 64), lambda: os.truncate("a.idx", POINTERS + 40)]
+)
+def test_the_delimiter_before_a_chats_line_break_moves_no_boundary(damage):
+    write_megatron("a.bin", [[*doc, 198] for doc in DOCS])
+    original = snapshot()
+    damage()
+    assert (repair().ok, snapshot()) == (True, original)
+
+
 def test_pointers_that_nothing_confirms():
     write_megatron("a.bin", BARE)
     patch("a.idx", LENGTHS + 4 * 20, bytes(40))
@@ -104,6 +114,16 @@ def test_two_lengths_whose_errors_cancel():
     patch("a.idx", LENGTHS + 4 * 9, struct.pack("<i", lengths[9] + 4))
     patch("a.idx", LENGTHS + 4 * 70, struct.pack("<i", lengths[70] - 4))
     assert "each make sense" in repair(allow_loss=True).shards[0].declined[0].reason
+
+
+@either
+@pytest.mark.parametrize(("empty", "excess"), [(0, 1), (0, 2), (1, 0), (2, 0)])
+def test_a_cut_index_keeps_the_empty_sequences_that_it_had_and_gains_none(docs, empty, excess):
+    write_megatron("a.bin", docs + [[]] * empty)
+    original = snapshot()
+    patch("a.idx", 18, struct.pack("<Q", N + empty + excess))
+    os.truncate("a.idx", POINTERS + 8 * 100)
+    assert (repair().ok, snapshot()) == (True, original)
 
 
 def test_full_stops_are_no_delimiter_just_for_being_as_many():
@@ -170,10 +190,24 @@ class TestAWipedHeader:
         patch(paths[1], 8, struct.pack("<i", count))
         assert (repair().ok, snapshot()) == (True, original)
 
-    def test_a_preallocated_last_shard_has_no_damaged_count(self):
+    @pytest.mark.parametrize(
+        "rest", [[0] * SIZE, flat(OPENED)[:SIZE]], ids=["zeros", "stale tokens"]
+    )
+    def test_a_last_shard_that_is_filled_up_has_no_damaged_count(self, rest):
         self.write_series()
-        append(write_llmc("t_2.bin", flat(OPENED)[:1000]), bytes(2 * (self.SIZE - 1000)))
-        assert repair(allow_loss=True).shards[0].tokens_dropped == self.SIZE - 1000
+        append(write_llmc("t_2.bin", flat(OPENED)[:4000]), as_bytes(rest[4000:], "uint16"))
+        assert not repair().ok
+        assert repair(allow_loss=True).shards[0].tokens_dropped == self.SIZE - 4000
+
+    def test_of_the_validation_shard(self):
+        parts = np.split(flat(OPENED)[: 2 * self.SIZE], 2)
+        (
+            patch(write_llmc("t_val_0.bin", parts[0]), 0, bytes(4096)),
+            write_llmc("t_train_1.bin", parts[1]),
+        )
+        assert "--format llmc" in repair(allow_loss=True).shards[0].declined[0].reason
+        assert repair(allow_loss=True, format="llmc").ok
+        assert 0 not in read_llmc("t_val_0.bin")
 
 
 def test_legal_ids_at_the_edge_of_a_burst_go_too():

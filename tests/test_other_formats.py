@@ -1,6 +1,7 @@
 """Files of other programs: none is read as raw tokens, repaired, or passed over in silence."""
 
 import gzip
+import io
 import json
 import pickle
 import struct
@@ -70,6 +71,11 @@ def safetensors(name):
     return struct.pack("<Q", len(header)) + header + DATA
 
 
+def npz(array):
+    np.savez(saved := io.BytesIO(), array)
+    return saved.getvalue()
+
+
 WITH_TOKENS = {
     "rows.parquet": ("Parquet", parquet(b"input_ids")),
     "parquet.bin": ("Parquet", parquet(b"tokens")),
@@ -88,6 +94,8 @@ WITH_TOKENS = {
     "train.bin.gz": ("compressed", gzip.compress(DATA)),
     "ids/.zarray": ("zarr", b'{"dtype": "<u2", "zarr_format": 2}'),
     "ids/zarr.json": ("zarr", b'{"data_type": "int32", "zarr_format": 3}'),
+    "train.safetensors": ("safetensors", safetensors("input_ids")),
+    "train.npz": ("NumPy archive", npz(flat(DOCS))),
     "tokens.bin": ("safetensors", safetensors("input_ids")),
 }
 WITHOUT_TOKENS = {
@@ -95,6 +103,7 @@ WITHOUT_TOKENS = {
     "source.arrow": ("Arrow file with no column", arrow(b"text")),
     "tokenizer.bin": ("llama2.c's tokenizer", llama2c_tokenizer()),
     "model.bin": ("safetensors", safetensors("wte.weight")),
+    "weights.npz": ("NumPy archive", npz(WEIGHTS)),
     "gguf.bin": ("GGUF", b"GGUF\3\0\0\0" + NOISE),
     "val.bin.gz": ("copy of the file beside it", gzip.compress(DATA)),
 }
@@ -167,6 +176,7 @@ def test_an_unknown_kind_is_not_token_data(kind, name, vocab):
 CONTAINERS = {
     "magic": b"TOK\xff\1\0\0\0" + DATA,
     "count": struct.pack("<Q", len(DATA)) + DATA + b"\1",
+    "32-bit count": struct.pack("<I", len(DATA) // 2 - 3) + DATA[:-6],
     "JSON header": b'{"dtype": "uint16", "documents": 200, "v": 1.0}\n' + DATA[:-6],
     "table of offsets": DATA + as_bytes(ends_of(DOCS), "uint64"),
     "compressed footer": DATA + NOISE[:600],
@@ -191,6 +201,7 @@ def zipfian(size, count=9000):
 LOOK_ALIKES = {
     "the whole type": ((1 + zipfian(65535)) * 40503 % 65536, {}),
     "even use of the whole type, as stated": (words(9000, below=65536), {"vocab": 65536}),
+    "interleaved codebooks": (words(9600, below=1024) + np.arange(9600) % 32 * 1024, {}),
     "counting": (np.arange(9000), {}),
     "characters": ([5, 0, 0, *zipfian(65)], {"vocab": 65}),
     "rows padded with 0": (flat([*doc[:9], 0, 0, 0] for doc in DOCS * 4), {}),
@@ -204,6 +215,12 @@ def test_unusual_tokens_are_tokens(kind):
     tokens, stated = LOOK_ALIKES[kind]
     report = tokshard.scan(write_raw("a.bin", tokens), strict=False, **stated)
     assert (report.totals.tokens, report.shards[0].status) == (len(tokens), "ok")
+
+
+def test_a_mask_of_odd_length_keeps_its_last_byte():
+    mask = write_raw("train_mask.bin", words(9001) % 2, "uint8").read_bytes()
+    [shard] = tokshard.repair(".", vocab=VOCAB, **EVERYTHING).shards
+    assert ("--dtype uint8" in shard.declined[0].reason, *snapshot().values()) == (True, mask)
 
 
 def test_a_burst_of_garbage_is_still_damage():

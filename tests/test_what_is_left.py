@@ -96,6 +96,12 @@ class TestLinks:
         assert tokshard.repair("mixes", **LOSSY).ok
         assert read_megatron("store/x.bin") == SPOILT
 
+    def test_a_pair_that_shares_the_index_stays_healthy(self):
+        write_megatron("a.bin", SPOILT), write_raw("b.bin", flat([*DOCS[:7], [5, EOT], *DOCS[7:]]))
+        os.symlink("a.idx", "b.idx")
+        assert "b.idx" in tokshard.repair(".", **LOSSY).shards[0].declined[0].reason
+        assert tokshard.scan("b.bin", vocab=VOCAB).ok
+
     def test_labels_that_only_the_links_pair(self):
         (
             write_megatron("store/p.bin", SPOILT),

@@ -211,8 +211,8 @@ _TOKENS = (
         "An error if --eot was stated, else a warning, or a note if so many lack it that it does "
         "not count as the delimiter. Empty documents, trailing padding and "
         "packed rows of one length do not count. Rows that hold their delimiters inside, as chats "
-        "and other packed rows do, get a note and no fix. Nor is there a fix if the delimiter "
-        "seems to have been overwritten.",
+        "and other packed rows do, have no fix. They get only a note if they end alike, or are "
+        "nearly of one length. Nor is there a fix if the delimiter seems to have been overwritten.",
     ),
     Rule(
         "eot-mismatch",

@@ -72,14 +72,14 @@ class Runs(NamedTuple):
 
 
 class Endings(NamedTuple):
-    """About the longest documents of an indexed shard, in which some lack the delimiter."""
+    """About the documents of an indexed shard, some of which lack the delimiter."""
 
     longest: int
-    cut: int  # those of that length that end in neither the delimiter nor padding
     closed: int  # those of that length that the delimiter ends, with no room for padding
-    as_long: int  # all of that length
     nearly_as_long: int  # all within a tenth of it
     longest_delimited: int  # if the delimiters marked the documents
+    # By a few lengths: how many end in neither delimiter nor padding, and how many that is usually.
+    cut: Mapping[int, tuple[int, float]]
 
 
 class Delimiting(NamedTuple):

@@ -17,7 +17,18 @@ _COMPRESSED = tuple(
 )
 ZARR_FILES = ("zarr.json", ".zarray")
 # A search of a folder lists these too, so that no token data is passed over in silence.
-SUFFIXES = (".parquet", ".arrow", ".pbin", ".mds", ".h5", ".hdf5", *ZARR_FILES, *_COMPRESSED)
+SUFFIXES = (
+    ".parquet",
+    ".arrow",
+    ".pbin",
+    ".mds",
+    ".h5",
+    ".hdf5",
+    ".safetensors",
+    ".npz",
+    *ZARR_FILES,
+    *_COMPRESSED,
+)
 
 _TORCH_PICKLE = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _TORCH_ZIP = rb"(?s)PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|version|\.data/)"
@@ -141,14 +152,26 @@ def _hdf5(file: File) -> _Kind | None:
     return None
 
 
+def _npz(file: File) -> _Kind | None:
+    """A zip of arrays. Its end lists their names, and its start has the type of the first."""
+    if not file.path.endswith(".npz"):
+        return None
+    names = file.read(max(file.size - _SCHEMA_BYTES, 0), _SCHEMA_BYTES)
+    pattern = rb"(ids|tokens)\.npy|'descr': '[<|][iu]"
+    return _table("a NumPy archive", file.head + names, pattern)
+
+
 def _weights(file: File) -> _Kind | None:
     head = file.head
     if head.startswith(_TORCH_PICKLE) or (head.startswith(b"PK") and re.match(_TORCH_ZIP, head)):
         return _Kind("a PyTorch checkpoint")
     if head.startswith(b"GGUF") and 0 < int.from_bytes(head[4:8], "little") < 256:
         return _Kind("a GGUF model")
-    if head[4:10] == b'\0\0\0\0{"':  # the length of its JSON header, then that
-        return _table("a safetensors file", head, rb'"(input_ids|token_ids|tokens)"')
+    # The length of its JSON header, then that.
+    if head[4:10] == b'\0\0\0\0{"' or file.path.endswith(".safetensors"):
+        return _table(
+            "a safetensors file", file.read(0, _SCHEMA_BYTES), rb'"(input_ids|token_ids|tokens)"'
+        )
     return None
 
 
@@ -169,6 +192,7 @@ def _llama2c_tokenizer(file: File) -> _Kind | None:
 _TESTS: tuple[Callable[[File], _Kind | None], ...] = (
     _compressed_shard,
     _zarr,
+    _npz,
     _weights,
     _parquet,
     _arrow,

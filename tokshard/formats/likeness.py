@@ -16,6 +16,8 @@ from tokshard.storage.files import File
 
 _PLACES, _PLACE_BYTES = 4, 1024
 _FEWEST_TELLING = 32  # distinct values; padding and holes have fewer, and show nothing
+_FLAG_VALUES = 4
+_TABLE_BYTES = 256  # interleaved audio codes rise too, but for 32 codebooks at most
 _EDGE_IDS, _FIELD_IDS = 128, 16
 _HIGHEST_SIXTEENTH, _PLAUSIBLE_IDS = 0xF000, 1 << 20
 _NOT_PRINTABLE = bytes([*range(9), *range(14, 32), *range(127, 256)])
@@ -56,6 +58,14 @@ def require_likeness(shard: Shard, file: File, settings: Settings) -> Shard:
         message = f"the file does not look like token ids, but like {max(others, key=others.count)}"
         finding = _finding(shard, message, f"leave it out, or move it away; {_OVERRULE}", 0)
         return Shard(shard.path, shard.traits, companions=(*shard.files,), findings=(finding,))
+    values = set(b"".join(place.data for place in places))
+    if (
+        not (settings.dtype or kinds)
+        and len(values) <= _FLAG_VALUES < stride
+        and any(file.head[1::2])
+    ):
+        advice = f"if it holds single bytes, as a mask does, say --dtype uint8; {_OVERRULE}"
+        return replace(shard, why_read_only=advice)
     if shard.traits.declares_size:
         return shard
     for edge, byte_offset in _foreign_edges(file, dtype, places[1:], settings)[:1]:
@@ -112,9 +122,10 @@ def _are_few(tops: bytes) -> bool:
 
 def _are_offsets(data: bytes) -> bool:
     for dtype in (UINT32, UINT64):
-        values = dtype.decode_all(data[: 16 * dtype.width].ljust(16 * dtype.width, b"\0"))
+        values = dtype.decode_all(data[: len(data) // dtype.width * dtype.width])
         # Ids that count up, as in test data, do so in equal steps.
-        if values == sorted(set(values)) and len({b - a for a, b in pairwise(values)}) > 2:
+        rises = len(values) >= _FEWEST_TELLING and all(a < b for a, b in pairwise(values))
+        if rises and len({b - a for a, b in pairwise(values)}) > 2:
             return True
     return False
 
@@ -141,9 +152,10 @@ def _foreign_edges(
         return is_garbage or (text is not None and len(set(text[0])) >= 8)
 
     edges = []
-    if is_foreign(head) or _has_fields(head, inner, is_in_range, settings):
+    is_counted = UINT32.decode(head.data[:4]) in (file.size - 4, (file.size - 4) / dtype.width)
+    if is_counted or is_foreign(head) or _has_fields(head, inner, is_in_range, settings):
         edges.append(("start", 0))
-    if is_foreign(tail) or any(_are_offsets(file.read(file.size - n, n)) for n in (64, 128)):
+    if is_foreign(tail) or _are_offsets(file.read(file.size - _TABLE_BYTES, _TABLE_BYTES)):
         edges.append(("end", tail_start))
     return edges
 

@@ -6,14 +6,12 @@ of the shard's tokens, and a repair puts it back.
 """
 
 import operator
-import os
 import struct
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tokshard.core.dtypes import INT32, UINT16, TokenType
 from tokshard.core.findings import Example, found
-from tokshard.core.names import numbered
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Traits
 from tokshard.formats.base import (
@@ -30,10 +28,9 @@ from tokshard.formats.base import (
 )
 from tokshard.formats.megatron.index import TYPE_CODES, type_code
 from tokshard.formats.raw import FlatWriter
-from tokshard.formats.sized import check_header, cut_in_header, holding_the_rest
+from tokshard.formats.sized import check_header, cut_in_header, has_successor, holding_the_rest
 from tokshard.formats.width import check_stated
 from tokshard.storage.files import File
-from tokshard.storage.paths import is_offered
 
 if TYPE_CHECKING:
     from tokshard.storage.output import Output
@@ -123,18 +120,12 @@ def _is_padding(file: File, dtype: TokenType, token: int, run: range, settings: 
         return False
     text = dtype.decode_all(file.read(HEADER.size, min(run.start, _SAMPLE_TOKENS) * dtype.width))
     # The writer pads only its last file. A repair pads another with the delimiter.
-    if _has_successor(file.path) and not (token and token in text):
+    if has_successor(file.path) and not (token and token in text):
         return False
     if token == 0:  # a hole would begin where a sector does
         is_aligned = (HEADER.size + run.start * dtype.width) % _SECTOR_BYTES == 0
         return not (markers or is_aligned) and run.start > 0
     return token < _EDGE_IDS or token > max(text, default=0) - _EDGE_IDS
-
-
-def _has_successor(path: str) -> bool:
-    folder, name = os.path.split(path)
-    parts = numbered(name)
-    return parts is not None and is_offered(os.path.join(folder, parts.at(parts.number + 1)))
 
 
 def _capacity(shard: Shard) -> int:

@@ -29,7 +29,7 @@ from tokshard.formats.base import (
 )
 from tokshard.formats.joined import Joining, Part
 from tokshard.formats.raw import FlatWriter, likely_type
-from tokshard.formats.sized import check_header, cut_in_header, holding_the_rest
+from tokshard.formats.sized import check_header, cut_in_header, has_successor, holding_the_rest
 from tokshard.formats.width import check_stated
 from tokshard.storage.files import File
 
@@ -227,6 +227,9 @@ def _with_true_count(shard: Shard, clues: Clues) -> Shard | None:
     """If the file has just the size of its siblings, its count is what is damaged."""
     file, counts = shard.extents[0].file, {each.token_count for each in clues.sound_siblings}
     alike = (each for each in clues.sound_siblings if each.dtype == shard.dtype)
+    # The last shard is short by design, and its writer may have left the rest of a buffer in it.
+    if shard.has("trailing-data") and not has_successor(shard.path):
+        return None
     if not shard.has("truncated", "trailing-data") or dict(shard.header)["count"] in counts:
         return None
     if not any(each.token_files[0].size == file.size for each in alike if each.extents):

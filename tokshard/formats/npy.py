@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tokshard.core.dtypes import TOKEN_TYPES, UINT16, UINT32, TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Shard, Skipped, Traits
+from tokshard.core.shard import Extent, Shard, Skipped, Traits
 from tokshard.formats import containers
 from tokshard.formats.base import (
     COUNT_WHAT_IS_THERE,
@@ -158,14 +158,29 @@ def _no_tokens(file: File, header: Header, settings: Settings) -> str | None:
     return None
 
 
-def _recover(shard: Shard, _: Clues) -> Recovery:
+def _recover(shard: Shard, clues: Clues) -> Recovery:
     with File.reopen(shard.extents[0].file) as file:
         header = read_header(file)
     if header is None or len(header.shape) != 1:
         raise Unmendable("a rewrite would lose the array's shape; flatten it with NumPy first")
     mends = {"bad-magic": NEW_HEADER, "unfinished-header": COUNT_WHAT_IS_THERE}
     recovery = Recovery(shard, {rule: mend for rule, mend in mends.items() if shard.has(rule)})
-    return _JOINING.rejoined(recovery)
+    recovery = _JOINING.rejoined(recovery)
+    if not all(_goes_on(shard, part, clues) for part in recovery.shard.extents[1:]):
+        raise Unmendable("its further arrays may not be tokens; save each in a file of its own")
+    return recovery
+
+
+def _goes_on(first: Shard, part: Extent, clues: Clues) -> bool:
+    """np.save also puts several arrays in one file, such as the ids and then their lengths."""
+    from tokshard.formats.stream import Tape  # a scan does without NumPy
+
+    assert first.dtype is not None
+    tape = Tape([part], first.dtype)
+    if clues.delimiter is not None:
+        return tape.count(clues.delimiter) > 0
+    total = sum(int(chunk.sum()) for _, chunk in tape.chunks(0, tape.token_count))
+    return first.token_count not in (total, tape.token_at(max(tape.token_count - 1, 0)))
 
 
 def _writer(create: Create, name: str, dtype: TokenType, _: Origin) -> FlatWriter:

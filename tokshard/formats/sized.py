@@ -1,9 +1,11 @@
 """Comparing a file's size with the number of tokens that something promises."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 
 from tokshard.core.findings import Example, Finding, found
+from tokshard.core.names import numbered
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard
 from tokshard.core.wording import counted
@@ -12,10 +14,18 @@ from tokshard.formats.foreign import describe_surplus
 from tokshard.formats.joined import Joining, Surplus
 from tokshard.formats.width import check_contents, check_width
 from tokshard.storage.files import File
+from tokshard.storage.paths import is_offered
 
 
 def holding_the_rest(shard: Shard, file: File, header_bytes: int) -> Shard:
     return replace(shard, extents=(Extent(file.state, header_bytes, file.size - header_bytes),))
+
+
+def has_successor(path: str) -> bool:
+    """If so, the shard should be full."""
+    folder, name = os.path.split(path)
+    parts = numbered(name)
+    return parts is not None and is_offered(os.path.join(folder, parts.at(parts.number + 1)))
 
 
 def cut_in_header(file: File, header_bytes: int) -> Finding:

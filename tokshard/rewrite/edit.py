@@ -206,9 +206,9 @@ class _Batch:
         opens = recipe.delimiter is not None and recipe.delimiter.position == "start"
         beside = starts if opens else stops - 1
         lacking = self.kept & (stops > starts) & ~self.tape.equals(beside, token)
-        if recipe.length_cap:
+        if recipe.length_caps:
             is_padded = self.edges[1:] - stops >= TELLING_PADS
-            lacking &= is_padded | (np.diff(self.edges) != recipe.length_cap)
+            lacking &= is_padded | ~np.isin(np.diff(self.edges), recipe.length_caps)
         self.insertions = (starts if opens else stops)[lacking]
         if recipe.wrong_delimiter is not None:
             wrong = lacking & self.tape.equals(beside, recipe.wrong_delimiter)

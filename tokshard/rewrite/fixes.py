@@ -21,7 +21,7 @@ from tokshard.rewrite.recipe import DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LO
 from tokshard.rewrite.shorten import Shortening
 from tokshard.rewrite.splice import Spans
 from tokshard.rules.convention import occurrences, usual_closer
-from tokshard.rules.cuts import length_cap
+from tokshard.rules.cuts import length_caps
 from tokshard.scanner.endings import measure_endings
 from tokshard.vocab.known import tokenizers_of_size
 
@@ -189,7 +189,7 @@ def _keep_cut_rows(plan: Plan, delimiter: Delimiter, request: Request) -> str | 
         ends = np.unique(batch.edges)[1:]
         rows, closed = rows + len(ends), closed + int(tape.equals(ends - 1, delimiter.id).sum())
     endings = measure_endings(tape, plan.indexed_rows(), delimiter.id, plan.recipe.padding)
-    plan.revise(length_cap=length_cap(endings, rows - closed, rows))
+    plan.revise(length_caps=tuple(length_caps(endings, rows - closed, rows)))
     # The scan has judged the rows of a sound index.
     inside = occurrences(request.summary, delimiter.id) - closed
     if plan.found.index_is_lost and 10 * inside >= rows - closed > 0:

@@ -86,7 +86,8 @@ def _lost_header(shard: Shard, summary: Summary | None, settings: Settings) -> s
     for path in filter(None, (adjacent_file(shard.path, step) for step in (-1, 1))):
         other = attempt(path, partial(open_shard, path, settings))
         if isinstance(other, Shard) and other.traits.declares_size:
-            return f"it starts with zeros where {path} has a header; name its whole series"
+            remedy = f"name its whole series, and say --format {other.traits.name}"
+            return f"it starts with zeros where {path} has a header; {remedy}"
     return None
 
 

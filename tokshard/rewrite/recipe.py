@@ -43,7 +43,7 @@ class Recipe:
     drop_numbers: Mapping[str, Offsets] = field(default_factory=dict)
     add_delimiters: str | None = None
     wrong_delimiter: int | None = None  # is replaced, and not merely followed, by the right one
-    length_cap: int | None = None  # documents of this length were cut, and get no delimiter
+    length_caps: tuple[int, ...] = ()  # documents of these lengths were cut, and get no delimiter
     single_delimiters: str | None = None
     shortening: Shortening | None = None
     # The first or last row is part of a document in a neighbouring shard.

@@ -115,6 +115,8 @@ def run_repair(
         if has_links and out is None:
             survey = links.by_their_own_names(survey, look)
         schedule = make_schedule(survey, settings, choices)
+        if has_links and out is None:
+            schedule = links.sparing_other_shards(schedule, survey)
         repairs = [describe(survey.shard_path(path), plan) for path, plan in schedule.plans.items()]
         job = _Job(survey, schedule, settings, workers, progress)
         if in_place:

@@ -112,6 +112,10 @@ def _cases(survey: Survey, settings: Settings) -> dict[str, Case]:
     for paths, expected in survey.series:
         examined = {p: each for p in paths if isinstance(each := survey.outcomes[p], Examined)}
         sound = [each.shard for each in examined.values() if not each.shard.faults]
+        # llm.c's validation shard is the first of the training shards, under another name.
+        following = adjacent_file(paths[0], 1) if len(paths) == 1 and not sound else None
+        if following in survey.outcomes:
+            sound = [shard for shard in survey.shards_at([following]) if not shard.faults]
         for path, each in examined.items():
             cases[path] = Case(each, verdicts.get(path, Verdict(None, [])), expected, sound)
     return {path: cases[path] for path in survey.outcomes if path in cases}

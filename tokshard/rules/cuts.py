@@ -7,6 +7,7 @@ from tokshard.core.summary import Delimiting, Endings, Tally
 from tokshard.rules.evidence import Evidence
 
 _ROUND_LENGTHS = (128, 1000)
+_SHARING_BY_CHANCE = 9  # so many texts may have one length, if some are copies
 
 
 def are_of_one_length(rows: int, odd_rows: int) -> bool:
@@ -27,15 +28,18 @@ def hold_their_delimiters(seen: Delimiting, lacking: Tally) -> bool:
     return overlaps and 10 * seen.documents_with_inside >= lacking.total
 
 
-def length_cap(endings: Endings | None, lacking: int, rows: int) -> int | None:
-    """The length at which rows were cut, if some of those that lack the delimiter were."""
-    if endings is None or not endings.cut:
-        return None
-    length = endings.longest
-    usual_count = (endings.nearly_as_long - endings.as_long) / max(length // 10, 1)
-    is_a_pile = endings.cut > 4 * usual_count + 1
-    is_round = any(length % step == 0 for step in _ROUND_LENGTHS)
-    return length if is_a_pile or is_round or endings.cut == lacking < rows else None
+def length_caps(endings: Endings | None, lacking: int, rows: int) -> dict[int, int]:
+    """The lengths at which rows were cut, each with their number. Sources may differ in it."""
+    caps = {}
+    for length, (count, usual) in endings.cut.items() if endings else ():
+        is_round = any(length % step == 0 for step in _ROUND_LENGTHS)
+        if endings and length == endings.longest:
+            is_cap = count > 4 * usual + 1 or is_round or count == lacking < rows
+        else:
+            is_cap = count > 4 * usual + (1 if is_round else _SHARING_BY_CHANCE)
+        if is_cap:
+            caps[length] = count
+    return caps
 
 
 def are_chunk_edges(evidence: Evidence, lacking: Tally, side: Position = "end") -> bool:

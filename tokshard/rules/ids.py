@@ -17,6 +17,7 @@ from tokshard.vocab.known import tokenizers_of_size, tokenizers_reaching
 
 _MARKERS = (-1, -100)
 _STRAY_IDS = 10  # a convention or a wrong vocabulary makes more
+_RAREST_IN_USE = 50_000  # tokens to each one from the top few percent of a vocabulary
 _SECTOR_BYTES = 512
 _PLAUSIBLE_IDS = 1 << 20
 
@@ -143,7 +144,9 @@ def _fit_a_larger_vocabulary(shard: Shard, bad: BadIds, near: range, *, is_confi
     if bad.places.total > _STRAY_IDS and bad.lowest in near and bad.highest - vocab < 0.6 * room:
         return True
     are_close = bad.lowest < bad.highest < 1.125 * vocab
-    return not is_confirmed and (are_close or bool(tokenizers_reaching(bad.highest)))
+    is_known = any(known.size < 1.25 * vocab for known in tokenizers_reaching(bad.highest))
+    are_in_use = bad.places.total * _RAREST_IN_USE >= shard.token_count
+    return not is_confirmed and are_in_use and (are_close or is_known)
 
 
 def _is_on_a_sector(shard: Shard, token_offset: int) -> bool:

@@ -166,10 +166,11 @@ def _are_cut_from_a_stream(seen: Delimiting, lacking: Tally) -> bool:
 def _cut_from_a_stream(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Finding:
     """Rows that are not whole documents must not get a delimiter."""
     lacking = documents_without(seen, delimiter.position)
-    # A damaged index also puts the delimiters inside the rows, but about one to a row.
+    # A damaged index also puts the delimiters inside the rows, but its rows have nothing in common.
+    others = evidence.summary.candidates.values()
+    end_alike = any(closed_documents(each) >= 0.9 * seen.documents for each in others)
     is_by_design = 2 * lacking.total > seen.documents and (
-        abs(seen.occurrences - seen.documents) > seen.documents / 20
-        or cuts.are_nearly_of_one_length(seen.endings, seen.documents)
+        end_alike or cuts.are_nearly_of_one_length(seen.endings, seen.documents)
     )
     return found(
         "eot-missing",
@@ -211,11 +212,12 @@ def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Find
     elif shard.mask:
         advice = "the writer cuts a masked tail off a document, and its delimiter with it"
         finding = replace(finding, advice=advice, explained_by="--ignore eot-missing")
-    cap = cuts.length_cap(seen.endings, lacking.total, seen.documents)
-    if not (cap and seen.endings and delimiter.position == "end"):
+    caps = cuts.length_caps(seen.endings, lacking.total, seen.documents)
+    if not (caps and seen.endings and delimiter.position == "end"):
         return finding
-    if (cut := seen.endings.cut) < lacking.total:
-        message = f"{finding.message}; {cut:,} of those were cut at {cap:,} tokens, and get none"
+    cut, cap = sum(caps.values()), " or ".join(f"{length:,}" for length in caps)
+    if cut < lacking.total:
+        message = f"{finding.message}; {cut:,} of those were cut at {cap} tokens, and get none"
         return replace(finding, message=message)
     if seen.endings.closed > 4 * cut:  # this writer does close the rows of that length
         return replace(finding, advice=FETCH_AGAIN, fix="none")
@@ -223,7 +225,7 @@ def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Find
         finding,
         rule="length-cap",
         severity="note" if shard.has_cut_documents else "warning",
-        message=f"{cut:,} of {counted(seen.documents, 'document')} stop at {cap:,} tokens without "
+        message=f"{cut:,} of {counted(seen.documents, 'document')} stop at {cap} tokens without "
         f"the delimiter {delimiter.id}, so they were cut at a length limit",
         advice="if that is not meant, tokenise again without truncation; a delimiter there would "
         "teach the model to stop in mid-sentence",

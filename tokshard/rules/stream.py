@@ -10,7 +10,7 @@ from tokshard.core.findings import Example, Finding, found
 from tokshard.core.report import Delimiter, Source
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Spot
-from tokshard.core.vocabulary import may_be_a_marker
+from tokshard.core.vocabulary import LOW_MARKERS, may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.rules.convention import (
     delimiting,
@@ -20,6 +20,7 @@ from tokshard.rules.convention import (
     starts_with,
 )
 from tokshard.rules.evidence import Evidence, Expected, Scanned
+from tokshard.vocab.known import tokenizers_reaching
 
 # As multiples of a series' mean. In web text, the longest of a thousand documents is about 20.
 _ORDINARY_DOCUMENT, _LONG_DOCUMENT = 10, 100
@@ -188,9 +189,9 @@ def _unfinished(
     end = Spot(last, runs.tail.token - shard.id_bias, occurrences(summary, delimiter.id))
     advice = "compare its size with the source's, and copy or tokenise it again if they differ"
     setting = None
-    if delimiter.id not in known_markers(settings) and may_be_a_marker(end.token, summary.highest):
-        setting = f"--eot {end.token}"
-        advice = f"it ends in {end.token}, so try {setting}; if that is text, {advice}"
+    if (rival := _marker_at_an_edge(evidence, delimiter, settings)) is not None:
+        setting = f"--eot {rival}"
+        advice = f"{rival} may be the delimiter, so try {setting}; if it is not, {advice}"
     yield found(
         "unfinished-document",
         shard.path,
@@ -200,6 +201,19 @@ def _unfinished(
         severity="note" if delimiter.source == "guess" and not siblings.finished else "warning",
         explained_by=setting,
     )
+
+
+def _marker_at_an_edge(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> int | None:
+    """One that the shard ends or starts with, and that a wrong --eot or --tokenizer would miss."""
+    shard, summary, _ = evidence
+    assert summary.runs is not None
+    last, first = (run.token - shard.id_bias for run in (summary.runs.tail, summary.runs.head))
+    own = known_markers(settings)
+    if delimiter.id not in own and may_be_a_marker(last, summary.highest):
+        return last
+    others = {each for known in tokenizers_reaching(summary.highest) for each in known.markers}
+    others -= {*own, settings.bos, *range(LOW_MARKERS)}  # text may end in a low id by chance
+    return next((token for token in (last, first) if token in others), None)
 
 
 def _repeats(evidence: Evidence, delimiter: Delimiter) -> Iterator[Finding]:

@@ -4,41 +4,59 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokshard.core.summary import Endings
-from tokshard.formats.stream import Rows, Tape, longest_delimited
+from tokshard.formats.stream import Offsets, Rows, Tape, longest_delimited
 
 TELLING_PADS = 4  # fewer of that id may be text
 _NEARLY = 0.9
+_MOST_LENGTHS = 16
 
 
 def measure_endings(
     tape: Tape, batches: Iterable[Rows], delimiter: int, padding: Collection[int]
 ) -> Endings:
-    lengths, cut, closed = Counter[int](), Counter[int](), Counter[int]()
-    longest = 0
+    every, cut, closed = Counter[int](), Counter[int](), Counter[int]()
     for rows in batches:
-        edges = rows.edges
-        sizes = np.diff(edges)
-        values, counts = np.unique(sizes[sizes > 0], return_counts=True)
-        lengths.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
-        if not (longest := max(longest, int(sizes.max(initial=0)))):
-            continue
-        last = edges[1:][(sizes == longest) & (edges[1:] <= tape.token_count)] - 1
-        is_ended = is_closed = tape.equals(last, delimiter)
-        for pad in padding:
-            is_run = np.ones(len(last), bool)
-            for count in range(1, TELLING_PADS + 1):
-                is_run &= tape.equals(last + 1 - count, pad)
-                is_ended = is_ended | (is_run & tape.equals(last - count, delimiter))
-            is_ended = is_ended | is_run
-        cut[longest] += int((~is_ended).sum())
-        closed[longest] += int((is_closed & ~tape.equals(last - 1, delimiter)).sum())
+        edges = np.unique(rows.edges)
+        lengths, last = np.diff(edges), edges[1:] - 1
+        is_closed = tape.equals(last, delimiter)
+        is_ended = is_closed | _are_padded(tape, last, delimiter, padding)
+        _tally(every, lengths)
+        _tally(cut, lengths[~is_ended & (last < tape.token_count)])
+        _tally(closed, lengths[is_closed & ~tape.equals(last - 1, delimiter)])
+    longest = max(every, default=0)
+    piled = {length for length, _ in cut.most_common(_MOST_LENGTHS)} | ({longest} & cut.keys())
     return Endings(
         longest=longest,
-        cut=cut[longest],
         closed=closed[longest],
-        as_long=lengths[longest],
-        nearly_as_long=sum(n for length, n in lengths.items() if length >= _NEARLY * longest),
+        nearly_as_long=sum(n for length, n in every.items() if length >= _NEARLY * longest),
         longest_delimited=longest_delimited(tape, delimiter),
+        cut={length: (cut[length], _usual_count(cut, length)) for length in sorted(piled)},
     )
+
+
+def _tally(counts: Counter[int], lengths: Offsets) -> None:
+    values, amounts = np.unique(lengths, return_counts=True)
+    counts.update(dict(zip(values.tolist(), amounts.tolist(), strict=True)))
+
+
+def _usual_count(counts: Counter[int], length: int) -> float:
+    """Of the lengths just below this one or just above it, whichever are commoner."""
+    reach = max(length // 10, 1)
+    sides = range(length - reach, length), range(length + 1, length + 1 + reach)
+    return max(sum(n for other, n in counts.items() if other in side) for side in sides) / reach
+
+
+def _are_padded(
+    tape: Tape, last: Offsets, delimiter: int, padding: Collection[int]
+) -> NDArray[np.bool_]:
+    are_padded = np.zeros(len(last), bool)
+    for pad in padding:
+        is_run = np.ones(len(last), bool)
+        for count in range(1, TELLING_PADS + 1):
+            is_run &= tape.equals(last + 1 - count, pad)
+            are_padded |= is_run & tape.equals(last - count, delimiter)
+        are_padded |= is_run
+    return are_padded

@@ -43,7 +43,7 @@ Ends = Callable[[], Iterator[Offsets]]
 
 _FROM_LENGTHS = Mend("lossless", "rebuild the index from its lengths")
 _REGROUPED = "any document may be only a part of one, since what belonged together is lost"
-_SAMPLE_TOKENS = 1 << 16
+_SAMPLE_TOKENS, _MOST_TOKENS_AFTER = 1 << 16, 3
 _PACKED_SIZES = 2  # that of the rows, and that of the remainder
 _STRAY_STEPS = 4  # the two edges of a hole in the pointers leave as many
 _INDEX_RULES = ("missing-index", "bad-index", "bad-pointers", "bad-lengths", "bad-document-index")
@@ -190,6 +190,14 @@ class _Salvage:
         # The last token will do as the delimiter where the counts then bear it out.
         self.closer = last_token if clues.delimiter is None else clues.delimiter
         self.opens = first_token == self.closer != last_token
+        # Chat templates put a line break after the delimiter.
+        end = self.tape.token_count - 1
+        gaps = (
+            gap
+            for gap in range(_MOST_TOKENS_AFTER + 1)
+            if self.tape.token_at(max(end - gap, 0)) == self.closer
+        )
+        self.gap = 0 if self.opens else next(gaps, 0)
         # Text may end in a full stop, and have as many of those as documents.
         highest = int(next(self.tape.chunks(0, _SAMPLE_TOKENS))[1].max())
         self.is_marker = clues.delimiter is not None or may_be_a_marker(last_token, highest)
@@ -287,7 +295,12 @@ class _Salvage:
 
     def _are_marked(self, edges: Offsets) -> NDArray[np.bool_]:
         """Whether the delimiter stands at each of these boundaries."""
-        return self.tape.equals(edges - (not self.opens), self.closer)
+        are_marked = self.tape.equals(edges - (not self.opens), self.closer)
+        return (
+            are_marked | self.tape.equals(edges - 1 - self.gap, self.closer)
+            if self.gap
+            else are_marked
+        )
 
     def _marked_count(self, index: MegatronIndex, lengths: Lengths) -> int:
         return sum(map(len, self._closed(index, lengths)))
@@ -309,8 +322,10 @@ class _Salvage:
             edges = np.unique(batch.edges)
             unmarked += int((~self._are_marked(edges[:-1] if self.opens else edges[1:])).sum())
             longest = max(longest, int(np.diff(batch.edges).max()))
-        is_cut = self.shard.has("truncated")
-        if not unmarked or is_cut or self.tape.count(self.closer) != index.document_count:
+        is_whole = self.opens or self.tape.token_at(self.tape.token_count - 1) == self.closer
+        if not (unmarked and is_whole) or self.shard.has("truncated"):
+            return False
+        if self.tape.count(self.closer) != index.document_count:
             return False
         # Packed rows may be as many as their documents by chance, but not as long.
         is_as_long = abs(longest - longest_delimited(self.tape, self.closer)) <= 1
@@ -441,4 +456,16 @@ def _surviving_header(shard: Shard, lists_documents: bool) -> MegatronIndex | No
             return replace(index, sequence_count=n, document_entries=d, text_only=text_only)
         if not sequences or file.size < index.pointer_offset(0):
             return None
-        return replace(index, text_only=file.size != index.mode_offset(sequences))
+        index = replace(index, text_only=file.size != index.mode_offset(sequences))
+        # A count that is one or two too high makes empty sequences of the first pointer's halves.
+        fewer = (replace(index, sequence_count=sequences - n) for n in (1, 2) if sequences > n + 1)
+        return next((other for other in fewer if _pointers_begin(file, other)), index)
+
+
+def _pointers_begin(file: File, index: MegatronIndex) -> bool:
+    """Whether the first two stand where this index has them."""
+    if file.size < index.pointer_offset(2):
+        return False
+    first_bytes = file.integer(index.length_offset(0), 4) * index.width
+    pointers = [file.integer(index.pointer_offset(n), 8) for n in (0, 1)]
+    return first_bytes > 0 and pointers == [0, first_bytes]
