@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.harm.promises import CASES
+from tests.harm.promises import CASES, lossless_is_the_original
 from tests.harm.sets import LAYOUTS
 from tokshard.formats.detect import FORMATS
 
@@ -31,3 +31,12 @@ def test_a_promise(promise, layout, tmp_path):
 def test_every_format_that_is_written_to_has_a_layout():
     written = {name for name, format in FORMATS.items() if format.rewriting}
     assert {layout.format for layout in LAYOUTS.values()} == written
+
+
+@pytest.mark.parametrize(
+    ("layout", "seed"),
+    [("fairseq", 7046), ("megatron", 7214)],
+    ids=["a wrong pointer into padding", "a surplus that ends in a full stop"],
+)
+def test_a_chance_match_confirms_no_boundary(layout, seed):
+    assert lossless_is_the_original(layout, seed) == "no lossless fix"

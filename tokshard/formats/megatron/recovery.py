@@ -273,7 +273,8 @@ class _Salvage:
             testimony = _testimony(index, first, stop, corrected=corrected)
             if not testimony.could_be_true(index.data_bytes, index.width):
                 return None
-            is_marked = self._are_marked(testimony.edges[1:-1] // index.width)
+            edges = testimony.edges[1:-1] // index.width
+            is_marked = self._are_marked(edges) & ~self._are_in_padding(edges)
             unconfirmed = np.flatnonzero(~(testimony.are_confirmed() | is_marked))
             doubtful += (max(first, 1) + unconfirmed[[0, -1] if len(unconfirmed) else []]).tolist()
 
@@ -288,7 +289,7 @@ class _Salvage:
             doubt = f"{sequences} may be wrongly divided, since nothing confirms their pointers"
             mend = Mend("lossy", mend.description, doubt)
         ends_like_the_others = self.tape.equals(np.array([end - last, end]), self.closer).all()
-        if last == declared or (count > 1 and ends_like_the_others):
+        if last == declared or (count > 1 and self.is_marker and ends_like_the_others):
             return _Account(stepped, mend)
         description = f"{mend.description}; the last sequence may be incomplete, so it goes"
         return _Account(stepped, Mend("lossy", description, mend.doubt), is_whole=False)
@@ -301,6 +302,13 @@ class _Salvage:
             if self.gap
             else are_marked
         )
+
+    def _are_in_padding(self, edges: Offsets) -> NDArray[np.bool_]:
+        """Where the delimiter also pads the rows, it stands at any wrong boundary among those."""
+        earlier, before, after, later = (
+            self.tape.equals(edges + step, self.closer) for step in (-2, -1, 0, 1)
+        )
+        return before & after & (earlier | later)
 
     def _marked_count(self, index: MegatronIndex, lengths: Lengths) -> int:
         return sum(map(len, self._closed(index, lengths)))
