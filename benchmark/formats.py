@@ -20,7 +20,7 @@ _PARSE_TABLES = """
 import sys, time
 from tokshard.formats.olmo.table import document_ends
 from tokshard.storage.files import File
-states = [File(path).state for path in sys.argv[1:]]
+states = [open_file(path).state for path in sys.argv[1:]]
 began = time.perf_counter()
 [*map(document_ends, states)]
 print(time.perf_counter() - began)

@@ -11,7 +11,7 @@ from fuzz.confinement import MOST_FILE_BYTES
 from fuzz.runs import Limits, fuzz
 from tests.writers import write
 from tokshard.formats import index_kernels
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 from tokshard.vocab.files import read_bytes
 
 _LIMITS = Limits(seconds=20, executions=20, seed=1)
@@ -21,7 +21,7 @@ _SEED = f"{FOLDER}/a.idx"
 def _overrun() -> None:
     """A real kernel is asked for one entry more than its buffer holds."""
     starts = index_kernels.thread_buffer("documents", 8 * 3).address
-    with File(_SEED) as file:
+    with open_file(_SEED) as file:
         fields = {"documents_offset": index_kernels.EACH_A_DOCUMENT, "starts": starts, "width": 1}
         index_kernels.run_kernel(file, "gather_starts", range(4), **fields)
 

@@ -61,6 +61,5 @@ def place(example):
 def _any_chunks(request, monkeypatch):
     """So that documents and edits cross the edges of chunks and batches."""
     tokens, documents = request.param
-    monkeypatch.setattr("tokshard.formats.stream.CHUNK_TOKENS", tokens)
-    for module in ("formats.megatron.recovery", "formats.offsets.rows", "rewrite.sharding"):
-        monkeypatch.setattr(f"tokshard.{module}.BATCH_DOCUMENTS", documents)
+    monkeypatch.setattr("tokshard.tokens.source.CHUNK_TOKENS", tokens)
+    monkeypatch.setattr("tokshard.core.rows.BATCH_DOCUMENTS", documents)

@@ -10,7 +10,7 @@ from tokshard.core.dtypes import UINT16
 from tokshard.core.shard import Extent, Shard, Traits
 from tokshard.formats import detect
 from tokshard.formats.base import Format
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 
 PACKAGE = ROOT / "tokshard"
 LAYERS = [
@@ -18,6 +18,7 @@ LAYERS = [
     ["reports"],
     ["storage"],
     ["kernels"],
+    ["tokens"],
     ["formats"],
     ["scanner", "vocab"],
     ["rules"],
@@ -83,7 +84,7 @@ class TestAFormatOfTwoExtents:
         traits = Traits("halves", "end", declares_size=True, documents_cross_files=False)
 
         def open_halves(file, _):
-            with File(f"{file.path}.rest") as rest:
+            with open_file(f"{file.path}.rest") as rest:
                 first = Extent(file.state, 8, file.integer(4, 4))
                 extents = first, Extent(rest.state, 2, rest.size - 2)
             return Shard(file.path, traits, UINT16, extents=extents, id_bias=1)

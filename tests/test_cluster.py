@@ -25,7 +25,7 @@ from tokshard.check.survey import Progress
 from tokshard.core.errors import UnreadableError
 from tokshard.scanner import shards
 from tokshard.scanner.workers import Workers
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file, reopen
 
 IDS = "--vocab", VOCAB, "--eot", EOT
 # For a worker: it reads no range until the file `go` exists, and says so with the file `held`.
@@ -170,11 +170,11 @@ def test_signed_urls_give_the_local_answer_also_after_a_new_signature(cluster, w
 
 
 def test_a_file_that_has_changed_is_at_fault_and_not_the_worker(cluster, shard):
-    with File(str(shard)) as file:
+    with open_file(str(shard)) as file:
         state = file.state
     shard.write_bytes(b"other")
     with Workers(1, cluster.address) as workers, pytest.raises(UnreadableError) as caught:
-        list(workers.spread(File.reopen, [state]))
+        list(workers.spread(reopen, [state]))
     assert str(caught.value).startswith("data/train_000000.bin: changed while")
 
 

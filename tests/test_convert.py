@@ -23,9 +23,6 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
-from tokshard.formats import stream
-from tokshard.formats.megatron import recovery
-from tokshard.rewrite import sharding
 
 DOCS, BARE = documents(), documents(after=[])
 OPENED = documents(before=[EOT], after=[])
@@ -77,9 +74,8 @@ def test_round_trips_keep_every_document(bare, hops, chunk):
     write_megatron("work/0/a.bin", [[*doc, EOT] for doc in bare])
     dtype = None
     with (
-        mock.patch.object(stream, "CHUNK_TOKENS", chunk),
-        mock.patch.object(recovery, "BATCH_DOCUMENTS", chunk),
-        mock.patch.object(sharding, "BATCH_DOCUMENTS", chunk),
+        mock.patch("tokshard.tokens.source.CHUNK_TOKENS", chunk),
+        mock.patch("tokshard.core.rows.BATCH_DOCUMENTS", chunk),
     ):
         for number, hop in enumerate(map(dict, hops)):
             wide = {"megatron": "int32"}.get(hop["to"], "uint32")

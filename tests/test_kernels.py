@@ -21,7 +21,7 @@ from tokshard.kernels.abi import CHUNK_ENTRIES
 from tokshard.scanner import job, ranges, shards
 from tokshard.scanner.query import Query
 from tokshard.scanner.workers import Workers
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 
 DELIMITER, BOS, PAD = 3, 4, 5
 
@@ -110,7 +110,7 @@ def test_streams_in_any_number_of_extents(dtype, data):
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stored)), max_size=2)))
     extents = []
     for number, (start, stop) in enumerate(pairwise([0, *cuts, len(stored)])):
-        with File(str(write(f"{number}.bin", b"pad" + stored[start:stop] + b"pad"))) as file:
+        with open_file(str(write(f"{number}.bin", b"pad" + stored[start:stop] + b"pad"))) as file:
             extents.append(Extent(file.state, 3, stop - start))
     shard = Shard("0.bin", raw.TRAITS, TOKEN_TYPES[dtype], extents=tuple(extents))
     assert summarise(shard, query, cutting, data) == reference.summarise(tokens, query)
@@ -126,7 +126,7 @@ def test_indexed_documents(dtype, data):
     first_sequences = [*np.searchsorted(sequence_starts, starts[:-1]), len(sequence_starts) - 1]
     write("a.bin", tokens.tobytes())
     write("a.idx", index_bytes(np.diff(sequence_starts), dtype, document_indices=first_sequences))
-    with File("a.bin") as file:
+    with open_file("a.bin") as file:
         shard = FORMATS["megatron"].open(file, Settings())
     found = summarise(shard, query, cutting, data)
     expected = reference.summarise(tokens, query, starts)
@@ -171,7 +171,7 @@ def test_index_checks(data):
 
 def assert_like_the_reference(tokens):
     query = Query(100, candidates=(DELIMITER,))
-    with File(str(write("a.bin", tokens.tobytes()))) as file:
+    with open_file(str(write("a.bin", tokens.tobytes()))) as file:
         extents = (Extent(file.state, 0, file.size),)
     shard = Shard("a.bin", raw.TRAITS, TOKEN_TYPES[tokens.dtype.name], extents=extents)
     found, expected = shards.summarise(shard, query, map), reference.summarise(tokens, query)

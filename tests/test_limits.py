@@ -14,7 +14,8 @@ from tests.writers import EOT, documents, flat, words, write, write_llmc, write_
 from tokshard.check.discovery import discover
 from tokshard.check.lists import read_blends
 from tokshard.core import limits
-from tokshard.storage.files import File
+from tokshard.storage.call import as_one_call
+from tokshard.storage.local import File
 from tokshard.vocab.tokenizer import load_tokenizer
 
 FLAGS = {
@@ -204,4 +205,4 @@ def test_indexes_without_their_tokens_do_not_each_list_the_folder(monkeypatch):
     names = [str(write(f"indexes/{number}.idx", b"")) for number in range(20)]
     listed, listdir = [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda folder: listed.append(folder) or listdir(folder))
-    assert (discover(["indexes"]).files, len(listed)) == (names, 1)
+    assert (as_one_call(discover)(["indexes"]).files, len(listed)) == (names, 1)

@@ -56,7 +56,7 @@ def test_a_second_night_reads_no_token_and_says_the_same(monkeypatch, deep):
     shutil.copytree(ROOT / "fixtures/damaged", "d/damaged")
     plain, first = scan(deep=deep, scan_cache=None), scan(deep=deep)
     assert (len(plain.findings) > 30, len(reread(first))) == (True, len(first.shards))
-    for name in ("scanner.job.Scan.run", "check.twins.read_ids", "check.copies.hash_spans"):
+    for name in ("scanner.job.Scan.run", "check.twins.TokenSource", "check.copies.hash_spans"):
         monkeypatch.setattr(f"tokshard.{name}", None)
     second = scan(deep=deep)
     assert without_provenance(second) == without_provenance(first) == without_provenance(plain)

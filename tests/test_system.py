@@ -15,7 +15,7 @@ from tests.readers import read_llmc, snapshot
 from tests.writers import EOT, VOCAB, documents, flat, words, write_llmc, write_megatron
 from tokshard.check.discovery import discover
 from tokshard.storage import output, system
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 
 SEAM = "storage/system.py"
 # All that the package may name in the modules that wrap system calls. Add a name only if it
@@ -140,7 +140,7 @@ def test_a_full_sync_that_fails(full_syncs, monkeypatch, code, falls_back):
 def test_no_read_asks_for_more_than_macos_takes(monkeypatch):
     monkeypatch.setattr(system, "_BYTES_PER_CALL", 500)
     data = write_llmc("a.bin", words(5000)).read_bytes()
-    with File("a.bin") as file:
+    with open_file("a.bin") as file:
         assert system.read_some(file.descriptor, 9000, 1000) == data[1000:1500]
         assert file.read(1000, 9000) == data[1000:10000]
 

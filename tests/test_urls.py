@@ -1,7 +1,6 @@
 import base64
 import json
 import os
-import pickle
 import shutil
 import sys
 import time
@@ -28,7 +27,10 @@ from tests.writers import (
     write_megatron,
 )
 from tokshard.core.urls import split_secret
-from tokshard.storage.access import export_access
+from tokshard.scanner.tasks import Task
+from tokshard.storage.access import admit
+from tokshard.storage.call import Call, within
+from tokshard.storage.files import open_file
 
 DAMAGED = ROOT / "fixtures/damaged"
 STATED = {"vocab": VOCAB, "eot": EOT}
@@ -363,15 +365,13 @@ class TestSecrets:
         with pytest.raises(tokshard.TokshardError, match="refused"):
             tokshard.scan(f"{web.url}/pair.bin")
 
-    def test_another_process_can_adopt_them(self, signed, web):
-        tokshard.scan(signed("/pair.bin"))
-        write("secrets", pickle.dumps(export_access()))
-        script = (
-            "import pickle; from tokshard.storage import access, files;"
-            "access.adopt_access(*pickle.load(open('secrets', 'rb')));"
-            f"print(files.File('{web.url}/pair.idx').read(0, 7))"
-        )
-        assert python("-c", script).stdout == "b'MMIDIDX'\n"
+    def test_a_task_takes_them_to_another_process(self, signed):
+        with within(Call()):
+            url = admit(signed("/pair.idx"))
+            task = Task(lambda url: open_file(url).read(0, 7), [url])
+        write("task", task.payload)
+        script = "import pickle; print(pickle.loads(pickle.load(open('task', 'rb'))).results)"
+        assert python("-c", script).stdout == "[b'MMIDIDX']\n"
 
     def test_a_link_that_opens_one_object(self, web):
         url = web.put("a_1.bin", llmc())

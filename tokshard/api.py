@@ -15,6 +15,7 @@ from tokshard.core.findings import Finding, as_error
 from tokshard.core.report import Report
 from tokshard.core.settings import StrPath, parse_settings
 from tokshard.core.wording import unknown
+from tokshard.storage.call import as_one_call
 from tokshard.storage.paths import require_local
 
 __all__ = ["Finding", "Report", "TokshardError", "convert", "open", "repair", "scan", "undo"]
@@ -67,6 +68,7 @@ class StatedForScan(StatedForRepair, total=False):
     strict: bool
 
 
+@as_one_call
 def scan(
     paths: StrPath | Iterable[StrPath] = (),
     *,
@@ -87,6 +89,7 @@ def scan(
     return report
 
 
+@as_one_call
 def open(
     path: StrPath,
     *,
@@ -111,6 +114,7 @@ def open(
     return OpenShard(shard, expected and expected.id)
 
 
+@as_one_call
 def repair(
     paths: StrPath | Iterable[StrPath] = (),
     *,
@@ -146,6 +150,7 @@ def repair(
     return report
 
 
+@as_one_call
 def undo(
     paths: StrPath | Iterable[StrPath] = (),
     *,
@@ -158,6 +163,7 @@ def undo(
     return run_undo(all_paths(_names(paths), from_file), discard=discard)
 
 
+@as_one_call
 def convert(
     paths: StrPath | Iterable[StrPath] = (),
     *,

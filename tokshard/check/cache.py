@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 import xxhash
 
+from tokshard.core.delimiter import Expected
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import UnreadableError
 from tokshard.core.program import source_digest
@@ -18,9 +19,8 @@ from tokshard.core.shard import Extent, FileState, Shard, Traits
 from tokshard.core.summary import Summary
 from tokshard.core.urls import is_url
 from tokshard.formats.names import companions
-from tokshard.rules.evidence import Expected
 from tokshard.storage.blocks import FileHashes
-from tokshard.storage.files import changed, unreadable
+from tokshard.storage.local import changed, unreadable
 from tokshard.storage.output import writing
 from tokshard.storage.table import Table
 

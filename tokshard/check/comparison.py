@@ -16,7 +16,7 @@ from tokshard.core.urls import is_url
 from tokshard.core.wording import counted
 from tokshard.formats.base import Spread
 from tokshard.storage.blocks import FileHashes
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 from tokshard.storage.paths import abspath, lexists, normpath
 
 _RESTORE = (
@@ -103,7 +103,7 @@ def _changes(
             yield _mismatch(shard, f"{subject} is missing")
             return
         if (ours := by_place.get(place)) is None or ours.head_bytes != each.head_bytes:
-            with File(place) as file:
+            with open_file(place) as file:
                 ours = FileHashes(file.size, each.head_bytes, each.head, each.blocks)
             if spread and file.size == each.bytes:
                 ours = hash_file(file.state, each.head_bytes, spread)

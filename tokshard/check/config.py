@@ -13,7 +13,7 @@ from tokshard.core.names import Glob
 from tokshard.core.settings import several
 from tokshard.core.urls import is_url
 from tokshard.core.wording import unknown
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 
 VERSION = 1
 USUAL_FILES = ("tokshard.toml", "pyproject.toml")  # the first that exists counts
@@ -85,7 +85,7 @@ def find_config() -> Config | None:
     if not os.path.isfile("pyproject.toml"):
         return None
     # Most have no such table, and are not worth the parser's import. UTF-16 must not hide one.
-    with File("pyproject.toml") as file:
+    with open_file("pyproject.toml") as file:
         data = file.read(0, limits.CONFIG_BYTES.most).replace(b"\0", b"")
     if not (b"tokshard" in data and re.search(rb"tool\W+tokshard|\[tool]", data)):
         return None

@@ -9,7 +9,7 @@ from tokshard.core.findings import Example, Finding
 from tokshard.core.report import Report
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.scanner.probe import read_ids
+from tokshard.tokens.source import TokenSource
 from tokshard.vocab.text import as_text
 
 logger = logging.getLogger(__name__)
@@ -26,8 +26,10 @@ def with_context(report: Report, shards: Iterable[Shard], settings: Settings) ->
     def decoded(example: Example, shard: Shard) -> Example:
         if (offset := example.token_offset) is None or example.file:
             return example
-        before = as_text(read_ids(shard, offset - _TOKENS, offset), tokenizer)
-        after = as_text(read_ids(shard, offset, offset + _TOKENS + 1), tokenizer, goes_on=True)
+        before = as_text(TokenSource.of(shard).ids(offset - _TOKENS, offset), tokenizer)
+        after = as_text(
+            TokenSource.of(shard).ids(offset, offset + _TOKENS + 1), tokenizer, goes_on=True
+        )
         return replace(example, context=f"{before[-_CHARACTERS:]}»{after[:_CHARACTERS]}")
 
     def told(finding: Finding) -> Finding:

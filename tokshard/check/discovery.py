@@ -7,7 +7,6 @@ import re
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -17,7 +16,8 @@ from tokshard.core import limits
 from tokshard.core.errors import RefusedError, UnreadableError
 from tokshard.core.urls import is_url
 from tokshard.formats.names import SUFFIXES, companions, file_of_prefix, is_candidate, token_file
-from tokshard.storage.files import unreadable
+from tokshard.storage.call import thread_pool
+from tokshard.storage.local import unreadable
 from tokshard.storage.paths import isdir, lexists, listdir, realpath
 from tokshard.storage.system import folded
 
@@ -234,7 +234,7 @@ def _at_urls(urls: list[str]) -> dict[str, _AtUrl]:
     """Side by side, since each takes a few requests."""
     if len(urls) < 2:
         return {url: _at_url(url) for url in urls}
-    pool = ThreadPoolExecutor(_LOOKUPS, "tokshard-look")
+    pool = thread_pool(_LOOKUPS, "tokshard-look")
     try:
         return dict(zip(urls, pool.map(_at_url, urls), strict=True))
     finally:

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokshard.check.guess import rival_delimiter
 from tokshard.check.opening import Unread, attempt
-from tokshard.core.report import Source
+from tokshard.core.delimiter import Expected, KnownFrom
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary
 from tokshard.formats.base import Spread
-from tokshard.formats.detect import format_of, indexed_rows
+from tokshard.formats.detect import format_of
 from tokshard.rules.cuts import are_of_one_length, needs_endings
-from tokshard.rules.evidence import Expected
 from tokshard.rules.ids import vocab_overflow
 from tokshard.scanner.probe import guess_delimiter, marker_in_use, usual_last_token
 from tokshard.scanner.query import Query
 from tokshard.scanner.shards import summarise
 from tokshard.storage.files import require_unchanged
+from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import GPT2_EOT, GPT2_SIZE
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def expected_delimiter(series: Sequence[Shard], settings: Settings) -> Expected 
         rival = attempt("", lambda: rival_delimiter(streams, stated, settings))
         return Expected(stated, "stated", None if isinstance(rival, Unread) else rival)
 
-    def probed(probe: Callable[[], int | None], source: Source) -> Expected | None:
+    def probed(probe: Callable[[], int | None], source: KnownFrom) -> Expected | None:
         token = attempt(readable[0].path, probe) if readable else None
         return None if token is None or isinstance(token, Unread) else Expected(token, source)
 
@@ -96,10 +96,11 @@ def _with_endings(shard: Shard, summary: Summary, settings: Settings) -> Summary
     is_packed = are_of_one_length(shard.index.document_count, summary.odd_length_documents)
     for token, seen in summary.candidates.items():
         if needs_endings(seen, is_stated=token == settings.eot, is_packed=is_packed):
-            from tokshard.formats.stream import Tape  # a healthy shard does without NumPy
-            from tokshard.scanner.endings import measure_endings
+            from tokshard.scanner.endings import measure_endings  # only this needs NumPy
 
-            endings = measure_endings(Tape.of(shard), indexed_rows(shard), token, settings.padding)
+            endings = measure_endings(
+                TokenSource.of(shard), shard.index.rows(), token, settings.padding
+            )
             measured = {**summary.candidates, token: seen._replace(endings=endings)}
             summary = summary._replace(candidates=measured)
     return summary
@@ -117,7 +118,7 @@ def _is_read_whole(shard: Shard) -> bool:
     file, head_bytes, _ = shard.extents[0]
     is_text = shard.index is None or shard.index.text_only
     is_all = head_bytes + shard.token_count * shard.dtype.width == file.size
-    return len(shard.extents) == 1 and is_text and is_all
+    return len(shard.extents) == 1 and is_text and is_all and not shard.decoder
 
 
 def _query(shard: Shard, expected: Expected | None, settings: Settings) -> Query:

@@ -3,24 +3,22 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from tokshard.check.examine import expected_delimiter
 from tokshard.check.guess import guess_origin
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.excerpts import Excerpt, Part, Role, Stretch
+from tokshard.core.rows import Rows
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Unmendable
 from tokshard.formats.detect import format_of
 from tokshard.rules.convention import side_in
-from tokshard.scanner.probe import read_ids, usual_last_token
+from tokshard.scanner.probe import usual_last_token
 from tokshard.scanner.ranges import document_at
+from tokshard.tokens.source import TokenSource
 from tokshard.vocab.text import as_text
-
-if TYPE_CHECKING:
-    from tokshard.formats.stream import Rows
 
 
 def _notes_on(shard: Shard) -> list[str]:
@@ -75,7 +73,7 @@ class Reader:
         ids: list[int] = []
         for part in parts:
             stop = part.token_offset + min(part.tokens, self.limit - len(ids))
-            ids += read_ids(self.shard, part.token_offset, stop)
+            ids += TokenSource.of(self.shard).ids(part.token_offset, stop)
         if sum(part.tokens for part in parts) > self.limit:
             self.notes.append(f"only the first {self.limit:,} tokens are shown; raise --limit")
         here = None if at is None else at - parts[0].token_offset
@@ -138,7 +136,7 @@ class Reader:
 
     def _rows(self) -> "tuple[Iterator[Rows], int]":
         """Also how many of them, at the start, belong to the previous shard."""
-        from tokshard.formats.stream import Tape, rows_by_delimiter  # an index needs no NumPy
+        from tokshard.tokens.documents import delimited_rows
 
         shard, token, rewriting = self.shard, self.delimiter, format_of(self.shard).rewriting
         if shard.index_is_lost and rewriting:
@@ -154,9 +152,11 @@ class Reader:
                 f"{shard.path}: nothing marks its documents; show a place with --at, or give "
                 "their delimiter with --eot"
             )
-        [first], [last] = (read_ids(shard, n, n + 1) for n in (0, shard.token_count - 1))
+        [first], [last] = (TokenSource.of(shard).ids(n, n + 1) for n in (0, shard.token_count - 1))
         side = side_in(shard, opens=first == token, closes=last == token)
-        return rows_by_delimiter(Tape.of(shard), token, side), side == "start" and first != token
+        return delimited_rows(
+            TokenSource.of(shard), token, side
+        ), side == "start" and first != token
 
     def _require(self, noun: str, number: int, count: int) -> None:
         if not 0 <= number < count:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from tokshard.core.delimiter import Position
 from tokshard.core.report import Guess
 from tokshard.core.settings import IGNORE_INDEX, Settings
-from tokshard.core.shard import Position, Shard
+from tokshard.core.shard import Shard
 from tokshard.core.vocabulary import LOW_MARKERS
 from tokshard.rules.convention import known_markers
-from tokshard.scanner.probe import read_ids
+from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import tokenizers_reaching
 
 _PLACES, _PLACE_TOKENS = 8, 8192
@@ -15,7 +16,7 @@ _MOST_TURNS = 20  # of a chat, each of which ends in a marker
 
 
 def guess_origin(shard: Shard) -> Guess:
-    ids, last = _sample(shard), _last_token(shard)
+    ids, last = _sample(shard), TokenSource.of(shard).first_and_last[1]
     first, highest = ids[0], _highest([*ids, last], shard)
     fitting = tokenizers_reaching(highest)
     markers = [marker for known in fitting for marker in known.markers]
@@ -38,7 +39,10 @@ def rival_delimiter(series: Sequence[Shard], stated: int, settings: Settings) ->
     markers = known_markers(settings)
     if not series or markers == {stated} or settings.ignores("eot-mismatch", series[0].path):
         return None
-    [first], last = read_ids(series[0], 0, 1), _last_token(series[-1])
+    first, last = (
+        TokenSource.of(series[0]).token_at(0),
+        TokenSource.of(series[-1]).first_and_last[1],
+    )
     if stated == first or (stated == last and first not in markers):
         return None
     ids = _sample(series[0])
@@ -71,11 +75,8 @@ def _go_together(ids: list[int], closer: int, opener: int) -> bool:
 def _sample(shard: Shard) -> list[int]:
     count = shard.token_count
     starts = range(0, count, max(count // _PLACES, _PLACE_TOKENS))
-    return [token for start in starts for token in read_ids(shard, start, start + _PLACE_TOKENS)]
-
-
-def _last_token(shard: Shard) -> int:
-    return read_ids(shard, shard.token_count - 1, shard.token_count)[0]
+    with TokenSource.of(shard) as source:
+        return [token for start in starts for token in source.ids(start, start + _PLACE_TOKENS)]
 
 
 def _highest(ids: list[int], shard: Shard) -> int:

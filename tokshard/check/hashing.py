@@ -10,7 +10,9 @@ from tokshard.storage.blocks import FileHashes, hash_bytes
 def hashes_of(examined: Examined, files: list[FileState], spread: Spread) -> dict[str, FileHashes]:
     """By path. `files` are those that the shard had when it was opened."""
     shard, scanned = examined
-    heads = {extent.file: extent.byte_offset for extent in reversed(shard.extents)}
+    heads = {
+        extent.file: extent.byte_offset for extent in reversed(shard.extents) if not shard.decoder
+    }
     hashes = {}
     for file in dict.fromkeys(files):
         head_bytes = heads.get(file, 0)

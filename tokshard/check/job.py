@@ -18,7 +18,7 @@ from tokshard.core.settings import Settings, parse_settings
 from tokshard.core.urls import is_url
 from tokshard.core.wording import unknown
 from tokshard.formats.trainers import find_trainer
-from tokshard.storage.access import admit, begin_call
+from tokshard.storage.access import admit
 from tokshard.storage.paths import require_local_output
 
 _OF_THE_JOB = ("report", "manifest", "scan_cache", "recheck", "scheduler")
@@ -72,7 +72,6 @@ def make_job(
     needs_paths: bool = True,
 ) -> Job:
     """`flags` has every key that the command takes, with None or () if it was not given."""
-    begin_call()
     given = {key: value for key, value in flags.items() if _is_given(value)}
     only = given.pop("source", None)
     own_lists = _Lists(paths, given.pop("from_file", None))

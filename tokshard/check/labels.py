@@ -13,9 +13,10 @@ from tokshard.core.names import matches
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
-from tokshard.formats.detect import indexed_rows
-from tokshard.formats.stream import Offsets, Tape
 from tokshard.scanner.workers import Workers
+from tokshard.tokens.documents import Documents
+from tokshard.tokens.offsets import Offsets
+from tokshard.tokens.source import TokenSource
 
 _TELLING_LABELS = 4  # so many in a row do not equal their inputs by chance
 _SAMPLE_ROWS, _SEARCHED_TOKENS = 1000, 1 << 20
@@ -43,7 +44,7 @@ def judge_labels(shards: Sequence[Shard], settings: Settings, workers: Workers) 
 
 def label_shift(labels: Shard, inputs: Shard, settings: Settings) -> int:
     """1 if they were shifted in advance, else 0."""
-    return int(_Labels(labels, settings).alignment(Tape.of(inputs)) == 1)
+    return int(_Labels(labels, settings).alignment(TokenSource.of(inputs)) == 1)
 
 
 class _Rows:
@@ -61,7 +62,7 @@ class _Rows:
 class _Labels:
     def __init__(self, shard: Shard, settings: Settings) -> None:
         assert shard.dtype is not None
-        self.shard, self.tape = shard, Tape.of(shard)
+        self.shard, self.source = shard, TokenSource.of(shard)
         self.is_stated, self.is_quick = matches(shard.path, settings.label_globs), settings.quick
         self.masks = [*filter(shard.dtype.holds, settings.allowed_in(shard.path))]
 
@@ -100,7 +101,7 @@ class _Labels:
         )
 
     def _contents(self, partner: Shard | None) -> Iterator[Finding]:
-        inputs = Tape.of(partner) if partner else None
+        inputs = TokenSource.of(partner) if partner else None
         shift = self.alignment(inputs) if inputs else None
         is_astray = shift not in (None, 0, 1)
         shift = 0 if is_astray else shift
@@ -131,7 +132,7 @@ class _Labels:
                 count=masked.count,
             )
 
-    def alignment(self, inputs: Tape) -> int | None:
+    def alignment(self, inputs: TokenSource) -> int | None:
         """How far most labels lie before the inputs that they repeat, if they do repeat them."""
         edges = next(self._batches())[1][: _SAMPLE_ROWS + 1]
 
@@ -144,12 +145,12 @@ class _Labels:
         shifts = chain((0, 1), self._sightings(edges, inputs))
         return next((shift for shift in shifts if share(shift) >= 0.5), None)
 
-    def _sightings(self, edges: Offsets, inputs: Tape) -> Iterator[int]:
+    def _sightings(self, edges: Offsets, inputs: TokenSource) -> Iterator[int]:
         """How far from their own place the first labels of a few rows turn up in the inputs."""
         stop = min(int(edges[-1]), _SEARCHED_TOKENS)
         labels, tokens = (
-            np.concatenate([chunk for _, chunk in tape.chunks(0, max(stop, 1))]).astype(np.int64)
-            for tape in (self.tape, inputs)
+            np.concatenate([chunk for _, chunk in source.chunks(0, max(stop, 1))]).astype(np.int64)
+            for source in (self.source, inputs)
         )
         for start in edges[: -1 : max(len(edges) // 4, 1)].tolist():
             for first in start + np.flatnonzero(~np.isin(labels[start:], self.masks))[:1]:
@@ -157,10 +158,12 @@ class _Labels:
                 if place >= 0:
                     yield place // 8 - int(first)
 
-    def _compare(self, edges: Offsets, inputs: Tape | None, shift: int) -> tuple[Offsets, Offsets]:
+    def _compare(
+        self, edges: Offsets, inputs: TokenSource | None, shift: int
+    ) -> tuple[Offsets, Offsets]:
         """For each row, its labels that are not masked, and how many of them equal their input."""
         live, alike = np.zeros((2, len(edges) - 1), np.int64)
-        for start, labels in self.tape.chunks(int(edges[0]), int(edges[-1])):
+        for start, labels in self.source.chunks(int(edges[0]), int(edges[-1])):
             is_live = ~np.isin(labels, self.masks)
             cuts = (edges - start).clip(0, len(labels))
             live += np.diff(np.searchsorted(np.flatnonzero(is_live), cuts))
@@ -174,7 +177,7 @@ class _Labels:
 
     def _batches(self) -> Iterator[tuple[int, Offsets]]:
         first_row = 0
-        for rows in indexed_rows(self.shard):
+        for rows in Documents.of(self.shard).batches():
             if len(edges := rows.sequence_edges) > 1:
                 yield first_row, edges
             first_row += len(edges) - 1
@@ -191,5 +194,5 @@ class _Labels:
 
 
 def _lengths(shard: Shard) -> Iterator[int]:
-    for rows in indexed_rows(shard):
+    for rows in Documents.of(shard).batches():
         yield from np.diff(rows.sequence_edges).tolist()

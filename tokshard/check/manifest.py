@@ -16,7 +16,8 @@ from tokshard.core.report import ShardReport
 from tokshard.core.urls import is_url
 from tokshard.storage.atomic import replace_file, require_writable
 from tokshard.storage.blocks import FileHashes
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
+from tokshard.storage.local import File
 from tokshard.storage.paths import abspath, normpath
 from tokshard.storage.text import parse_json
 
@@ -62,14 +63,14 @@ Records = dict[str, ShardRecord]
 def require_manifest_path(path: str) -> None:
     require_writable(path)
     if os.path.exists(path):
-        with File(path) as file:
+        with open_file(path) as file:
             if file.size and KIND.encode() not in _ascii_head(file):
                 raise TokshardError(f"{path}: exists, and is no manifest; name another file")
 
 
 def holds_manifest(path: str) -> bool:
     """Even a damaged one."""
-    with contextlib.suppress(UnreadableError), File(path) as file:
+    with contextlib.suppress(UnreadableError), open_file(path) as file:
         return re.search(rf'"kind"\s*:\s*"{KIND}"'.encode(), _ascii_head(file)) is not None
     return False
 
@@ -116,7 +117,7 @@ def write_manifest(path: str, records: Records, root: str) -> None:
 
 
 def read_manifest(path: str) -> Manifest:
-    with File(path) as file:
+    with open_file(path) as file:
         limits.MANIFEST_BYTES.require(path, file.size)
         may_be_one = _ascii_head(file).lstrip().startswith(b"{")
         data = file.read(0, file.size) if may_be_one else None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from tokshard.core.delimiter import Expected
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
@@ -11,7 +12,6 @@ from tokshard.core.summary import Summary
 from tokshard.formats.base import Spread
 from tokshard.rules.convention import likely_closer, usual_closer
 from tokshard.rules.deep import may_be_flooded
-from tokshard.rules.evidence import Expected
 from tokshard.scanner.census import Census
 from tokshard.scanner.deep import DeepCensus, Hashes
 from tokshard.scanner.lengths import measure_index, overlong_sequences

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tokshard.core.errors import TokshardError
 from tokshard.core.report import Report
 from tokshard.storage.atomic import replace_file, require_writable
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 
 _MAX_PREVIOUS_BYTES = 1 << 20
 
@@ -51,7 +51,7 @@ def is_among(path: str, files: Iterable[str]) -> bool:
 def holds_report(path: str) -> bool:
     """Whether a scan has written this local file."""
     try:
-        with File(os.path.abspath(path)) as file:
+        with open_file(os.path.abspath(path)) as file:
             return re.match(_format(path).signature, file.head) is not None
     except TokshardError:
         return False

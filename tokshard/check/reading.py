@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from tokshard.check.examine import Examined, KeepHashes, check_structure, examine
 from tokshard.check.hashing import hashes_of
+from tokshard.core.delimiter import Expected
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
 from tokshard.formats.base import FETCH_AGAIN, Spread
 from tokshard.formats.detect import open_shard
-from tokshard.rules.evidence import Expected
 from tokshard.storage.blocks import FileHashes
 from tokshard.storage.files import require_unchanged
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tokshard.check.examine import Examined, examine
 from tokshard.check.survey import Progress, Survey, run_survey
+from tokshard.core.delimiter import Expected
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import MAX_EXAMPLES
 from tokshard.core.settings import Settings
@@ -16,7 +17,7 @@ from tokshard.core.shard import Shard
 from tokshard.core.stats import Distribution, Frequency, Short, Stats
 from tokshard.core.summary import Spot
 from tokshard.formats.base import Spread
-from tokshard.rules.evidence import Evidence, Expected
+from tokshard.rules.evidence import Evidence
 from tokshard.rules.seams import edge_documents
 from tokshard.scanner.census import Census
 from tokshard.scanner.lengths import Lengths, add_counts, measure_index

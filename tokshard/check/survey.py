@@ -7,6 +7,7 @@ from tokshard.check.examine import Examined, Examiner, examine, expected_delimit
 from tokshard.check.opening import Opener, Unread, attempt, open_all, series_of
 from tokshard.check.results import assemble
 from tokshard.check.surroundings import cross_check
+from tokshard.core.delimiter import Expected
 from tokshard.core.errors import UnreadableError
 from tokshard.core.findings import Finding
 from tokshard.core.report import Report
@@ -14,7 +15,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
 from tokshard.formats.detect import open_shard
 from tokshard.rules.convention import choose_delimiters, common_closer, usual_closer
-from tokshard.rules.evidence import Evidence, Expected, Scanned
+from tokshard.rules.evidence import Evidence, Scanned
 from tokshard.rules.fit import judge_settings
 from tokshard.rules.loading import judge_loading
 from tokshard.rules.series import Verdict, judge_series

@@ -8,8 +8,8 @@ from tokshard.check.reading import Reading
 from tokshard.core.findings import Finding, as_finding, found
 from tokshard.core.shard import Shard
 from tokshard.rules.evidence import Scanned
-from tokshard.scanner.probe import read_ids
 from tokshard.scanner.workers import Workers
+from tokshard.tokens.source import TokenSource
 
 Item = TypeVar("Item")
 
@@ -58,24 +58,24 @@ def _alike(items: Sequence[Item], keys: Iterable[Hashable]) -> list[list[Item]]:
 def _outline(scanned: Scanned) -> Hashable:
     shard, summary = scanned
     runs = (summary.runs.head, summary.runs.tail) if summary.runs else ()
-    edges = [(run.start, run.stop, run.token - shard.id_bias) for run in runs]
+    edges = [(run.start, run.stop, run.token) for run in runs]
     return shard.token_count, summary.lowest, summary.highest, *edges
 
 
 def _glance(shard: Shard) -> bytes:
     middle = shard.token_count // 2
-    return _digest([str(read_ids(shard, middle, middle + _GLANCE_TOKENS)).encode()])
+    return _digest([str(TokenSource.of(shard).ids(middle, middle + _GLANCE_TOKENS)).encode()])
 
 
 def _probe(shard: Shard) -> bytes:
     starts = (shard.token_count * quarter // 4 for quarter in range(4))
-    return _digest(str(read_ids(shard, start, start + _PROBE_TOKENS)).encode() for start in starts)
+    return _digest(
+        str(TokenSource.of(shard).ids(start, start + _PROBE_TOKENS)).encode() for start in starts
+    )
 
 
 def _hash(shard: Shard) -> bytes:
-    from tokshard.formats.stream import Tape
-
-    chunks = Tape.of(shard).chunks(0, shard.token_count)
+    chunks = TokenSource.of(shard).chunks(0, shard.token_count)
     return _digest(ids.astype("<u4", copy=False).data for _, ids in chunks)
 
 

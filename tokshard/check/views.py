@@ -7,12 +7,14 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, overload
 
 from tokshard.core.errors import TokshardError
-from tokshard.core.shard import FileState, Shard, pieces
+from tokshard.core.shard import FileState, Shard
 from tokshard.rules.convention import side_in
 from tokshard.storage.maps import map_file
+from tokshard.tokens.source import TokenSource
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,9 +34,10 @@ class OpenShard:
         self.path: str = shard.path
         self.format: str = shard.traits.name
         self.dtype: str = shard.dtype.name
-        self._shard, self._delimiter, self._width = shard, delimiter, shard.dtype.width
+        self._shard, self._delimiter, self._source = shard, delimiter, TokenSource.of(shard)
+        are_stored_as_ids = not (shard.decoder or shard.stored(0))
         self._maps: dict[FileState, mmap.mmap] = {
-            file: map_file(file) for file in shard.token_files if file.size
+            file: map_file(file) for file in shard.token_files if file.size and are_stored_as_ids
         }
         self._files, self._is_closed = ExitStack(), False
 
@@ -78,14 +81,14 @@ class OpenShard:
         import numpy as np  # a scan does without it, and starts much sooner
 
         self._require_open()
-        parts = [
-            np.frombuffer(self._maps[part.file], np.uint8, part.byte_count, part.byte_offset)
-            for part in pieces(self._shard.extents, start * self._width, stop * self._width)
-        ]
-        stored = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.uint8), *parts])
-        tokens = stored.view(np.dtype(self.dtype).newbyteorder("<"))
-        if self._shard.id_bias:
-            tokens = tokens - self._shard.id_bias
+        source, width = self._source, self._source.dtype.width
+        parts = [*islice(source.pieces(start * width, stop * width), 2)]
+        if len(parts) == 1 and parts[0].file in self._maps:
+            file, byte_offset, byte_count = parts[0]
+            memory, dtype = self._maps[file], source.dtype.numpy_name
+            tokens = np.frombuffer(memory, dtype, byte_count // width, byte_offset)
+        else:
+            tokens = TokenSource.of(self._shard).array(start, stop)  # one for each thread
         tokens.flags.writeable = False
         return tokens
 

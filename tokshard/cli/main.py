@@ -14,6 +14,7 @@ from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.urls import without_secrets
 from tokshard.core.version import VERSION
 from tokshard.core.wording import shell_word, unknown
+from tokshard.storage.call import as_one_call
 
 BAD_DATA, INCOMPLETE, INTERRUPTED = 1, 2, 130
 _COMMANDS = (
@@ -96,6 +97,7 @@ def tokshard() -> None:
     """
 
 
+@as_one_call
 def run(arguments: Sequence[str] | None = None) -> int:
     """Click's own handling turns Ctrl-C and crashes into 1, which here means bad data."""
     attempt, status, advice = Attempt(), INCOMPLETE, "correct that, and scan again"

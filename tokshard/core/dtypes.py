@@ -13,6 +13,10 @@ class TokenType(NamedTuple):
         return f"{'' if self.signed else 'u'}int{8 * self.width}"
 
     @property
+    def numpy_name(self) -> str:
+        return f"<{'i' if self.signed else 'u'}{self.width}"
+
+    @property
     def lowest(self) -> int:
         return -(1 << 8 * self.width - 1) if self.signed else 0
 

@@ -4,25 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
+from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.findings import Finding
 from tokshard.core.settings import VocabSource
-from tokshard.core.shard import Position
 from tokshard.core.version import VERSION
 from tokshard.core.vocabulary import Model, Tokenizer
 
 SCHEMA = 1
 
 Status = Literal["ok", "warning", "error", "skipped", "unreadable"]
-Source = Literal["stated", "index", "tokenizer", "vocabulary", "guess"]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Delimiter:
-    """The id that separates documents, how that is known, and on which side it stands."""
-
-    id: int
-    source: Source
-    position: Position
 
 
 class Guess(NamedTuple):

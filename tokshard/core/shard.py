@@ -1,14 +1,14 @@
 """The one shape that every format reduces to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from tokshard.core.delimiter import Position
 from tokshard.core.dtypes import TokenType
 from tokshard.core.findings import Example, Finding
-
-Position = Literal["start", "end"]
+from tokshard.core.rows import Rows
 
 
 class FileState(NamedTuple):
@@ -73,6 +73,9 @@ class Index(Protocol):
 
     def open(self) -> AbstractContextManager[Boundaries]: ...
 
+    def rows(self) -> Iterator[Rows]:
+        """Only once it has been checked."""
+
 
 @dataclass(frozen=True, slots=True)
 class Shard:
@@ -85,6 +88,8 @@ class Shard:
     extents: tuple[Extent, ...] = ()  # none if nothing can be read as tokens
     companions: tuple[FileState, ...] = ()  # its other files, such as an index, sound or not
     id_bias: int = 0  # what the format adds to each id before it stores it
+    # For compressed tokens: opens a file as the decoded bytes that the extents refer to.
+    decoder: Callable[[FileState], Any] | None = None
     index: Index | None = None
     index_is_lost: bool = False  # the format has one, but it is missing or cannot be trusted
     is_scannable: bool = True  # not so if only the lost index could tell tokens from other data
@@ -123,8 +128,17 @@ class Shard:
         """The findings that put its structure in doubt."""
         return [f for f in self.findings if f.severity != "note" and f.rule != "tokenizer-mismatch"]
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether only a delimiter can mark its documents, by design."""
+        return not (self.index or self.index_is_lost)
+
     def can_hold(self, token: int) -> bool:
-        return self.dtype is not None and self.dtype.holds(token + self.id_bias)
+        return self.dtype is not None and self.dtype.holds(self.stored(token))
+
+    def stored(self, token: int) -> int:
+        """The value that stands for this id in the file."""
+        return token + self.id_bias
 
     def has(self, *rules: str) -> bool:
         return any(finding.rule in rules for finding in self.findings)
@@ -148,7 +162,7 @@ class Shard:
         file, byte_offset = _locate(self.extents, token_offset * self.dtype.width)
         return Example(
             token_offset=token_offset,
-            byte_offset=byte_offset,
+            byte_offset=None if self.decoder else byte_offset,
             document=document,
             token=token,
             length=length,
@@ -163,15 +177,6 @@ class Skipped(NamedTuple):
     path: str
     reason: str
     holds_tokens: bool = False
-
-
-def pieces(extents: Sequence[Extent], start: int, stop: int) -> Iterator[Extent]:
-    """The parts of the extents that hold these bytes of the token stream."""
-    for extent in extents:
-        first, last = max(start, 0), min(stop, extent.byte_count)
-        if first < last:
-            yield Extent(extent.file, extent.byte_offset + first, last - first)
-        start, stop = start - extent.byte_count, stop - extent.byte_count
 
 
 def _locate(extents: Sequence[Extent], position: int) -> tuple[str, int]:

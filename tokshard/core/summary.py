@@ -27,7 +27,7 @@ class Tally(NamedTuple):
 
 
 class Run(NamedTuple):
-    """One id repeated, with the stored values on either side."""
+    """One id repeated, with the ids on either side."""
 
     start: int
     stop: int

@@ -20,12 +20,13 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Spread, Writer
 from tokshard.formats.index_kernels import fitting_markers
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file, reopen
+from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
 
 if TYPE_CHECKING:
-    from tokshard.formats.stream import Offsets
     from tokshard.storage.output import Output
+    from tokshard.tokens.offsets import Offsets
 
 SUFFIX = ".bos.idx"
 
@@ -62,7 +63,7 @@ def with_table(shard: Shard, *, is_expected: bool) -> Shard:
         advice = "if that file exists, name a link to it too"
         note = found("missing-index", shard.path, message, advice, severity="note", fix="none")
         return shard.with_finding(note)
-    with File(path) as file:
+    with open_file(path) as file:
         return replace(shard, companions=(file.state,))
 
 
@@ -81,7 +82,7 @@ def check_table(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     if file.size:
         [entry] = spread(_misfit_in_all, [shard])
     else:  # which is right for tokens without a BOS
-        with File.reopen(shard.extents[0].file) as data:
+        with reopen(shard.extents[0].file) as data:
             entry = 0 if _id_at(shard, data, 0) in (settings.bos, settings.eot) else None
     if entry is None:
         return shard
@@ -106,7 +107,7 @@ def renewable_table(shard: Shard) -> Table | None:
         return None
     assert shard.dtype is not None
     start, width, votes = shard.extents[0].byte_offset, shard.dtype.width, Counter[Table]()
-    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
+    with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
         numbers = range(0, count, max(count // _SAMPLE_ENTRIES, 1))
         entries = [file.integer(4 * number, 4) % 2**32 for number in numbers]
         for is_in_bytes in (True, False):
@@ -138,7 +139,7 @@ def _misfit_in_all(shard: Shard) -> int | None:
     start, width = shard.extents[0].byte_offset, shard.dtype.width
     marker, (origin, scale) = table.bos % (1 << 8 * width), table.unit(start, width)
     layout = {"origin": origin, "scale": scale, "previous": start - 1, "width": width}
-    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
+    with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
         fitting = fitting_markers(data, file, _WINDOW_BYTES, marker=marker, **layout)
     return _first_misfit(shard, max(fitting - 1, 0))
 
@@ -152,7 +153,7 @@ def _first_misfit(shard: Shard, first: int) -> int | None:
     marker, (origin, scale) = table.marker(width), table.unit(start, width)
     # Places are byte offsets in the file of the tokens.
     previous, previous_entry, window, window_start, window_stop = start - 1, None, b"", 0, 0
-    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
+    with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
         for number, entry in enumerate(chain.from_iterable(_entries(file, first)), first):
             place = origin + entry * scale
             if place >= window_stop:
@@ -178,7 +179,7 @@ def _is_overwritten(shard: Shard, table: Table, misfit: int) -> bool:
     assert shard.dtype is not None
     start, width = shard.extents[0].byte_offset, shard.dtype.width
     origin, scale = table.unit(start, width)
-    with File.reopen(shard.extents[0].file) as data, File.reopen(shard.companions[0]) as file:
+    with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
         entries = chain.from_iterable(_entries(file, max(misfit - 1, 0)))
         places = (origin + entry * scale for entry in entries)
         previous = good = next(places) // width * width if misfit else start - width

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, runtime_ch
 from tokshard.core.catalogue import Fix
 from tokshard.core.dtypes import TokenType
 from tokshard.core.findings import Finding, found
+from tokshard.core.rows import Rows
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 
 if TYPE_CHECKING:
-    from tokshard.formats.stream import Offsets, Rows
     from tokshard.storage.output import Output
+    from tokshard.tokens.offsets import Offsets
 
 Create = Callable[[str], "Output"]  # makes a new file of this name
 Item = TypeVar("Item")
@@ -93,7 +94,7 @@ class Recovery(NamedTuple):
 
     shard: Shard
     mends: dict[str, Mend]  # by rule
-    rows: "Callable[[], Iterator[Rows]] | None" = None  # if the format has an index
+    rows: Callable[[], Iterator[Rows]] | None = None  # if the format has an index
     ends_in_fragment: bool = False
     lost_with_header: int = 0  # so many of the first tokens
 
@@ -107,7 +108,6 @@ class Origin(NamedTuple):
 
 
 MakeWriter = Callable[[Create, str, TokenType, Origin], Writer]
-ReadRows = Callable[[Shard], "Iterator[Rows]"]
 CheckIndex = Callable[[Shard, Settings, Spread], Shard]
 
 
@@ -124,7 +124,6 @@ class Rewriting(NamedTuple):
     after_new_rows: Callable[[Shard], str | None] = lambda _: None  # what the user has to know
     mask_writer: Callable[[Create, str], Writer] | None = None  # takes a mask as 8-bit tokens
     # For formats with an index:
-    rows: ReadRows | None = None
     index_writer: MakeWriter | None = None
     holds_sequences: bool = False  # several to a document, and their modes
 
@@ -140,7 +139,6 @@ class Format(NamedTuple):
     ends_agree: Callable[[Shard], bool] = lambda _: True
     rewriting: Callable[[], Rewriting] | None = None
     is_target: bool = False  # of conversions
-    rows: ReadRows | None = None  # if it has an index, and no `rewriting`
     # For a shard that lacks the sidecars which the rest of its series has.
     among_siblings: Callable[[Shard], Shard] = lambda shard: shard
 
@@ -154,7 +152,6 @@ class Dialect(NamedTuple):
     check_index: CheckIndex
     ends_agree: Callable[[Shard], bool]
     rewriting: Callable[[], Rewriting] | None = None
-    rows: ReadRows | None = None
 
 
 def empty_shard(path: str, cause: str) -> Finding:

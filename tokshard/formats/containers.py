@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tokshard.core.shard import Skipped
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
 
 _COMPRESSED = tuple(

@@ -1,8 +1,6 @@
 """From a path to a `Shard`: a suffix makes a file a candidate, and its content decides."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
@@ -13,10 +11,8 @@ from tokshard.formats.base import Format, empty_shard
 from tokshard.formats.foreign import stand_in
 from tokshard.formats.likeness import require_likeness
 from tokshard.formats.names import INDEX_SUFFIXES
-from tokshard.storage.files import File
-
-if TYPE_CHECKING:
-    from tokshard.formats.stream import Rows
+from tokshard.storage.files import open_file
+from tokshard.storage.local import File
 
 # The first that claims a file gets it.
 _IN_ORDER = (
@@ -40,17 +36,9 @@ def format_of(shard: Shard) -> Format:
     return FORMATS[shard.traits.name]
 
 
-def indexed_rows(shard: Shard) -> "Iterator[Rows]":
-    """For a shard whose index has been checked."""
-    format = format_of(shard)
-    rows = format.rewriting().rows if format.rewriting else format.rows
-    assert rows is not None
-    return rows(shard)
-
-
 def open_shard(path: str, settings: Settings) -> Shard | Skipped:
     """Reads headers only. Damage is in the shard's findings; only I/O raises."""
-    with File(path) as file:
+    with open_file(path) as file:
         opened = _open(file, settings)
         if isinstance(opened, Skipped) or path.endswith(INDEX_SUFFIXES):
             return opened

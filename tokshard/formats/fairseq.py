@@ -12,7 +12,7 @@ from tokshard.formats import megatron
 from tokshard.formats.base import Rewriting
 from tokshard.formats.megatron.index import HEADER, SHORT_HEADER, has_traces_of_magic
 from tokshard.formats.megatron.pair import read_header
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 
 TRAITS = Traits("fairseq", "end", declares_size=True, documents_cross_files=False)
 

@@ -6,7 +6,7 @@ import zlib
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.findings import Example, Finding, found
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 
 LFS_POINTER = b"version https://git-lfs"
 _ARCHIVES = {

@@ -6,7 +6,8 @@ from tokshard.core.wording import shell_word
 from tokshard.formats.base import Spread
 from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob, MarkerJob
 from tokshard.kernels.calls import Input, thread_buffer
-from tokshard.storage.files import File
+from tokshard.storage.files import reopen
+from tokshard.storage.local import File
 
 RANGE_ENTRIES = 1 << 21
 EACH_A_DOCUMENT = -1  # as `documents_offset`: no table groups the sequences
@@ -37,7 +38,7 @@ def first_stray_byte(mask: FileState, spread: Spread) -> int | None:
     """The offset of the first in a loss mask that is neither 0 nor 1."""
 
     def search(words: range) -> int | None:
-        with File.reopen(mask) as file:
+        with reopen(mask) as file:
             wrong = run_kernel(file, "check_flags", words, data_bytes=mask.size).wrong_lengths
         return wrong.numbers[0] if wrong.count else None
 

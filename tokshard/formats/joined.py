@@ -8,7 +8,8 @@ from tokshard.core.catalogue import Fix
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Extent
 from tokshard.formats.base import FETCH_AGAIN, Mend, Recovery
-from tokshard.storage.files import File
+from tokshard.storage.files import reopen
+from tokshard.storage.local import File
 
 
 class Surplus(NamedTuple):
@@ -43,7 +44,7 @@ class Joining(NamedTuple):
     def rejoined(self, recovery: Recovery) -> Recovery:
         """With the tokens of every part, if the surplus is whole parts."""
         shard = recovery.shard
-        with File.reopen(shard.extents[0].file) as file:
+        with reopen(shard.extents[0].file) as file:
             extents = self._extents(file) if shard.has("trailing-data") else []
         if not extents:
             return recovery

@@ -12,7 +12,7 @@ from tokshard.core.dtypes import UINT32, UINT64, TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import IGNORE_INDEX, Settings
 from tokshard.core.shard import Shard
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 
 _PLACES, _PLACE_BYTES = 4, 1024
 _FEWEST_TELLING = 32  # distinct values; padding and holes have fewer, and show nothing

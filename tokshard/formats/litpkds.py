@@ -30,7 +30,7 @@ from tokshard.formats.megatron.index import TYPE_CODES, type_code
 from tokshard.formats.raw import FlatWriter
 from tokshard.formats.sized import check_header, cut_in_header, has_successor, holding_the_rest
 from tokshard.formats.width import check_stated
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 
 if TYPE_CHECKING:
     from tokshard.storage.output import Output

@@ -31,7 +31,8 @@ from tokshard.formats.joined import Joining, Part
 from tokshard.formats.raw import FlatWriter, likely_type
 from tokshard.formats.sized import check_header, cut_in_header, has_successor, holding_the_rest
 from tokshard.formats.width import check_stated
-from tokshard.storage.files import File
+from tokshard.storage.files import reopen
+from tokshard.storage.local import File
 
 TRAITS = Traits("llmc", "start", declares_size=True, documents_cross_files=True)
 HEADER_BYTES = 1024
@@ -203,7 +204,7 @@ def _part_at(file: File, byte_offset: int) -> Part | None:
 def recover(shard: Shard, clues: Clues) -> Recovery:
     mends, lost_tokens = {}, 0
     if shard.has("bad-magic"):
-        with File.reopen(shard.extents[0].file) as file:
+        with reopen(shard.extents[0].file) as file:
             shard = replace(shard, header=_proven_header(shard, Header.read(file), clues))
             mends["bad-magic"], lost_tokens = _new_header(shard, file)
     elif whole := _with_true_count(shard, clues):
@@ -234,7 +235,7 @@ def _with_true_count(shard: Shard, clues: Clues) -> Shard | None:
         return None
     if not any(each.token_files[0].size == file.size for each in alike if each.extents):
         return None
-    with File.reopen(file) as opened:
+    with reopen(file) as opened:
         is_preallocated = not any(opened.read(file.size - 8, 8))
         whole = holding_the_rest(replace(shard, missing_tokens=0), opened, HEADER_BYTES)
     return None if is_preallocated else whole
@@ -284,7 +285,7 @@ def _writer(create: Create, name: str, dtype: TokenType, origin: Origin) -> Writ
     variant = next(variant for variant, kind in VARIANTS.items() if kind.width == dtype.width)
     template = struct.pack("<ii", *variant)
     if origin.shard:
-        with File.reopen(origin.shard.extents[0].file) as file:
+        with reopen(origin.shard.extents[0].file) as file:
             if (old := Header.read(file)).declared_type == dtype:
                 template = file.head[:HEADER_BYTES]
             elif old.is_automodels or ("magic", _AUTOMODEL[0]) in origin.shard.header:

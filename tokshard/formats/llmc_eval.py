@@ -16,7 +16,7 @@ from tokshard.formats.base import FETCH_AGAIN, Format, empty_shard
 from tokshard.formats.llmc import HEADER_BYTES, Header
 from tokshard.formats.sized import cut_in_header
 from tokshard.formats.width import check_stated
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 
 TRAITS = Traits(
     "llmc-eval",

@@ -32,7 +32,9 @@ from tokshard.formats.joined import Joining, Part
 from tokshard.formats.raw import FlatWriter
 from tokshard.formats.sized import check_header, cut_in_header, holding_the_rest
 from tokshard.formats.width import check_stated
-from tokshard.storage.files import BLOCK_BYTES, File
+from tokshard.storage.files import reopen
+from tokshard.storage.local import BLOCK_BYTES, File
+from tokshard.tokens.source import TokenSource
 
 TRAITS = Traits("npy", "start", declares_size=True, documents_cross_files=True)
 SUFFIX = ".npy"
@@ -159,7 +161,7 @@ def _no_tokens(file: File, header: Header, settings: Settings) -> str | None:
 
 
 def _recover(shard: Shard, clues: Clues) -> Recovery:
-    with File.reopen(shard.extents[0].file) as file:
+    with reopen(shard.extents[0].file) as file:
         header = read_header(file)
     if header is None or len(header.shape) != 1:
         raise Unmendable("a rewrite would lose the array's shape; flatten it with NumPy first")
@@ -173,14 +175,12 @@ def _recover(shard: Shard, clues: Clues) -> Recovery:
 
 def _goes_on(first: Shard, part: Extent, clues: Clues) -> bool:
     """np.save also puts several arrays in one file, such as the ids and then their lengths."""
-    from tokshard.formats.stream import Tape  # a scan does without NumPy
-
     assert first.dtype is not None
-    tape = Tape([part], first.dtype)
+    source = TokenSource([part], first.dtype)
     if clues.delimiter is not None:
-        return tape.count(clues.delimiter) > 0
-    total = sum(int(chunk.sum()) for _, chunk in tape.chunks(0, tape.token_count))
-    return first.token_count not in (total, tape.token_at(max(tape.token_count - 1, 0)))
+        return source.count(clues.delimiter) > 0
+    total = sum(int(chunk.sum()) for _, chunk in source.chunks(0, source.token_count))
+    return first.token_count not in (total, source.token_at(max(source.token_count - 1, 0)))
 
 
 def _writer(create: Create, name: str, dtype: TokenType, _: Origin) -> FlatWriter:

@@ -20,7 +20,8 @@ from tokshard.formats.megatron.pair import (
 )
 from tokshard.formats.sized import holding_the_rest
 from tokshard.formats.slices import Slices, gather, odd_slice
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
+from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
 
 # The first that recognises an index gets it.
@@ -48,7 +49,7 @@ def _open(data: File, settings: Settings) -> Shard | Skipped:
         shard = gather(shard, slices)
     if not lexists(path := index_path(data.path)):
         return shard if shard.faults else _missing_index(shard, settings, "missing")
-    with File(path) as file:
+    with open_file(path) as file:
         shard = replace(shard, companions=(*shard.companions, file.state))
         if shard.faults:
             return shard
@@ -109,7 +110,6 @@ FORMATS = [
         each.ends_agree,
         each.rewriting,
         is_target=each is megatron.DIALECT,
-        rows=each.rows,
     )
     for each in _DIALECTS.values()
 ]

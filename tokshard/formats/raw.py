@@ -10,7 +10,7 @@ from tokshard.core.shard import Extent, Shard, Traits
 from tokshard.formats.base import Format, Readable, Rewriting
 from tokshard.formats.sized import check_whole_tokens
 from tokshard.formats.width import apparent_width, check_contents, type_of_width, wrong_width
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 
 if TYPE_CHECKING:
     from tokshard.storage.output import Output

@@ -13,7 +13,7 @@ from tokshard.formats.base import FETCH_AGAIN, Readable, empty_shard
 from tokshard.formats.foreign import describe_surplus
 from tokshard.formats.joined import Joining, Surplus
 from tokshard.formats.width import check_contents, check_width
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 from tokshard.storage.paths import is_offered
 
 

@@ -13,12 +13,12 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokshard.core.findings import Example, Finding, found
-from tokshard.core.shard import Extent, Shard, pieces
+from tokshard.core.shard import Extent, Shard
 from tokshard.core.urls import is_url
 from tokshard.formats.base import FETCH_AGAIN, Create
 from tokshard.formats.foreign import stand_in
-from tokshard.storage.access import current_call
-from tokshard.storage.files import File
+from tokshard.storage.call import per_call
+from tokshard.storage.files import open_file
 from tokshard.storage.paths import abspath, lexists, listdir
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Slices(NamedTuple):
         folder, stem = os.path.split(prefix)
         try:
             modified_ns = 0 if is_url(folder) else os.stat(folder or ".").st_mtime_ns
-            names = _sliced_names(abspath(folder), modified_ns, current_call()).get(stem, [])
+            names = _listed_folders()(abspath(folder), modified_ns).get(stem, [])
         except (OSError, ValueError):
             return None
         return next(
@@ -67,8 +67,7 @@ class Slices(NamedTuple):
         return next(filter(lexists, map(self.path, range(self.last + 1))), self.path(0))
 
 
-@lru_cache(16)
-def _sliced_names(folder: str, _modified_ns: int, _call: bytes) -> dict[str, list[str]]:
+def _sliced_names(folder: str, _modified_ns: int) -> dict[str, list[str]]:
     """By their stem. Listed once, however many of a folder's indexes lack their tokens."""
     names: dict[str, list[str]] = {}
     for match in filter(None, map(re.compile(_NAME).fullmatch, sorted(listdir(folder)))):
@@ -76,22 +75,7 @@ def _sliced_names(folder: str, _modified_ns: int, _call: bytes) -> dict[str, lis
     return names
 
 
-class Joined:
-    """Extents that read as one file. It holds none of them open."""
-
-    def __init__(self, shard: Shard) -> None:
-        self._extents, self.size = shard.extents, shard.byte_count
-
-    def read(self, byte_offset: int, byte_count: int) -> bytes:
-        return read_extents(self._extents, byte_offset, byte_offset + byte_count)
-
-
-def read_extents(extents: Sequence[Extent], start: int, stop: int) -> bytes:
-    parts = []
-    for piece in pieces(extents, start, stop):
-        with File.reopen(piece.file) as file:
-            parts.append(file.read(piece.byte_offset, piece.byte_count))
-    return b"".join(parts)
+_listed_folders = per_call(lambda: lru_cache(16)(_sliced_names))
 
 
 def gather(shard: Shard, slices: Slices) -> Shard:
@@ -101,7 +85,7 @@ def gather(shard: Shard, slices: Slices) -> Shard:
         if not lexists(path):
             missing.append(os.path.basename(path))
             continue
-        with File(path) as file:
+        with open_file(path) as file:
             states.append(file.state)
             if file.size < 4096 and (impostor := stand_in(file, None, path)):
                 message = impostor.message.replace("the file", os.path.basename(path), 1)

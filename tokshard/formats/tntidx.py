@@ -12,7 +12,6 @@ fairseq stores each id plus 1, for Lua.
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
@@ -24,13 +23,11 @@ from tokshard.formats.megatron.index import TYPE_CODES
 from tokshard.formats.megatron.pair import RESTORE_INDEX, without_index
 from tokshard.formats.offsets.index import MOST_TOKENS, OffsetIndex, about_entries, falling_entries
 from tokshard.formats.sized import check_count
-from tokshard.formats.slices import Joined
 from tokshard.formats.width import check_contents, check_stated
 from tokshard.kernels.abi import Entries
-from tokshard.storage.files import File
-
-if TYPE_CHECKING:
-    from tokshard.formats.stream import Rows
+from tokshard.storage.files import reopen
+from tokshard.storage.local import File
+from tokshard.tokens.source import TokenSource
 
 TRAITS = Traits(
     "tntidx", "end", declares_size=True, documents_cross_files=False, is_repairable=False
@@ -111,8 +108,14 @@ def _check_index(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     for cause in _faults(shard.path, index, spread):
         return distrusted(shard, cause)
     with index.open() as reader:
-        shard = check_count(shard, Joined(shard), reader.edge(index.sequence_count), "the index")
-    return shard if shard.faults else check_contents(shard, Joined(shard), settings, "the index")
+        shard = check_count(
+            shard, TokenSource.of(shard), reader.edge(index.sequence_count), "the index"
+        )
+    return (
+        shard
+        if shard.faults
+        else check_contents(shard, TokenSource.of(shard), settings, "the index")
+    )
 
 
 def _faults(path: str, index: OffsetIndex, spread: Spread) -> Iterator[Finding]:
@@ -122,7 +125,7 @@ def _faults(path: str, index: OffsetIndex, spread: Spread) -> Iterator[Finding]:
         return about_entries(rule, path, problem, RESTORE_INDEX, (state.path, byte_offset), wrong)
 
     def wrong_sizes(entries: range) -> Entries:
-        with File.reopen(state) as file:
+        with reopen(state) as file:
             return run_kernel(
                 file,
                 "check_sizes",
@@ -149,10 +152,4 @@ def _faults(path: str, index: OffsetIndex, spread: Spread) -> Iterator[Finding]:
         yield found("bad-document-index", path, message, RESTORE_INDEX, place)
 
 
-def _rows(shard: Shard) -> "Iterator[Rows]":
-    from tokshard.formats.offsets.rows import stored_rows  # a scan does without NumPy
-
-    return stored_rows(shard)
-
-
-DIALECT = Dialect(TRAITS, _recognises, _read_index, _check_index, _ends_agree, rows=_rows)
+DIALECT = Dialect(TRAITS, _recognises, _read_index, _check_index, _ends_agree)

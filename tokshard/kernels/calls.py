@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from tokshard.kernels.abi import IndexJob, MarkerJob, OpenExtent, Source, TokenJob
-from tokshard.storage.files import File, Stream, changed, unreadable
+from tokshard.storage.local import File, changed, unreadable
 
 Job = TokenJob | IndexJob | MarkerJob
 
@@ -47,10 +47,6 @@ class Input:
             for number, (file, *place) in enumerate(parts)
         )
         self._extents = (OpenExtent * len(parts))(*rows)
-
-    @classmethod
-    def of(cls, stream: Stream) -> "Input":
-        return cls([(stream.files[file], at, size) for file, at, size in stream.extents])
 
     def run(self, library: str, symbol: str, job: Job) -> None:
         self.bind(library, symbol, job)()

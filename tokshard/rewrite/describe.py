@@ -26,7 +26,7 @@ def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
         documents_dropped=effect.documents_dropped.total(),
         tokens_inserted=effect.tokens_inserted.total(),
         tokens_replaced=effect.tokens_replaced.total(),
-        tokens_missing=plan.source.missing_tokens * (not plan.source.filler_tokens),
+        tokens_missing=plan.shard.missing_tokens * (not plan.shard.filler_tokens),
         drops=tuple(plan.first_drops),
         notes=tuple(_notes(plan)),
     )

@@ -6,60 +6,71 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.dtypes import UINT8, TokenType
+from tokshard.core.rows import Rows
 from tokshard.formats.base import Annotating, Writer
-from tokshard.formats.stream import Offsets, Rows, Tape, Tokens
 from tokshard.rewrite.recipe import BAD_IDS, TOO_LONG, Effect, Recipe
 from tokshard.rewrite.shorten import Shortening
-from tokshard.rewrite.splice import NOWHERE, Spans, Splices, per_sequence, spliced, text_stops
+from tokshard.rewrite.splice import Splices, per_sequence, spliced
 from tokshard.scanner.endings import TELLING_PADS
+from tokshard.tokens.documents import text_stops
+from tokshard.tokens.offsets import NOWHERE, Offsets, Spans, Tokens
+from tokshard.tokens.source import TokenSource
 
 # Hears of dropped spans: the rule, their starts and stops, and their documents if there are any.
 Log = Callable[[str, Offsets, Offsets, Offsets | None], None]
 
 
 def edit(
-    tape: Tape,
+    source: TokenSource,
     batches: Iterable[Rows],
     recipe: Recipe,
     log: Log,
     writer: Writer | None = None,
     dtype: TokenType | None = None,
-    mask: tuple[Tape, Writer] | None = None,
+    mask: tuple[TokenSource, Writer] | None = None,
 ) -> Effect:
     """With a writer it writes the rows, and with a `dtype` the tokens too. A mask follows them."""
     effect = Effect()
     for rows in batches:
-        batch = _Batch(tape, rows, recipe, effect, log)
+        batch = _Batch(source, rows, recipe, effect, log)
         batch.decide()
         if isinstance(writer, Annotating):
             writer.keep_documents(batch.kept)
         if writer:
             writer.add_rows(*batch.new_rows())
         if writer and dtype:
-            for data in spliced(tape, rows, batch.splices(), dtype):
+            for data in spliced(source, rows, batch.splices(), dtype):
                 writer.add_tokens(data)
         if mask:
             flags, mask_writer = mask
-            for data in spliced(flags, rows, batch.splices().for_mask(tape), UINT8):
+            for data in spliced(flags, rows, batch.splices().for_mask(source), UINT8):
                 mask_writer.add_tokens(data)
         effect.documents += len(batch.kept)
     return effect
 
 
 class _Batch:
-    def __init__(self, tape: Tape, rows: Rows, recipe: Recipe, effect: Effect, log: Log) -> None:
-        self.tape, self.rows, self.recipe, self.effect, self.log = tape, rows, recipe, effect, log
+    def __init__(
+        self, source: TokenSource, rows: Rows, recipe: Recipe, effect: Effect, log: Log
+    ) -> None:
+        self.source, self.rows, self.recipe, self.effect, self.log = (
+            source,
+            rows,
+            recipe,
+            effect,
+            log,
+        )
         self.edges = rows.edges
         self.kept = np.ones(len(self.edges) - 1, bool)
         self.lengths = np.diff(rows.sequence_edges)
         self.cuts, self.insertions = Spans(), NOWHERE
         self.is_first = effect.documents == 0
-        self.is_last = self.edges[-1] == tape.token_count
+        self.is_last = self.edges[-1] == source.token_count
 
     def decide(self) -> None:
         recipe, edges = self.recipe, self.edges
         if recipe.drop_unfinished:
-            self._drop(recipe.drop_unfinished, edges[1:] > self.tape.token_count)
+            self._drop(recipe.drop_unfinished, edges[1:] > self.source.token_count)
         if recipe.drop_first and self.is_first:
             self._drop(recipe.drop_first, edges[:-1] == 0)
         if recipe.drop_last and self.is_last:
@@ -106,7 +117,7 @@ class _Batch:
             return
         self.kept[numbers] = False
         starts, stops = (
-            self.edges[numbers + side].clip(max=self.tape.token_count) for side in (0, 1)
+            self.edges[numbers + side].clip(max=self.source.token_count) for side in (0, 1)
         )
         if self.is_first and numbers[0] == 0:
             self.effect.first_dropped_by = rule
@@ -138,14 +149,16 @@ class _Batch:
         recipe = self.recipe
         others = recipe.bos, recipe.delimiter.id if recipe.delimiter else None
         markers = [*recipe.padding, *(token for token in others if token is not None)]
-        are_empty: NDArray[np.bool_] = text_stops(self.tape, self.edges, markers) == self.edges[:-1]
+        are_empty: NDArray[np.bool_] = (
+            text_stops(self.source, self.edges, markers) == self.edges[:-1]
+        )
         are_empty[0] &= not (self.is_first and recipe.head_is_shared)
         are_empty[-1] &= not (self.is_last and recipe.tail_is_shared)
         return are_empty
 
     def _find_bad(self, offset: int, tokens: Tokens) -> Offsets:
         """Their places in the chunk."""
-        recipe, stored = self.recipe, self.tape.dtype
+        recipe, stored = self.recipe, self.source.dtype
         if offset >= recipe.bad_range.stop or offset + len(tokens) <= recipe.bad_range.start:
             return NOWHERE
         places = recipe.bad_places(tokens, stored)
@@ -160,7 +173,7 @@ class _Batch:
         recipe, edges = self.recipe, self.edges
         is_hit = np.zeros(len(self.kept), bool)
         start, stop = max(edges[0], recipe.bad_range.start), min(edges[-1], recipe.bad_range.stop)
-        for offset, tokens in self.tape.chunks(int(start), int(stop)):
+        for offset, tokens in self.source.chunks(int(start), int(stop)):
             if not len(places := self._find_bad(offset, tokens)):
                 continue
             is_hit[self._documents_at(offset + places)] = True
@@ -198,20 +211,20 @@ class _Batch:
         assert self.recipe.delimiter is not None
         token = self.recipe.delimiter.id
         padding = [pad for pad in self.recipe.padding if pad != token]
-        return token, self.edges[:-1], text_stops(self.tape, self.edges, padding)
+        return token, self.edges[:-1], text_stops(self.source, self.edges, padding)
 
     def _add_delimiters(self, rule: str) -> None:
         recipe = self.recipe
         token, starts, stops = self._text_ends()
         opens = recipe.delimiter is not None and recipe.delimiter.position == "start"
         beside = starts if opens else stops - 1
-        lacking = self.kept & (stops > starts) & ~self.tape.equals(beside, token)
+        lacking = self.kept & (stops > starts) & ~self.source.equals(beside, token)
         if recipe.length_caps:
             is_padded = self.edges[1:] - stops >= TELLING_PADS
             lacking &= is_padded | ~np.isin(np.diff(self.edges), recipe.length_caps)
         self.insertions = (starts if opens else stops)[lacking]
         if recipe.wrong_delimiter is not None:
-            wrong = lacking & self.tape.equals(beside, recipe.wrong_delimiter)
+            wrong = lacking & self.source.equals(beside, recipe.wrong_delimiter)
             self.cuts = self.cuts.joined(Spans.at(beside[wrong]))
             self.effect.tokens_replaced[rule] += int(wrong.sum())
             lacking &= ~wrong
@@ -220,8 +233,8 @@ class _Batch:
 
     def _single_delimiters(self, rule: str) -> None:
         token, starts, stops = self._text_ends()
-        first, second = (self.tape.equals(starts + n, token) for n in (0, 1))
-        last, last_but_one = (self.tape.equals(stops - n, token) for n in (1, 2))
+        first, second = (self.source.equals(starts + n, token) for n in (0, 1))
+        last, last_but_one = (self.source.equals(stops - n, token) for n in (1, 2))
         is_twice = (last & (first | last_but_one)) | (first & second)
         numbers = np.flatnonzero(self.kept & (stops - starts > 1) & is_twice)
         surplus = np.where(last & last_but_one, stops - 1, starts)[numbers]

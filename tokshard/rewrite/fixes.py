@@ -5,24 +5,24 @@ from typing import NamedTuple
 import numpy as np
 
 from tokshard.core.catalogue import INSERTING_RULES
+from tokshard.core.delimiter import Delimiter
 from tokshard.core.dtypes import UINT8, TokenType
-from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent
 from tokshard.core.summary import Summary
 from tokshard.core.wording import counted
 from tokshard.formats.base import AND_ITS_REST, Mend, Unmendable
 from tokshard.formats.foreign import may_be_tokens
-from tokshard.formats.stream import Tape
 from tokshard.rewrite.choices import Choices
 from tokshard.rewrite.holes import find_garbage, find_repetitions, find_runs
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.recipe import DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG
 from tokshard.rewrite.shorten import Shortening
-from tokshard.rewrite.splice import Spans
 from tokshard.rules.convention import occurrences, usual_closer
 from tokshard.rules.cuts import length_caps
 from tokshard.scanner.endings import measure_endings
+from tokshard.tokens.offsets import Spans
+from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import tokenizers_of_size
 
 DELIMITER_RULES = (*INSERTING_RULES, "eot-doubled", "empty-document")
@@ -43,17 +43,17 @@ class Request(NamedTuple):
 
 
 def mend_surplus(plan: Plan, request: Request) -> None:
-    rule, source = "trailing-data", plan.source
+    rule, shard = "trailing-data", plan.shard
     if rule not in request.rules or rule in plan.mends:
         return
-    assert source.dtype is not None
-    count, width = source.token_count + source.filler_tokens, source.dtype.width
-    end = source.extents[0].byte_offset + count * width
-    surplus_bytes = sum(file.size for file in source.token_files) - end
-    files = Tape([Extent(file, 0, file.size) for file in source.token_files], UINT8)
+    assert shard.dtype is not None
+    count, width = shard.token_count + shard.filler_tokens, shard.dtype.width
+    end = shard.extents[0].byte_offset + count * width
+    surplus_bytes = sum(file.size for file in shard.token_files) - end
+    files = TokenSource([Extent(file, 0, file.size) for file in shard.token_files], UINT8)
     samples = range(end, end + surplus_bytes, max(surplus_bytes // _SURPLUS_SAMPLES, 1024))
     doubt = None
-    plan.surplus_may_be_text = any(may_be_tokens(files.read(at, at + 1024)) for at in samples)
+    plan.surplus_may_be_text = any(may_be_tokens(files.read(at, 1024)) for at in samples)
     if plan.surplus_may_be_text and not (plan.recipe.indexed and _ends_in_delimiter(plan)):
         doubt = "the last document may be incomplete, since the surplus may be the rest of it"
         doubt += "" if plan.recipe.indexed else AND_ITS_REST
@@ -62,7 +62,7 @@ def mend_surplus(plan: Plan, request: Request) -> None:
 
 
 def _ends_in_delimiter(plan: Plan) -> bool:
-    delimiter, last = plan.recipe.delimiter, plan.tape().token_at(plan.source.token_count - 1)
+    delimiter, last = plan.recipe.delimiter, plan.source().token_at(plan.shard.token_count - 1)
     return delimiter is not None and (delimiter.position, delimiter.id) == ("end", last)
 
 
@@ -73,7 +73,7 @@ def mend_cut(plan: Plan, request: Request) -> None:
         mend = Mend("lossy", "keep the whole documents")
         if plan.recipe.indexed:
             plan.revise(drop_unfinished=rule)
-        elif plan.source.filler_tokens:
+        elif plan.shard.filler_tokens:
             mend = Mend("lossy", "fill the padding up again")
         elif plan.recipe.delimiter:
             if not _ends_in_delimiter(plan):
@@ -88,7 +88,7 @@ def mend_cut(plan: Plan, request: Request) -> None:
         else:
             plan.declined[rule] = "the delimiter is only a guess; confirm it with --eot"
             continue
-        plan.mends[rule], plan.cut_by = mend, None if plan.source.filler_tokens else rule
+        plan.mends[rule], plan.cut_by = mend, None if plan.shard.filler_tokens else rule
 
 
 def mend_width(plan: Plan, request: Request) -> None:
@@ -126,7 +126,7 @@ def mend_tokens(plan: Plan, request: Request) -> None:
             extent = range(bad.places.first[0].token_offset, bad.places.last.token_offset + 1)
             plan.revise(bad_ids=choice, bad_range=extent)
             if choice == "drop-document" and bad.lowest != bad.highest:
-                plan.revise(garbage=find_garbage(plan.tape(), plan.recipe))
+                plan.revise(garbage=find_garbage(plan.source(), plan.recipe))
             descriptions = {
                 "drop-document": "drop the documents with bad ids",
                 "drop-token": "drop the bad ids",
@@ -147,10 +147,10 @@ def _why_no_documents(delimiter: Delimiter | None) -> str:
 def _holes(plan: Plan, rule: str, request: Request) -> Spans:
     if rule == REPETITION:
         assert request.summary.profile is not None
-        return find_repetitions(plan.source, request.summary.profile.markers)
+        return find_repetitions(plan.shard, request.summary.profile.markers)
     delimiter = None if plan.recipe.indexed else plan.recipe.delimiter
     token = delimiter.id if delimiter else None
-    return find_runs(plan.source, request.settings, token, of_zeros=rule == "zero-fill")
+    return find_runs(plan.shard, request.settings, token, of_zeros=rule == "zero-fill")
 
 
 def mend_delimiters(plan: Plan, request: Request) -> None:
@@ -184,11 +184,11 @@ def _keep_cut_rows(plan: Plan, delimiter: Delimiter, request: Request) -> str | 
     """Exempts the rows that were cut at a length limit, or says why no row can get a delimiter."""
     if plan.indexed_rows is None or delimiter.position == "start":
         return None
-    tape, rows, closed = plan.tape(), 0, 0
+    source, rows, closed = plan.source(), 0, 0
     for batch in plan.indexed_rows():
         ends = np.unique(batch.edges)[1:]
-        rows, closed = rows + len(ends), closed + int(tape.equals(ends - 1, delimiter.id).sum())
-    endings = measure_endings(tape, plan.indexed_rows(), delimiter.id, plan.recipe.padding)
+        rows, closed = rows + len(ends), closed + int(source.equals(ends - 1, delimiter.id).sum())
+    endings = measure_endings(source, plan.indexed_rows(), delimiter.id, plan.recipe.padding)
     plan.revise(length_caps=tuple(length_caps(endings, rows - closed, rows)))
     # The scan has judged the rows of a sound index.
     inside = occurrences(request.summary, delimiter.id) - closed
@@ -223,7 +223,7 @@ def mend_lengths(plan: Plan, request: Request) -> None:
         plan.declined[TOO_LONG] = "other fixes change the sequences; repeat the repair after them"
     else:
         closer = recipe.delimiter.id if recipe.delimiter else None
-        plan.revise(shortening=Shortening(how, limit, plan.source, closer, recipe.padding))
+        plan.revise(shortening=Shortening(how, limit, plan.shard, closer, recipe.padding))
         plan.mends[TOO_LONG] = {
             "split": Mend("lossless", f"split them into sequences of at most {limit:,} tokens"),
             "truncate": Mend("lossy", f"cut them to {limit:,} tokens, keeping any delimiter"),

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from tokshard.check.roots import common_folder
 from tokshard.check.survey import Survey
+from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
-from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Position, Shard
+from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary
-from tokshard.formats.stream import Tape
 from tokshard.rewrite.sources import Source, Stretch, stretches
-from tokshard.rewrite.splice import NOWHERE
 from tokshard.rewrite.target import Label, Target, label_of
 from tokshard.rewrite.unwanted import Unwanted
 from tokshard.rules.convention import delimiting, documents_without
 from tokshard.storage.journal import logged_drops
+from tokshard.tokens.offsets import NOWHERE
+from tokshard.tokens.source import TokenSource
 
 
 class Group(NamedTuple):
@@ -157,7 +157,7 @@ def _carries_masks(shards: list[Shard], target: Target) -> bool:
     if target.rewriting.mask_writer and all(shard.mask for shard in shards):
         return True
     for shard in shards:
-        flags = Tape.of_masks([shard]).chunks(0, shard.token_count)
+        flags = TokenSource.of_masks(shard).chunks(0, shard.token_count)
         if shard.mask and not all(chunk.all() for _, chunk in flags):
             cause = f"{target.traits.name} has no place for"
             if target.rewriting.mask_writer:

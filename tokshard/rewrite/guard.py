@@ -42,9 +42,9 @@ def why_unloadable(plan: Plan, settings: Settings) -> str | None:
     left, needed = plan.token_count, settings.min_shard_tokens or 0
     if left <= 0:
         return "no token would be left"
-    has_shrunk = left < plan.source.token_count + plan.source.missing_tokens
+    has_shrunk = left < plan.shard.token_count + plan.shard.missing_tokens
     # A file of fixed size is padded up again.
-    if plan.mends and has_shrunk and left < needed and plan.source.filler is None:
+    if plan.mends and has_shrunk and left < needed and plan.shard.filler is None:
         return (
             f"{counted(left, 'token')} would be left, and the loader needs {needed:,}; leave the "
             "shard out, or repair it without --min-shard-tokens and merge it with tokshard convert"
@@ -65,7 +65,7 @@ def _many_documents(plan: Plan) -> Iterator[tuple[str, int, int, str]]:
 
 def _many_tokens(plan: Plan, choices: Choices) -> Iterator[tuple[str, int, int, str]]:
     """All lossy fixes together. The costliest gets the blame."""
-    effect, whole = plan.effect, plan.source.token_count
+    effect, whole = plan.effect, plan.shard.token_count
     changed = effect.tokens_dropped + effect.tokens_replaced
     if plan.surplus and plan.surplus_may_be_text:
         changed[plan.surplus.rule] += plan.surplus.tokens

@@ -7,12 +7,12 @@ import numpy as np
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import REPEATS
-from tokshard.formats.stream import Tape, numpy_type
 from tokshard.rewrite.recipe import Recipe
-from tokshard.rewrite.splice import Spans
 from tokshard.scanner.deep import DeepCensus
 from tokshard.scanner.query import Query
 from tokshard.scanner.shards import long_runs, summarise
+from tokshard.tokens.offsets import Spans
+from tokshard.tokens.source import TokenSource
 
 _BURST_IDS = 4  # so many different bad ids so close together are random bytes
 _REACH_TOKENS = 64  # random bytes hardly ever give more legal ids in a row
@@ -29,20 +29,20 @@ def find_runs(shard: Shard, settings: Settings, delimiter: int | None, *, of_zer
     return Spans(*np.array(spans, np.int64).reshape(-1, 2).T)
 
 
-def find_garbage(tape: Tape, recipe: Recipe) -> Spans:
+def find_garbage(source: TokenSource, recipe: Recipe) -> Spans:
     """Most random 16-bit ids are legal, so a burst may go on past its first and last bad id."""
     bursts: list[list[int]] = []
-    places, ids = np.empty(0, np.int64), np.empty(0, numpy_type(tape.dtype))
-    extent = recipe.bad_range if tape.dtype.width == 2 else range(0)
-    for offset, tokens in tape.chunks(extent.start, extent.stop):
-        found = recipe.bad_places(tokens, tape.dtype)
+    places, ids = np.empty(0, np.int64), np.empty(0, source.dtype.numpy_name)
+    extent = recipe.bad_range if source.dtype.width == 2 else range(0)
+    for offset, tokens in source.chunks(extent.start, extent.stop):
+        found = recipe.bad_places(tokens, source.dtype)
         places = np.append(places[-_BURST_IDS:], offset + found)
         ids = np.append(ids[-_BURST_IDS:], tokens[found])
         starts, stops = places[: 1 - _BURST_IDS], places[_BURST_IDS - 1 :]
         is_burst = (stops - starts < _REACH_TOKENS) & (ids[: len(starts)] != ids[_BURST_IDS - 1 :])
         starts, stops = starts[is_burst], stops[is_burst]
         begins = np.flatnonzero(
-            starts - np.append(-tape.token_count, stops[:-1]) > 2 * _REACH_TOKENS
+            starts - np.append(-source.token_count, stops[:-1]) > 2 * _REACH_TOKENS
         )
         for first, last in zip(begins, [*begins[1:], len(starts)], strict=False):
             if bursts and starts[first] - bursts[-1][1] <= 2 * _REACH_TOKENS:
@@ -51,16 +51,16 @@ def find_garbage(tape: Tape, recipe: Recipe) -> Spans:
                 bursts.append([int(starts[first]), int(stops[last - 1])])
     delimiter = recipe.delimiter.id if recipe.delimiter else None
     spans = [
-        (_reach(tape, first, -1, delimiter), _reach(tape, last, 1, delimiter) + 1)
+        (_reach(source, first, -1, delimiter), _reach(source, last, 1, delimiter) + 1)
         for first, last in bursts
     ]
     return Spans(*np.array(spans, np.int64).reshape(-1, 2).T)
 
 
-def _reach(tape: Tape, offset: int, step: int, delimiter: int | None) -> int:
+def _reach(source: TokenSource, offset: int, step: int, delimiter: int | None) -> int:
     """The furthest token that a burst may have changed. It has not passed an intact delimiter."""
     nearby = np.sort(offset + step * np.arange(1, _REACH_TOKENS + 1))
-    intact = nearby[tape.equals(nearby, delimiter)] if delimiter is not None else nearby[:0]
+    intact = nearby[source.equals(nearby, delimiter)] if delimiter is not None else nearby[:0]
     return offset + step * int(np.abs(intact - offset).min(initial=_REACH_TOKENS + 1) - 1)
 
 

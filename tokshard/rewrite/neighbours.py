@@ -8,10 +8,10 @@ from tokshard.core.errors import RefusedError, UnreadableError
 from tokshard.core.names import numbered
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Mend
-from tokshard.formats.stream import Tape
 from tokshard.rewrite.plan import Plan, Revision, revise_together
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 from tokshard.storage.paths import exists, is_offered, isfile
+from tokshard.tokens.source import TokenSource
 
 _WITNESSES = 8
 
@@ -48,15 +48,15 @@ def mark_shared_edges(plan: Plan, siblings: Sequence[Shard]) -> None:
     delimiter = plan.recipe.delimiter
     if plan.recipe.indexed or delimiter is None:
         return
-    tape, is_cut = plan.tape(), plan.cut_by is not None
+    source, is_cut = plan.source(), plan.cut_by is not None
     if delimiter.position == "start":
-        head = tape.token_at(0) != delimiter.id
+        head = source.token_at(0) != delimiter.id
         tail = _has_fragment_at_the_seam(plan, 1, delimiter.id)
         plan.revise(spare_tail_delimiter=tail and not is_cut)
     else:
         head = _has_fragment_at_the_seam(plan, -1, delimiter.id)
-        tail = tape.token_at(tape.token_count - 1) != delimiter.id
-        if is_cut or plan.source.filler_tokens:
+        tail = source.token_at(source.token_count - 1) != delimiter.id
+        if is_cut or plan.shard.filler_tokens:
             tail = _documents_cross(plan, siblings, delimiter.id)
         plan.revise(spare_head_delimiter=head)
     plan.revise(head_is_shared=head, tail_is_shared=tail)
@@ -67,19 +67,21 @@ def _documents_cross(plan: Plan, siblings: Sequence[Shard], closer: int) -> bool
     if adjacent_file(plan.found.path, 1) is None:
         return False
     followed = (each for each in siblings if each.token_count and adjacent_file(each.path, 1))
-    ends = [Tape.of(each).token_at(each.token_count - 1) for each in islice(followed, _WITNESSES)]
+    ends = [
+        TokenSource.of(each).token_at(each.token_count - 1) for each in islice(followed, _WITNESSES)
+    ]
     return any(end != closer for end in ends) if ends else plan.found.traits.documents_cross_files
 
 
 def _has_fragment_at_the_seam(plan: Plan, step: int, delimiter: int) -> bool:
     """Of the next or the previous shard, which is taken to be laid out like this one."""
-    path, dtype = adjacent_file(plan.found.path, step), plan.source.dtype
+    path, dtype = adjacent_file(plan.found.path, step), plan.shard.dtype
     assert dtype is not None
     try:
         if path is None or not isfile(path):
             return False
-        with File(path) as file:
-            start = plan.source.extents[0].byte_offset if step > 0 else file.size - dtype.width
+        with open_file(path) as file:
+            start = plan.shard.extents[0].byte_offset if step > 0 else file.size - dtype.width
             return start < 0 or dtype.decode(file.read(start, dtype.width)) != delimiter
     except UnreadableError:
         return True  # it may well share a document
@@ -135,14 +137,14 @@ def _pieces_left(plan: Plan, next_joined_in: bool, previous_joined_in: bool) -> 
         outcome = "joins the last document here" if _joins_on(plan) else "stands by itself"
         piece = f"a piece of a lost document, which {outcome}"
         yield f"the next shard still begins with {piece}; {remedy}"
-    elif plan.source.filler is not None and plan.token_count < plan.source.token_count:
+    elif plan.shard.filler is not None and plan.token_count < plan.shard.token_count:
         yield "padding now parts the last document from the rest of it, in the next shard"
 
 
 def _joins_on(plan: Plan) -> bool:
     assert plan.recipe.delimiter is not None
     opens = plan.recipe.delimiter.position == "start"
-    return opens and not plan.recipe.spare_tail_delimiter and plan.source.filler is None
+    return opens and not plan.recipe.spare_tail_delimiter and plan.shard.filler is None
 
 
 def _for_the_sake_of(other: Plan) -> Mend:

@@ -10,9 +10,9 @@ from tokshard.check.labels import label_shift
 from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
 from tokshard.formats.base import Mend
-from tokshard.formats.detect import indexed_rows
 from tokshard.rewrite.plan import Plan, Revision, revise_together
 from tokshard.rewrite.recipe import TOO_LONG
+from tokshard.tokens.documents import Documents
 
 
 def keep_parallel(
@@ -92,7 +92,9 @@ def _are_row_for_row(first: Plan, second: Plan) -> bool:
         return False
     return all(
         ours and theirs and np.array_equal(ours.sequence_edges, theirs.sequence_edges)
-        for ours, theirs in zip_longest(indexed_rows(first.found), indexed_rows(second.found))
+        for ours, theirs in zip_longest(
+            Documents.of(first.found).batches(), Documents.of(second.found).batches()
+        )
     )
 
 

@@ -6,20 +6,22 @@ from typing import Any, NamedTuple
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.rewrites import Drop
+from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Mend, Rewriting, Writer
-from tokshard.formats.stream import Offsets, Rows, Tape, rows_by_delimiter, rows_of_length
 from tokshard.rewrite.edit import edit
 from tokshard.rewrite.recipe import Effect, Recipe
+from tokshard.tokens.documents import Documents
+from tokshard.tokens.offsets import Offsets
+from tokshard.tokens.source import TokenSource
 
 LISTED_DROPS = 100
-_STAND_IN_DOCUMENT_TOKENS = 1024  # to judge how widespread damage is where nothing marks documents
 
 
 @dataclass
 class Plan:
     found: Shard  # as it was scanned, with the identity of its files
-    source: Shard  # as it should be read
+    shard: Shard  # as it should be read
     rewriting: Rewriting
     indexed_rows: Callable[[], Iterator[Rows]] | None
     recipe: Recipe
@@ -33,33 +35,33 @@ class Plan:
     effect: Effect = field(default_factory=Effect)
     first_drops: list[Drop] = field(default_factory=list)
 
-    def tape(self) -> Tape:
-        return Tape.of(self.source)
+    def source(self) -> TokenSource:
+        return TokenSource.of(self.shard)
 
     @property
     def token_count(self) -> int:
         """Of the result."""
         change = self.effect.tokens_inserted.total() - self.effect.tokens_dropped.total()
-        return self.source.token_count + change
+        return self.shard.token_count + change
 
     @property
     def rewrites_tokens(self) -> bool:
         """Otherwise only the index is written."""
-        assert self.source.dtype is not None
+        assert self.shard.dtype is not None
         if self.rewriting.index_writer is None or self.effect.changes_tokens:
             return True
-        stored_bytes = sum(file.size for file in self.source.token_files)
-        is_whole = stored_bytes == self.token_count * self.source.dtype.width
-        if (mask := self.source.mask) and mask.size != self.token_count:
+        stored_bytes = sum(file.size for file in self.shard.token_files)
+        is_whole = stored_bytes == self.token_count * self.shard.dtype.width
+        if (mask := self.shard.mask) and mask.size != self.token_count:
             return True
-        return not is_whole or self.dtype.width != self.source.dtype.width
+        return not is_whole or self.dtype.width != self.shard.dtype.width
 
     @property
     def files(self) -> list[str]:
         """Those that get new content."""
-        with_tokens = filter(None, [*self.source.token_files, self.source.mask])
+        with_tokens = filter(None, [*self.shard.token_files, self.shard.mask])
         paths = [file.path for file in with_tokens] if self.rewrites_tokens else []
-        return paths + self.rewriting.sidecars(self.source)
+        return paths + self.rewriting.sidecars(self.shard)
 
     def revise(self, **edits: Any) -> None:
         self.recipe = replace(self.recipe, **edits)
@@ -74,7 +76,7 @@ class Plan:
             self.cut_by = None
 
     def drop_at(self, rule: str, start: int, tokens: int, document: int | None) -> Drop:
-        place = self.source.example(start)
+        place = self.shard.example(start)
         return Drop(
             rule=rule,
             token_offset=start,
@@ -100,26 +102,18 @@ class Plan:
         mask_writer: Writer | None = None,
     ) -> Effect:
         """`wanted` tells how many more drops are of interest."""
-        tape, delimiter = self.tape(), self.recipe.delimiter
-        # As in the scan, the head of a shard whose delimiter comes first is none of its documents.
-        uncounted = 0
-        if self.indexed_rows:
-            batches = self.indexed_rows()
-        elif delimiter:
-            batches = rows_by_delimiter(tape, delimiter.id, delimiter.position)
-            uncounted = delimiter.position == "start" and tape.token_at(0) != delimiter.id
-        else:
-            batches = rows_of_length(tape, _STAND_IN_DOCUMENT_TOKENS)
+        documents = Documents(self.source(), self.indexed_rows, self.recipe.delimiter)
+        first_number = documents.first_number
 
-        def log(rule: str, starts: Offsets, stops: Offsets, documents: Offsets | None) -> None:
+        def log(rule: str, starts: Offsets, stops: Offsets, rows: Offsets | None) -> None:
             for n in range(len(starts))[: wanted()]:
-                document = -1 if documents is None else int(documents[n]) - uncounted
+                document = -1 if rows is None else first_number + int(rows[n])
                 start, stop = int(starts[n]), int(stops[n])
                 on_drop(self.drop_at(rule, start, stop - start, None if document < 0 else document))
 
         dtype = self.dtype if writer and self.rewrites_tokens else None
-        mask = (Tape.of_masks([self.source]), mask_writer) if mask_writer else None
-        return edit(tape, batches, self.recipe, log, writer, dtype, mask)
+        mask = (TokenSource.of_masks(self.shard), mask_writer) if mask_writer else None
+        return edit(documents.source, documents.batches(), self.recipe, log, writer, dtype, mask)
 
 
 class Revision(NamedTuple):

@@ -11,8 +11,8 @@ from tokshard.check.examine import Examined, examine
 from tokshard.check.guess import rival_delimiter
 from tokshard.check.opening import attempt
 from tokshard.core.catalogue import INSERTING_RULES
+from tokshard.core.delimiter import Delimiter, Expected
 from tokshard.core.findings import Finding, is_mended_by_default
-from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary, Tally
@@ -25,10 +25,10 @@ from tokshard.rewrite.guard import excessive_loss, why_unloadable
 from tokshard.rewrite.neighbours import adjacent_file, mark_shared_edges
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.recipe import BAD_IDS, DAMAGE_RULES, NEW_HEADER_RULE, TOO_LONG, Recipe
-from tokshard.rewrite.splice import Spans
 from tokshard.rules.convention import delimiting, ends_with, occurrences, side_in, starts_with
-from tokshard.rules.evidence import Expected, Scanned
+from tokshard.rules.evidence import Scanned
 from tokshard.rules.series import Verdict, judge_series
+from tokshard.tokens.offsets import Spans
 
 _NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
 
@@ -116,8 +116,8 @@ def _is_asked_for(rule: str, choices: Choices) -> bool:
 
 def _plan(case: Case, request: Request) -> Plan:
     plan = _recovered(case, request)
-    if (plan.source.extents, plan.source.dtype) != (plan.found.extents, plan.found.dtype):
-        request = _after_another_look(plan.source, case.expected, request)
+    if (plan.shard.extents, plan.shard.dtype) != (plan.found.extents, plan.found.dtype):
+        request = _after_another_look(plan.shard, case.expected, request)
     for mend in (fixes.mend_surplus, fixes.mend_cut, fixes.mend_width):
         mend(plan, request)
     structure = {rule for rule in plan.mends if plan.found.has(rule)}
@@ -134,7 +134,7 @@ def _plan(case: Case, request: Request) -> Plan:
     if refusal := why_unloadable(plan, request.settings):
         raise Unmendable(refusal)
     if plan.mends:
-        plan.rewriting.approve(plan.source, plan.token_count)
+        plan.rewriting.approve(plan.shard, plan.token_count)
     if plan.effect.documents_dropped.total() and _has_misplaced_rows(case):
         plan.notes.append(
             "any document beside a dropped one may be incomplete, since the rows and the "
@@ -228,7 +228,7 @@ def _waiting_for_damage(plan: Plan, summary: Summary) -> dict[str, str]:
     """These fixes go by the delimiters, some of which that damage may have overwritten."""
     damage = {BAD_IDS: summary.bad_ids, "zero-fill": summary.runs and summary.runs.zero_tokens}
     for cause in (rule for rule, seen in damage.items() if seen and rule not in plan.mends):
-        lists_them = not plan.recipe.indexed and plan.rewriting.sidecars(plan.source)
+        lists_them = not plan.recipe.indexed and plan.rewriting.sidecars(plan.shard)
         waiting = (rule for rule in plan.mends if lists_them or rule in INSERTING_RULES)
         return dict.fromkeys(waiting, f"{cause} has to be mended first")
     return {}

@@ -7,12 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tokshard.core.delimiter import Delimiter
 from tokshard.core.dtypes import TokenType
-from tokshard.core.report import Delimiter
 from tokshard.core.wording import counted
-from tokshard.formats.stream import Offsets, Tokens
 from tokshard.rewrite.shorten import Shortening
-from tokshard.rewrite.splice import NOWHERE, Spans
+from tokshard.tokens.offsets import NOWHERE, Offsets, Spans, Tokens
 
 BadTokens = Literal["drop-document", "drop-token"] | int  # or the id to put in their place
 

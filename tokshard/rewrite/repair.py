@@ -14,6 +14,7 @@ from tokshard.check.pairing import label_pairs
 from tokshard.check.roots import common_folder
 from tokshard.check.surroundings import cross_check
 from tokshard.check.survey import Progress, Survey, run_survey
+from tokshard.core.delimiter import Expected
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding, as_error
 from tokshard.core.rewrites import RepairReport
@@ -27,11 +28,11 @@ from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.recipe import REPETITION
 from tokshard.rewrite.schedule import Schedule, make_schedule
 from tokshard.rewrite.staging import bytes_needed, copy_files, files_of, verified, write_plans
-from tokshard.rules.evidence import Expected
 from tokshard.scanner.workers import Workers
 from tokshard.storage import journal
 from tokshard.storage.destination import destination
-from tokshard.storage.files import changed, require_unchanged
+from tokshard.storage.files import require_unchanged
+from tokshard.storage.local import changed
 from tokshard.storage.output import require_space, writing
 from tokshard.storage.paths import getsize, lexists, require_local, require_local_output
 from tokshard.storage.transaction import (
@@ -250,7 +251,7 @@ def _by(folder_of: Callable[[str], str], paths: Iterable[str]) -> dict[str, list
 
 
 def _begin_writing(job: _Job) -> None:
-    job.progress.begin(sum(job.plan(path).source.token_count for path in job.changing))
+    job.progress.begin(sum(job.plan(path).shard.token_count for path in job.changing))
 
 
 def _verify_and_commit(

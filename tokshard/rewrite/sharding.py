@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tokshard.core.rows import batches_of
 from tokshard.formats.base import Writer
-from tokshard.formats.stream import BATCH_DOCUMENTS, Offsets
-from tokshard.rewrite.splice import edges_of
 from tokshard.storage.system import read_some
+from tokshard.tokens.offsets import Offsets, edges_of
 
 _BLOCK_BYTES = 1 << 21
 
@@ -121,8 +121,8 @@ class Shuffler:
         byte_edges = edges_of(lengths)[sequences] * self._width
         # NumPy promises the same stream for a seed from its bit generators, but not from shuffle.
         order = np.argsort(np.random.PCG64(self._seed).random_raw(len(counts)), kind="stable")
-        for first in range(0, len(order), BATCH_DOCUMENTS):
-            chosen = order[first : first + BATCH_DOCUMENTS]
+        for first, stop in batches_of(len(order)):
+            chosen = order[first:stop]
             sizes = counts[chosen]
             taken = np.arange(sizes.sum()) + np.repeat(
                 sequences[chosen] - (sizes.cumsum() - sizes), sizes

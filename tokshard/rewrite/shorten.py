@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokshard.core.shard import Shard
-from tokshard.formats.stream import Offsets, Tape, document_lengths
-from tokshard.rewrite.splice import Spans, text_starts, text_stops
+from tokshard.tokens.documents import text_starts, text_stops
+from tokshard.tokens.offsets import Offsets, Spans, document_lengths
+from tokshard.tokens.source import TokenSource
 
 
 class Shortening(NamedTuple):
@@ -42,11 +43,11 @@ class Shortening(NamedTuple):
 
     def _text(self, edges: Offsets, sequences: Offsets) -> tuple[Offsets, Offsets, Offsets]:
         """Its bounds, with one delimiter on either side, and whether one does end it."""
-        tape, token = Tape.of(self.guide), self.delimiter
+        source, token = TokenSource.of(self.guide), self.delimiter
         markers = [*self.padding, *([] if token is None else [token])]  # it may be the padding
-        first = text_starts(tape, edges, markers)[sequences]
-        end = np.maximum(text_stops(tape, edges, markers)[sequences], first)
+        first = text_starts(source, edges, markers)[sequences]
+        end = np.maximum(text_stops(source, edges, markers)[sequences], first)
         if token is None:
             return first, end, np.zeros(len(end), np.int64)
-        is_closed = tape.equals(end, token) & (end < edges[sequences + 1])
-        return first - tape.equals(first - 1, token), end + is_closed, is_closed.astype(np.int64)
+        is_closed = source.equals(end, token) & (end < edges[sequences + 1])
+        return first - source.equals(first - 1, token), end + is_closed, is_closed.astype(np.int64)

@@ -1,22 +1,24 @@
 """Reading healthy shards as documents, with the delimiter where the target wants it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.dtypes import UINT8, TokenType
-from tokshard.core.report import Delimiter
-from tokshard.core.shard import Position, Shard
+from tokshard.core.rows import Rows
+from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary
 from tokshard.formats.base import Writer
-from tokshard.formats.detect import indexed_rows
-from tokshard.formats.stream import Offsets, Rows, Tape, document_lengths, rows_by_delimiter
-from tokshard.rewrite.splice import NOWHERE, Spans, Splices, per_sequence, spliced, text_stops
+from tokshard.rewrite.splice import Splices, per_sequence, spliced
 from tokshard.rules.convention import ends_with, starts_with
 from tokshard.rules.seams import follows
+from tokshard.tokens.documents import Documents, text_stops
+from tokshard.tokens.offsets import NOWHERE, Offsets, Spans, document_lengths
+from tokshard.tokens.source import TokenSource
 
 
 class Source(NamedTuple):
@@ -62,20 +64,18 @@ class Stretch(NamedTuple):
         With no `dtype`, it writes their loss mask in their place.
         """
         shards = self.shards
-        assert shards[0].dtype is not None
-        extents = [extent for shard in shards for extent in shard.extents]
-        tape, masks = Tape(extents, shards[0].dtype, shards[0].id_bias), Tape.of_masks(shards)
+        source, masks = TokenSource.of(*shards), TokenSource.of_masks(*shards)
         starts = accumulate((shard.token_count for shard in shards), initial=0)
         unwanted = np.concatenate(
             [s.unwanted + n for s, n in zip(self.sources, starts, strict=False)]
         )
         count = 0
-        for rows in self._rows(tape):
+        for rows in Documents.of(shards[0], self.delimiter)._replace(source=source).batches():
             edges, lengths, splices = rows.edges, np.diff(rows.sequence_edges), Splices()
             counts = np.diff(rows.first_sequences)
             kept = np.diff(np.searchsorted(unwanted, edges)) == 0
             if position and self.delimiter:
-                lengths, splices = self._moved(tape, rows, kept, position, padding, indexed)
+                lengths, splices = self._moved(source, rows, kept, position, padding, indexed)
             if not indexed:  # which needs only the size of each document
                 lengths = document_lengths(lengths, counts)
                 lengths += (np.diff(edges) == 0) * bool(len(splices.insertions))
@@ -86,9 +86,9 @@ class Stretch(NamedTuple):
                 splices = splices._replace(cuts=cuts)
             writer.add_rows(lengths, counts, rows.modes)
             for data in (
-                spliced(tape, rows, splices, dtype)
+                spliced(source, rows, splices, dtype)
                 if dtype
-                else spliced(masks, rows, splices.for_mask(tape), UINT8)
+                else spliced(masks, rows, splices.for_mask(source), UINT8)
             ):
                 writer.add_tokens(data)
             count += len(counts)
@@ -96,7 +96,7 @@ class Stretch(NamedTuple):
 
     def _moved(
         self,
-        tape: Tape,
+        source: TokenSource,
         rows: Rows,
         kept: NDArray[np.bool_],
         position: Position,
@@ -108,10 +108,10 @@ class Stretch(NamedTuple):
         assert delimiter is not None
         token = delimiter.id
         starts = edges[:-1]
-        stops = text_stops(tape, edges, [pad for pad in padding if pad != token])
+        stops = text_stops(source, edges, [pad for pad in padding if pad != token])
         has_tokens = edges[1:] > starts
         old_places = starts if delimiter.position == "start" else stops - 1
-        has_it = kept & (stops > starts) & tape.equals(old_places, token)
+        has_it = kept & (stops > starts) & source.equals(old_places, token)
         stays = has_it & (position == delimiter.position)
         removed = old_places[has_it & ~stays]
         # An index can mark a document of no tokens, so it gets no delimiter, as in Megatron.
@@ -123,14 +123,6 @@ class Stretch(NamedTuple):
         lengths = np.diff(rows.sequence_edges) - per_sequence(rows, removed)
         lengths += per_sequence(rows, beside[gets_it & has_tokens])
         return lengths, Splices(Spans.at(removed), new_places[gets_it], token)
-
-    def _rows(self, tape: Tape) -> Iterator[Rows]:
-        shard = self.sources[0].shard
-        if shard.index:
-            return indexed_rows(shard)
-        if self.delimiter:
-            return rows_by_delimiter(tape, self.delimiter.id, self.delimiter.position)
-        return iter([Rows.of_documents(np.array([0, tape.token_count]))])
 
 
 def stretches(series: Sequence[Source]) -> list[Stretch]:

@@ -15,7 +15,7 @@ from tokshard.formats.names import companions
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.verify import examine_staged, require_counts, unsound
 from tokshard.scanner.workers import Workers
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 from tokshard.storage.output import Output
 from tokshard.storage.paths import exists, getsize, is_offered, isfile
 from tokshard.storage.transaction import Transaction
@@ -27,12 +27,12 @@ _MUST_NOT_APPEAR = {"out-of-vocab", "zero-fill"}
 def bytes_needed(plan: Plan) -> int:
     """An upper estimate, for the check of free space."""
     count = plan.token_count
-    if plan.source.filler is not None:
-        count = plan.source.token_count + plan.source.filler_tokens
-    token_bytes = plan.dtype.width + (plan.source.mask is not None)
+    if plan.shard.filler is not None:
+        count = plan.shard.token_count + plan.shard.filler_tokens
+    token_bytes = plan.dtype.width + (plan.shard.mask is not None)
     tokens = count * token_bytes + 1024 if plan.rewrites_tokens else 0
     # Part of an index waits in a temporary file. A rebuilt one is guessed at 100 tokens a document.
-    sidecars = filter(isfile, plan.rewriting.sidecars(plan.source))
+    sidecars = filter(isfile, plan.rewriting.sidecars(plan.shard))
     existing = sum(map(getsize, sidecars))
     return tokens + 2 * max(existing, 20 * plan.token_count // 100 * plan.found.index_is_lost)
 
@@ -45,7 +45,7 @@ def write_plans(plans: Sequence[Plan], transaction: Transaction, progress: Progr
             log = stack.enter_context(closing(Output(transaction.record.drops_path)))
         for plan in plans:
             _write_plan(plan, transaction, log)
-            progress.advance(plan.source.token_count)
+            progress.advance(plan.shard.token_count)
         if log:
             log.finish()
             log.settle()
@@ -75,10 +75,10 @@ def _write_plan(plan: Plan, transaction: Transaction, log: Output | None) -> Non
 
     make = plan.rewriting.writer if plan.rewrites_tokens else plan.rewriting.index_writer
     assert make is not None
-    origin = Origin(plan.source.tokenizer_name, plan.source, plan.token_count)
+    origin = Origin(plan.shard.tokenizer_name, plan.shard, plan.token_count)
     with closing(make(create, name, plan.dtype, origin)) as writer:
         mask_writer = None
-        if plan.source.mask and plan.rewrites_tokens and plan.rewriting.mask_writer:
+        if plan.shard.mask and plan.rewrites_tokens and plan.rewriting.mask_writer:
             mask_writer = plan.rewriting.mask_writer(create, name)
         effect = plan.run(record, writer=writer, mask_writer=mask_writer)
         for each in filter(None, (writer, mask_writer)):
@@ -95,7 +95,7 @@ def copy_files(paths: Sequence[str], transaction: Transaction) -> None:
     """Those that the transaction has no new content for."""
     for path in paths:
         if (name := os.path.basename(path)) not in transaction.outputs:
-            with File(path) as file:
+            with open_file(path) as file:
                 state = file.state
             output = transaction.create(name, path)
             output.copy(state)
@@ -123,7 +123,7 @@ def verified(
         result = examine_staged(path, files, expected[path], as_written, workers.spread)
         documents = plan.effect.documents - plan.effect.documents_dropped.total()
         # Padding swallows any delimiter before it, and a single pad cannot be told from a token.
-        slack = 0 if plan.source.filler is None else max(result.shard.filler_tokens, 1)
+        slack = 0 if plan.shard.filler is None else max(result.shard.filler_tokens, 1)
         require_counts(result.shard, plan.token_count, documents, slack)
         notes = tuple(finding for finding in plan.found.findings if finding.rule not in plan.mends)
         return result._replace(shard=replace(result.shard, findings=notes))
@@ -133,7 +133,7 @@ def verified(
     was, will_be = survey.verdicts(settings), after.verdicts(settings)
     for path, (plan, _) in staged.items():
         if path not in will_be:
-            if plan.source.filler is not None and results[path].shard.filler_tokens:
+            if plan.shard.filler is not None and results[path].shard.filler_tokens:
                 continue  # lit-gpt itself writes a last chunk of nothing but padding
             raise unsound(path, "nothing but padding is left")
         # If the tokens could not be scanned before, their faults are news, but not ours.

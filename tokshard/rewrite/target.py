@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from tokshard.core.delimiter import Position
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
 from tokshard.core.names import HELD_OUT, splits_named, words_of
 from tokshard.core.settings import token_count, whole_number
-from tokshard.core.shard import Position, Traits
+from tokshard.core.shard import Traits
 from tokshard.core.wording import unknown
 from tokshard.formats.base import Rewriting
 from tokshard.formats.detect import TARGETS, find_format
@@ -33,7 +34,7 @@ class Target(NamedTuple):
 
     @property
     def is_indexed(self) -> bool:
-        return self.rewriting.rows is not None
+        return self.rewriting.index_writer is not None
 
 
 class Label(NamedTuple):

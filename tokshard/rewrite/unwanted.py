@@ -11,10 +11,10 @@ from tokshard.check.reading import Reading
 from tokshard.check.survey import Survey
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
-from tokshard.formats.stream import Offsets
 from tokshard.rules.evidence import Evidence
 from tokshard.scanner.ledger import Entries
 from tokshard.storage.paths import is_offered
+from tokshard.tokens.offsets import Offsets
 
 
 class Unwanted(NamedTuple):

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tokshard.check.examine import Examined, examine
+from tokshard.core.delimiter import Expected
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import FileState, Shard
 from tokshard.formats.base import Spread
 from tokshard.formats.detect import open_shard
-from tokshard.rules.evidence import Expected
 
 
 def examine_staged(

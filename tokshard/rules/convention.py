@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from tokshard.core.report import Delimiter
+from tokshard.core.delimiter import Delimiter, Expected, Position, side_shown
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Position, Shard
+from tokshard.core.shard import Shard
 from tokshard.core.summary import Delimiting, Summary, Tally
-from tokshard.rules.evidence import Expected, Scanned, Summarised
+from tokshard.rules.evidence import Scanned, Summarised
 from tokshard.vocab.known import tokenizers_of_size
 
 _UNSEEN = Delimiting()
@@ -102,15 +102,16 @@ def documents_without(seen: Delimiting, position: Position) -> Tally:
 
 def starts_with(scanned: Summarised, token: int) -> bool:
     runs = scanned.summary.runs
-    return runs is not None and runs.head.token == token + scanned.shard.id_bias
+    return runs is not None and runs.head.token == token
 
 
 def ends_with(scanned: Summarised, token: int, padding: Collection[int] = ()) -> bool:
     if (runs := scanned.summary.runs) is None:
         return False
-    tail, bias = runs.tail, scanned.shard.id_bias
-    last, before = tail.token - bias, tail.before - bias
-    return last == token or (last in padding and tail.start > 0 and before == token)
+    tail = runs.tail
+    return tail.token == token or (
+        tail.token in padding and tail.start > 0 and tail.before == token
+    )
 
 
 def _with_index(summary: Summary, chosen: Expected) -> Delimiter:
@@ -126,21 +127,10 @@ def _without_index(series: Sequence[Scanned], expected: Expected) -> Delimiter |
         return None
     opens = [starts_with(each, token) for each in series]
     closes = [ends_with(each, token) for each in series]
-    position = _usual_side(opens, closes, series[0].shard.traits.delimiter_position)
+    position = side_shown(opens, closes, series[0].shard.traits.delimiter_position)
     return Delimiter(id=token, source=expected.source, position=position)
 
 
 def side_in(shard: Shard, *, opens: bool, closes: bool) -> Position:
     """For a shard that is seen without its series, and without an index."""
-    return _usual_side([opens], [closes], shard.traits.delimiter_position)
-
-
-def _usual_side(opens: Sequence[bool], closes: Sequence[bool], otherwise: Position) -> Position:
-    """From whether the delimiter opens, and whether it closes, each shard of a series."""
-    if opens[0] != closes[-1]:
-        return "start" if opens[0] else "end"
-    if not opens[0] and 2 * sum(opens) > len(opens):
-        return "start"
-    if not opens[0] and 2 * sum(closes) > len(closes):
-        return "end"
-    return otherwise
+    return side_shown([opens], [closes], shard.traits.delimiter_position)

@@ -2,7 +2,7 @@
 
 import math
 
-from tokshard.core.shard import Position
+from tokshard.core.delimiter import Position
 from tokshard.core.summary import Delimiting, Endings, Tally
 from tokshard.rules.evidence import Evidence
 

@@ -3,18 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
+from tokshard.core.delimiter import Delimiter
 from tokshard.core.findings import Example
-from tokshard.core.report import Delimiter, Source
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Spot, Summary
-
-
-class Expected(NamedTuple):
-    """The delimiter that the settings lead one to expect, before any document is seen."""
-
-    id: int
-    source: Source
-    rival: int | None = None  # the likely one, if the shards without an index belie a stated one
 
 
 class Summarised(Protocol):
@@ -69,7 +61,5 @@ class Evidence(NamedTuple):
             return spot.document
         if self.delimiter is None:
             return None
-        if self.delimiter.position == "end":
-            return spot.document
-        opened = spot.document + (spot.token == self.delimiter.id)
-        return opened - 1 if opened else None  # the head belongs to the previous shard
+        number = self.delimiter.document_of(spot.token, delimiters_before=spot.document)
+        return number if number >= 0 else None

@@ -51,7 +51,12 @@ def out_of_vocab(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
     if (bad := evidence.summary.bad_ids) is None:
         return
     count, runs, vocab = bad.places.total, evidence.summary.runs, settings.vocab
-    if runs and count == runs.zero_tokens and bad.lowest == bad.highest == -evidence.shard.id_bias:
+    if (
+        runs
+        and count == runs.zero_tokens
+        and bad.lowest == bad.highest
+        and not evidence.shard.stored(bad.lowest)
+    ):
         return  # a zero fill, where a stored 0 is no id
     bounds = "below 0" if vocab is None else f"outside 0 to {vocab - 1}"
     ids = str(bad.lowest) if bad.lowest == bad.highest else f"{bad.lowest} to {bad.highest}"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokshard.core.catalogue import Fix
+from tokshard.core.delimiter import Delimiter
 from tokshard.core.findings import MAX_EXAMPLES, Finding, found
-from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Delimiting, Tally
 from tokshard.core.vocabulary import may_be_a_marker

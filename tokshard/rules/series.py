@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tokshard.core.delimiter import Delimiter, Expected
 from tokshard.core.findings import Finding
-from tokshard.core.report import Delimiter
 from tokshard.core.settings import Settings
 from tokshard.rules.convention import choose_delimiters, common_closer
 from tokshard.rules.deep import judge_profile
-from tokshard.rules.evidence import Evidence, Expected, Scanned
+from tokshard.rules.evidence import Evidence, Scanned
 from tokshard.rules.fit import has_invalid_eot, judge_fit, telling_highest_id, tokenizer_mismatch
 from tokshard.rules.ids import long_runs, out_of_vocab
 from tokshard.rules.indexed import judge_indexed

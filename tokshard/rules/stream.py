@@ -6,8 +6,8 @@ from itertools import compress, groupby
 from typing import NamedTuple
 
 from tokshard.core.catalogue import Severity
+from tokshard.core.delimiter import Delimiter, Expected, KnownFrom
 from tokshard.core.findings import Example, Finding, found
-from tokshard.core.report import Delimiter, Source
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Spot
 from tokshard.core.vocabulary import LOW_MARKERS, may_be_a_marker
@@ -19,7 +19,7 @@ from tokshard.rules.convention import (
     occurrences,
     starts_with,
 )
-from tokshard.rules.evidence import Evidence, Expected, Scanned
+from tokshard.rules.evidence import Evidence, Scanned
 from tokshard.vocab.known import tokenizers_reaching
 
 # As multiples of a series' mean. In web text, the longest of a thousand documents is about 20.
@@ -71,7 +71,7 @@ def _spanned(sizes: Sequence[int], counts: Sequence[int]) -> Iterator[int]:
                 yield from row
 
 
-def severity_for(source: Source) -> Severity:
+def severity_for(source: KnownFrom) -> Severity:
     """A delimiter that was only inferred never makes an error."""
     return "error" if source == "stated" else "warning"
 
@@ -116,8 +116,7 @@ def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Ite
         return
     # Around [eot text eot], the first and the last boundary have only one.
     single_ends = sum(
-        run.token - evidence.shard.id_bias == delimiter.id and run.stop - run.start == 1
-        for run in (runs.head, runs.tail)
+        run.token == delimiter.id and run.stop - run.start == 1 for run in (runs.head, runs.tail)
     )
     twice, boundaries = seen.pairs.total - seen.triples, seen.boundaries - single_ends
     if twice >= max(2, 0.9 * boundaries):
@@ -186,7 +185,7 @@ def _unfinished(
     if shard.has("truncated") or (hole and hole.token_offset == runs.tail.start):
         return
     last = shard.token_count - 1
-    end = Spot(last, runs.tail.token - shard.id_bias, occurrences(summary, delimiter.id))
+    end = Spot(last, runs.tail.token, occurrences(summary, delimiter.id))
     advice = "compare its size with the source's, and copy or tokenise it again if they differ"
     setting = None
     if (rival := _marker_at_an_edge(evidence, delimiter, settings)) is not None:
@@ -205,9 +204,9 @@ def _unfinished(
 
 def _marker_at_an_edge(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> int | None:
     """One that the shard ends or starts with, and that a wrong --eot or --tokenizer would miss."""
-    shard, summary, _ = evidence
+    summary = evidence.summary
     assert summary.runs is not None
-    last, first = (run.token - shard.id_bias for run in (summary.runs.tail, summary.runs.head))
+    last, first = summary.runs.tail.token, summary.runs.head.token
     own = known_markers(settings)
     if delimiter.id not in own and may_be_a_marker(last, summary.highest):
         return last
@@ -220,7 +219,7 @@ def _repeats(evidence: Evidence, delimiter: Delimiter) -> Iterator[Finding]:
     repeats, runs = delimiting(evidence.summary, delimiter.id).repeats, evidence.summary.runs
     assert runs is not None
     count, spots = repeats.total, list(repeats.first)
-    if runs.tail.token - evidence.shard.id_bias == delimiter.id:  # trailing padding
+    if runs.tail.token == delimiter.id:  # trailing padding
         count -= runs.tail.stop - runs.tail.start - 1
         spots = [spot for spot in spots if spot.token_offset <= runs.tail.start]
     if count:

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Overlong, Spot, Summary
-from tokshard.formats.stream import Offsets
 from tokshard.kernels.abi import COUNTED_IDS, CensusJob
 from tokshard.kernels.calls import thread_buffer
 from tokshard.scanner.job import Scan
 from tokshard.scanner.lengths import Lengths, add_counts, add_overlong
 from tokshard.scanner.query import Query
 from tokshard.scanner.ranges import summarise_range
+from tokshard.tokens.offsets import Offsets
 
 
 class Harvest(NamedTuple):
@@ -53,8 +53,8 @@ class CensusReader:
             counts[:] = 0
             raise
         # The table is left clear for the next range, which is cheaper than clearing all of it.
-        used = counts[: min(max(summary.highest + shard.id_bias + 1, 0), COUNTED_IDS)]
-        frequencies, others = used[shard.id_bias :].copy(), int(counts[COUNTED_IDS])
+        used = counts[: min(max(shard.stored(summary.highest) + 1, 0), COUNTED_IDS)]
+        frequencies, others = used[shard.stored(0) :].copy(), int(counts[COUNTED_IDS])
         used[:] = counts[COUNTED_IDS] = 0
         listed = np.frombuffer(offsets.memory, np.int64, job.delimiter_count).copy()
         return Harvest(summary, frequencies, others, listed, self.reap(job, scan))

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from tokshard.core import limits
 from tokshard.core.findings import MAX_EXAMPLES
-from tokshard.core.shard import Shard, pieces
+from tokshard.core.shard import Shard
 from tokshard.core.summary import NAMED_IDS, Profile, Spot, Summary, Tally
-from tokshard.formats.stream import Offsets
 from tokshard.kernels.abi import ASIDE_BYTES, COUNTED_IDS, SPARE_BYTES, CensusJob, DocumentHash
-from tokshard.kernels.calls import Input, thread_buffer
+from tokshard.kernels.calls import thread_buffer
 from tokshard.scanner.census import Census, CensusReader, Harvest
 from tokshard.scanner.job import Scan
 from tokshard.scanner.merge import add
 from tokshard.scanner.query import Query
 from tokshard.scanner.shards import numbered_by_index
-from tokshard.storage.files import Stream
+from tokshard.tokens.offsets import Offsets
+from tokshard.tokens.source import TokenSource
 
 Hashes = NDArray[Any]
 HASH = np.dtype(DocumentHash)
@@ -132,9 +132,9 @@ def hash_spans(spans: Sequence[tuple[Shard, int, int]], markers: Sequence[int]) 
     shard, start, _ = spans[0]
     assert shard.dtype is not None
     width, stored = shard.dtype.width, _stored(shard, markers)
-    extents = [
-        piece for each, a, b in spans for piece in pieces(each.extents, a * width, b * width)
-    ]
+    extents = (
+        part for each, a, b in spans for part in TokenSource.of(each).pieces(a * width, b * width)
+    )
     hashes = np.zeros(1, HASH)
     job = CensusJob(
         markers=ctypes.addressof(stored), marker_count=len(stored), id_bias=shard.id_bias
@@ -142,15 +142,17 @@ def hash_spans(spans: Sequence[tuple[Shard, int, int]], markers: Sequence[int]) 
     job.hashes, job.spare = hashes.ctypes.data, thread_buffer("spare", SPARE_BYTES).address
     job.scan.aside = thread_buffer("aside", ASIDE_BYTES).address
     job.scan.stop = sum(stop - begin for _, begin, stop in spans)
-    if extents:
-        with Stream(extents) as stream:
-            Input.of(stream).run(f"{shard.dtype.name}-census", "hash_span", job.scan)
+    with TokenSource.of(replace(shard, extents=tuple(extents))) as source:
+        if source.token_count:
+            source.for_kernel(0, source.token_count).run(
+                f"{shard.dtype.name}-census", "hash_span", job.scan
+            )
     hashes["token_offset"] += start
     return hashes[: job.hash_count]
 
 
 def _stored(shard: Shard, ids: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":
-    values = [token + shard.id_bias for token in ids if shard.can_hold(token)]
+    values = [shard.stored(token) for token in ids if shard.can_hold(token)]
     return (ctypes.c_int64 * len(values))(*values)
 
 

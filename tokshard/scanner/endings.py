@@ -6,8 +6,11 @@ from collections.abc import Collection, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from tokshard.core.rows import Rows
 from tokshard.core.summary import Endings
-from tokshard.formats.stream import Offsets, Rows, Tape, longest_delimited
+from tokshard.tokens.documents import longest_delimited
+from tokshard.tokens.offsets import Offsets
+from tokshard.tokens.source import TokenSource
 
 TELLING_PADS = 4  # fewer of that id may be text
 _NEARLY = 0.9
@@ -15,24 +18,24 @@ _MOST_LENGTHS = 16
 
 
 def measure_endings(
-    tape: Tape, batches: Iterable[Rows], delimiter: int, padding: Collection[int]
+    source: TokenSource, batches: Iterable[Rows], delimiter: int, padding: Collection[int]
 ) -> Endings:
     every, cut, closed = Counter[int](), Counter[int](), Counter[int]()
     for rows in batches:
         edges = np.unique(rows.edges)
         lengths, last = np.diff(edges), edges[1:] - 1
-        is_closed = tape.equals(last, delimiter)
-        is_ended = is_closed | _are_padded(tape, last, delimiter, padding)
+        is_closed = source.equals(last, delimiter)
+        is_ended = is_closed | _are_padded(source, last, delimiter, padding)
         _tally(every, lengths)
-        _tally(cut, lengths[~is_ended & (last < tape.token_count)])
-        _tally(closed, lengths[is_closed & ~tape.equals(last - 1, delimiter)])
+        _tally(cut, lengths[~is_ended & (last < source.token_count)])
+        _tally(closed, lengths[is_closed & ~source.equals(last - 1, delimiter)])
     longest = max(every, default=0)
     piled = {length for length, _ in cut.most_common(_MOST_LENGTHS)} | ({longest} & cut.keys())
     return Endings(
         longest=longest,
         closed=closed[longest],
         nearly_as_long=sum(n for length, n in every.items() if length >= _NEARLY * longest),
-        longest_delimited=longest_delimited(tape, delimiter),
+        longest_delimited=longest_delimited(source, delimiter),
         cut={length: (cut[length], _usual_count(cut, length)) for length in sorted(piled)},
     )
 
@@ -50,13 +53,13 @@ def _usual_count(counts: Counter[int], length: int) -> float:
 
 
 def _are_padded(
-    tape: Tape, last: Offsets, delimiter: int, padding: Collection[int]
+    source: TokenSource, last: Offsets, delimiter: int, padding: Collection[int]
 ) -> NDArray[np.bool_]:
     are_padded = np.zeros(len(last), bool)
     for pad in padding:
         is_run = np.ones(len(last), bool)
         for count in range(1, TELLING_PADS + 1):
-            is_run &= tape.equals(last + 1 - count, pad)
-            are_padded |= is_run & tape.equals(last - count, delimiter)
+            is_run &= source.equals(last + 1 - count, pad)
+            are_padded |= is_run & source.equals(last - count, delimiter)
         are_padded |= is_run
     return are_padded

@@ -57,7 +57,7 @@ def run_limits(shard: Shard, query: Query) -> RunLimits:
     assert shard.dtype is not None
     is_excused = query.pad is not None and not (query.pad_is_assumed and query.pad == 0)
     padding = {query.pad or 0} if is_excused else set()
-    return RunLimits(shard.dtype.width, shard.id_bias, query.allowed_ids | padding)
+    return RunLimits(shard.dtype.width, -shard.id_bias, query.allowed_ids | padding)
 
 
 class Scan:
@@ -212,7 +212,12 @@ class Scan:
     def kept_runs(self, first: int = 0) -> Iterator[Run]:
         stored = self._run_memory[first * _RUN_BYTES : self.job.run_count * _RUN_BYTES]
         layout = "2q3qq" if self.dtype.signed else "2q3Qq"  # of a `StoredRun`
-        return map(Run._make, struct.iter_unpack(layout, stored))
+        runs = map(Run._make, struct.iter_unpack(layout, stored))
+        return map(self._with_ids, runs) if self.shard.id_bias else runs
+
+    def _with_ids(self, run: Run) -> Run:
+        token, before, after = map(self._id, (run.token, run.before, run.after))
+        return run._replace(token=token, before=before, after=after)
 
     def _runs(self) -> Runs | None:
         if not (count := self.job.run_count):

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.findings import MAX_EXAMPLES
+from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Overlong, Spot
-from tokshard.formats.detect import indexed_rows
-from tokshard.formats.stream import Offsets, Rows
+from tokshard.tokens.documents import Documents
+from tokshard.tokens.offsets import Offsets
 
 # From a place in a batch of lengths to where that is in the shard.
 Locate = Callable[[int], Spot]
@@ -113,7 +114,7 @@ class _Batch(NamedTuple):
 
 def _batches(shard: Shard) -> Iterator[_Batch]:
     documents = sequences = 0
-    for rows in indexed_rows(shard):
+    for rows in Documents.of(shard).batches():
         yield _Batch(rows, documents, sequences)
         documents += len(rows.first_sequences) - 1
         sequences += len(rows.sequence_edges) - 1

@@ -24,7 +24,7 @@ class RunLimits(NamedTuple):
     """Which runs are worth a tally."""
 
     width: int
-    id_bias: int
+    zero_id: int  # the id that zero bytes stand for
     expected_ids: frozenset[int]  # padding and the like
 
     @property
@@ -34,14 +34,14 @@ class RunLimits(NamedTuple):
 
     def counts(self, run: Run) -> bool:
         is_long = run.stop - run.start >= CONSTANT_RUN_TOKENS or self.is_zero_fill(run)
-        return is_long and run.token - self.id_bias not in self.expected_ids
+        return is_long and run.token not in self.expected_ids
 
     def is_zero_fill(self, run: Run) -> bool:
         missing = ZERO_FILL_BYTES - (run.stop - run.start) * self.width
-        if run.token != 0 or not 0 < missing <= self.width:
-            return run.token == 0 and missing <= 0
+        if run.token != self.zero_id or not 0 < missing <= self.width:
+            return run.token == self.zero_id and missing <= 0
         before, after = (
-            (value % 256**self.width).to_bytes(self.width, "little")
+            ((value - self.zero_id) % 256**self.width).to_bytes(self.width, "little")
             for value in (run.before, run.after)
         )
         return 2 * self.width - len(before.rstrip(b"\0")) - len(after.lstrip(b"\0")) >= missing
@@ -114,9 +114,11 @@ def close_runs(runs: Runs, limits: RunLimits) -> Runs:
 
 def tallied(runs: Runs, more: Iterable[Run], limits: RunLimits) -> Runs:
     """With those of `more` that count. They may be very many, so few are made into spots."""
-    zero_fills, constant = _Alike(limits.id_bias), _Alike(limits.id_bias)
+    zero_fills, constant = _Alike(), _Alike()
     for run in filter(limits.counts, more):
-        (zero_fills if run.token == 0 and limits.is_zero_fill(run) else constant).add(run)
+        (zero_fills if run.token == limits.zero_id and limits.is_zero_fill(run) else constant).add(
+            run
+        )
     if not (zero_fills.count or constant.count):
         return runs
     tallies = zero_fills.tally(), zero_fills.tokens, constant.tally(), constant.tokens
@@ -124,8 +126,8 @@ def tallied(runs: Runs, more: Iterable[Run], limits: RunLimits) -> Runs:
 
 
 class _Alike:
-    def __init__(self, id_bias: int) -> None:
-        self._id_bias, self.count, self.tokens = id_bias, 0, 0
+    def __init__(self) -> None:
+        self.count = self.tokens = 0
         self._first: list[Run] = []
 
     def add(self, run: Run) -> None:
@@ -139,7 +141,7 @@ class _Alike:
         if not self.count:
             return Tally()
         *first, last = (
-            Spot(run.start, run.token - self._id_bias, run.delimiters_before, run.stop - run.start)
+            Spot(run.start, run.token, run.delimiters_before, run.stop - run.start)
             for run in (*self._first, self._last)
         )
         return Tally(self.count, tuple(first), last)

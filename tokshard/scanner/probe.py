@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 from tokshard.core.shard import Shard
 from tokshard.core.vocabulary import Tokenizer
 from tokshard.scanner.query import Query
 from tokshard.scanner.ranges import summarise_range
-from tokshard.storage.files import Stream
+from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import tokenizers_of_size
 
 # Sixteenths of a shard, in an order that covers it early.
@@ -18,41 +19,27 @@ _LONGEST_PADDING = 1 << 15
 _SHARDS, _TOKENS = 4, 1 << 20
 
 
-def read_ids(shard: Shard, start: int, stop: int) -> list[int]:
-    """Those of the range that the shard has."""
-    assert shard.dtype is not None
-    width = shard.dtype.width
-    with Stream(shard.extents) as stream:
-        data = stream.read(max(start, 0) * width, min(stop, shard.token_count) * width)
-    stored = shard.dtype.decode_all(data)
-    return [value - shard.id_bias for value in stored] if shard.id_bias else stored
-
-
 def usual_last_token(shard: Shard, pad: int | None) -> int | None:
     """The id that ends most of a sample of the indexed documents, padding aside."""
     assert shard.index is not None
     count, endings = shard.index.document_count, Counter[int]()
-    with shard.index.open() as index, Stream(shard.extents) as stream:
+    with shard.index.open() as index, TokenSource.of(shard) as source:
         for document in {count * place // len(_PLACES): None for place in _PLACES if count}:
             start, stop = index.start_of(document), index.start_of(document + 1)
             if not start < stop <= shard.token_count:
                 continue
             for span in list(index.text_spans(start, stop))[-1:]:
-                endings.update(_last_token(shard, stream, *span, pad))
+                endings.update(_last_token(source, *span, pad))
             if [*endings.values()] == [_ENOUGH_ALIKE]:
                 break
     return next((token for token, n in endings.most_common(1) if 2 * n > endings.total()), None)
 
 
-def _last_token(shard: Shard, stream: Stream, start: int, stop: int, pad: int | None) -> list[int]:
-    assert shard.dtype is not None
-    width = shard.dtype.width
-    start = max(start, stop - (1 if pad is None else _LONGEST_PADDING))
-    data = stream.read(start * width, stop * width)
-    for end in range(len(data), 0, -width):
-        if (token := shard.dtype.decode(data[end - width : end]) - shard.id_bias) != pad:
-            return [token]
-    return []
+def _last_token(source: TokenSource, start: int, stop: int, pad: int | None) -> list[int]:
+    ids = source.ids(stop - 1, stop)
+    if ids == [pad]:
+        ids = source.ids(max(start, stop - _LONGEST_PADDING), stop)
+    return [*islice((token for token in reversed(ids) if token != pad), 1)]
 
 
 def guess_delimiter(series: Sequence[Shard], vocab: int) -> int | None:

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 
 from tokshard.core.shard import Boundaries, Shard
 from tokshard.core.summary import Run, Summary
-from tokshard.kernels.calls import Input, thread_buffer
+from tokshard.kernels.calls import thread_buffer
 from tokshard.scanner.job import Scan, Stretch
 from tokshard.scanner.query import Query
-from tokshard.storage.files import Stream
+from tokshard.tokens.source import TokenSource
 
 DOCUMENTS_PER_CALL = 1 << 17
 
@@ -35,11 +35,10 @@ def runs_in_range(shard: Shard, query: Query, start: int, stop: int) -> list[Run
 def _run(scan: Scan, start: int, stop: int) -> Scan:
     shard = scan.shard
     opened_index = shard.index.open() if shard.index else nullcontext()
-    with Stream(shard.extents) as stream, opened_index as index:
-        stream.expect(start * scan.dtype.width, stop * scan.dtype.width)
-        source = Input.of(stream)
+    with TokenSource.of(shard) as source, opened_index as index:
+        tokens = source.for_kernel(start, stop)
         for stretch in _stretches(shard, index, start, stop):
-            scan.run(source, stretch)
+            scan.run(tokens, stretch)
     return scan
 
 

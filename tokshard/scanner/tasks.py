@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -21,8 +22,10 @@ from tokshard.core.program import source_digest
 from tokshard.core.shard import FileState
 from tokshard.core.urls import is_url
 from tokshard.core.version import VERSION
-from tokshard.storage.access import adopt_access, export_access
-from tokshard.storage.files import File, changed
+from tokshard.storage.access import known_secrets
+from tokshard.storage.call import Call, current_call, within
+from tokshard.storage.files import reopen
+from tokshard.storage.local import File, changed
 
 INSTALL_ALIKE = "install the same tokshard and Python on every worker, and restart them"
 _MOUNT_ALIKE = "mount the same file system at the same path on every worker"
@@ -36,8 +39,8 @@ class Task:
         packer = _Packer(work := io.BytesIO())
         packer.dump((function, items))
         self._files = packer.files
-        access = pickle.dumps(export_access())
-        self.payload = pickle.dumps(_Call(_identity(), work.getvalue(), {"access": access}))
+        access = pickle.dumps((current_call().id, dict(known_secrets())))
+        self.payload = pickle.dumps(_Performance(_identity(), work.getvalue(), {"access": access}))
 
     def results(self, reply: bytes | str) -> list[Any]:
         """Raises what the function would have raised here, or else what ails the worker."""
@@ -64,7 +67,9 @@ def perform(identity: str, work: bytes, extras: Mapping[str, Any]) -> bytes | st
     with ExitStack() as stack:
         unpacker = _Unpacker(work, stack)
         try:
-            adopt_access(*pickle.loads(extras["access"]))
+            call_id, secrets = pickle.loads(extras["access"])
+            stack.enter_context(within(_call_here(call_id)))
+            known_secrets().update(secrets)
             function, items = unpacker.load()
             return pickle.dumps(_Reply([*map(function, items)], None, host))
         except UnreadableError as error:
@@ -77,6 +82,12 @@ def perform(identity: str, work: bytes, extras: Mapping[str, Any]) -> bytes | st
     return pickle.dumps(reply)
 
 
+@lru_cache(4)
+def _call_here(id: bytes) -> Call:
+    """The tasks of one scan share their connections. A later scan shares nothing with them."""
+    return Call(id)
+
+
 class _Reply(NamedTuple):
     results: list[Any]
     error: Exception | None
@@ -84,7 +95,7 @@ class _Reply(NamedTuple):
     cannot_open: bool = False
 
 
-class _Call:
+class _Performance:
     """To unpickle it is to perform it."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -122,7 +133,7 @@ class _Unpacker(pickle.Unpickler):
         is_open, *fields = reference
         state = FileState(*fields)
         self.files[state.path] = state
-        return self._stack.enter_context(File.reopen(state)) if is_open else state
+        return self._stack.enter_context(reopen(state)) if is_open else state
 
 
 def _open(state: FileState) -> None:
@@ -133,7 +144,7 @@ def _open(state: FileState) -> None:
         if fresh_state(state.path) != state:
             raise changed(state.path)
     else:
-        File.reopen(state).close()
+        reopen(state).close()
 
 
 def _opens(state: FileState) -> bool:

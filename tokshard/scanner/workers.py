@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from tokshard.storage.call import thread_pool
 from tokshard.storage.system import usable_cores
 
 if TYPE_CHECKING:
@@ -46,8 +47,8 @@ class Workers:
 
             self._cluster, jobs = Cluster(scheduler), jobs or _CLUSTER_JOBS
         self.jobs = min(jobs or usable_cores(), _jobs_within_file_limit())
-        self._shards = ThreadPoolExecutor(self.jobs, "tokshard-shard")
-        self._ranges = ThreadPoolExecutor(self.jobs, "tokshard-range")
+        self._shards = thread_pool(self.jobs, "tokshard-shard")
+        self._ranges = thread_pool(self.jobs, "tokshard-range")
 
     def __enter__(self) -> "Workers":
         return self

@@ -1,1 +1,1 @@
-"""Files and maps."""
+"""Files, URLs, durable writes and the journal."""

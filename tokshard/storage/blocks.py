@@ -6,7 +6,7 @@ import xxhash
 
 from tokshard.core import summary
 from tokshard.core.shard import FileState
-from tokshard.storage.files import File
+from tokshard.storage.files import reopen
 
 _READ_BYTES = 256 << 10
 
@@ -52,7 +52,7 @@ class BlockHasher:
 def hash_bytes(state: FileState, start: int, stop: int) -> str:
     digest = xxhash.xxh3_64()
     if start < stop:
-        with File.reopen(state) as file:
+        with reopen(state) as file:
             file.expect(start, stop)
             for offset in range(start, stop, _READ_BYTES):
                 digest.update(file.read(offset, min(_READ_BYTES, stop - offset)))

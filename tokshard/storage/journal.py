@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokshard.core.errors import UnreadableError
-from tokshard.storage.files import unreadable
+from tokshard.storage.local import unreadable
 
 FORMAT_VERSION = 1
 STATE_FOLDER = ".tokshard"

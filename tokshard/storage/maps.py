@@ -1,12 +1,13 @@
 import mmap
 
 from tokshard.core.shard import FileState
-from tokshard.storage.files import File, changed, unreadable
+from tokshard.storage.files import reopen
+from tokshard.storage.local import changed, unreadable
 
 
 def map_file(state: FileState) -> mmap.mmap:
     """A read-only map of the whole file, which lasts until its last view is gone."""
-    with File.reopen(state) as file:
+    with reopen(state) as file:
         try:
             return mmap.mmap(file.descriptor, state.size, access=mmap.ACCESS_READ)
         except OSError as error:

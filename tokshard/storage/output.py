@@ -12,7 +12,7 @@ from tokshard.core.errors import TokshardError
 from tokshard.core.shard import FileState
 from tokshard.core.urls import is_url
 from tokshard.storage import system
-from tokshard.storage.files import File, require_unchanged
+from tokshard.storage.files import open_file, reopen, require_unchanged
 
 _COPY_BYTES = 1 << 20
 _BACKGROUND_BYTES, _QUEUED_WRITES = 1 << 16, 8
@@ -53,7 +53,7 @@ class Output:
 
     def copy(self, source: FileState) -> None:
         """Shares the blocks where the file system can."""
-        with File.reopen(source) as file:
+        with reopen(source) as file:
             if not system.share_blocks(file.descriptor, self._descriptor):
                 file.expect(0, file.size)
                 for byte_offset in range(0, file.size, _COPY_BYTES):
@@ -126,7 +126,7 @@ def content_hash(path: str) -> str:
     import xxhash
 
     digest = xxhash.xxh3_128()
-    with File(path) as file:
+    with open_file(path) as file:
         for byte_offset in range(0, file.size, _COPY_BYTES):
             digest.update(file.read(byte_offset, _COPY_BYTES))
     return digest.hexdigest()

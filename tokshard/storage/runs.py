@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from tokshard.core.errors import UnreadableError
 from tokshard.storage import journal
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 from tokshard.storage.journal import DONE, STATE_FOLDER, Record
 from tokshard.storage.output import Output, content_hash, sync_folder
 
@@ -111,7 +111,7 @@ def _read_list(folder: str) -> set[tuple[str, str]]:
     """Nothing, if it is damaged: complete records then stand, which loses no data."""
     here = os.path.realpath(folder)
     try:
-        with File(_path(folder, _LIST)) as file:
+        with open_file(_path(folder, _LIST)) as file:
             fields = json.loads(file.read(0, file.size))
         return {
             (os.path.normpath(os.path.join(here, place)), digest)

@@ -8,14 +8,14 @@ from typing import Any
 from tokshard.core import slips
 from tokshard.core.errors import UnreadableError
 from tokshard.core.limits import Limit
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 
 _AS_UTF8 = "check that this is the file you mean, and save it as UTF-8"
 _HOLE = bytes(16)
 
 
 def read_whole(path: str, limit: Limit) -> bytes:
-    with File(path) as file:
+    with open_file(path) as file:
         limit.require(path, file.size)
         return file.read(0, file.size)
 

@@ -14,7 +14,7 @@ from tokshard.core.vocabulary import Tokenizer
 from tokshard.core.wording import counted, shell_word
 from tokshard.formats.llmc import HEADER_BYTES, Header
 from tokshard.storage.atomic import replace_file, require_writable
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 from tokshard.vocab.files import MAX_FILE_BYTES, MAX_IDS, read_bytes
 from tokshard.vocab.known import GPT2_EOT, GPT2_SIZE
 
@@ -39,7 +39,7 @@ class _Codec:
 
 def is_tokenizer_file(path: str) -> bool:
     """Whole or damaged."""
-    with File(path) as file:
+    with open_file(path) as file:
         header = Header.read(file)
         # A few flipped bits turn a shard's magic into this one.
         like_shard = header.type_by_size and header.rest_is_zero and header.version != 2
@@ -49,7 +49,7 @@ def is_tokenizer_file(path: str) -> bool:
 def read_tokenizer_file(path: str) -> Tokenizer:
     if not os.path.exists(path):
         raise _damaged(path, "is missing")
-    with File(path) as file:
+    with open_file(path) as file:
         size, eot = _size_and_eot(path, Header.read(file))
     data, position = read_bytes(path), HEADER_BYTES
     tokens: list[bytes] = []

@@ -5,7 +5,7 @@ import os
 from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.vocabulary import Model
 from tokshard.formats.llmc import Header
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 from tokshard.vocab import hub
 from tokshard.vocab.config import stated_positions, stated_rows, text_config
 from tokshard.vocab.files import RESTORE, read_json
@@ -37,7 +37,7 @@ def _from_config(name: str, path: str) -> Model:
 
 
 def _from_checkpoint(path: str) -> Model:
-    with File(path) as file:
+    with open_file(path) as file:
         header = Header.read(file)
     positions, rows = header.token_count, header.more[0]
     # Llama 3's debug state has its checkpoint's magic, but none of the model's sizes.

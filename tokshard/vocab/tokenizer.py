@@ -5,7 +5,7 @@ import os
 
 from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.vocabulary import Tokenizer
-from tokshard.storage.files import unreadable
+from tokshard.storage.local import unreadable
 from tokshard.vocab import hub, sidecars
 from tokshard.vocab.encodings import ENCODINGS, load_encoding
 from tokshard.vocab.huggingface import assemble

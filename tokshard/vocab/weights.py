@@ -10,7 +10,7 @@ from glob import escape, glob
 
 from tokshard.core.errors import UnreadableError
 from tokshard.formats.foreign import LFS_POINTER
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 from tokshard.vocab.files import MAX_FILE_BYTES, RESTORE, laid_out_as, read_json
 
 _EMBEDDING = re.compile(
@@ -41,7 +41,7 @@ def _files(folder: str) -> list[str]:
 
 
 def _embeddings(path: str) -> dict[str, int]:
-    with File(path) as file:
+    with open_file(path) as file:
         if file.head.startswith(LFS_POINTER):  # a clone without its weights
             return {}
         length = int.from_bytes(file.head[:8], "little")

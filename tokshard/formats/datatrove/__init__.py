@@ -9,7 +9,6 @@ from tokshard.formats.datatrove.sidecars import INDEX, SUFFIX
 def _rewriting() -> Rewriting:
     # These import NumPy, which a scan does without.
     from tokshard.formats.datatrove import writer
-    from tokshard.formats.offsets.rows import stored_rows
 
     return Rewriting(
         types=(UINT16, UINT32),
@@ -18,7 +17,6 @@ def _rewriting() -> Rewriting:
         suffix=SUFFIX,
         sidecars=writer.rewritten_sidecars,
         after_new_rows=writer.consequences,
-        rows=stored_rows,
         index_writer=lambda *arguments: writer.DsWriter(*arguments, with_tokens=False),
         mask_writer=writer.mask_writer,
     )

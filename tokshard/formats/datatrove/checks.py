@@ -23,7 +23,8 @@ from tokshard.formats.offsets.index import (
 )
 from tokshard.formats.sized import check_count, check_whole_tokens, holding_the_rest
 from tokshard.formats.width import apparent_width, check_contents, check_stated, type_of_width
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
+from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
 
 TRAITS = Traits(
@@ -46,7 +47,7 @@ class _Sidecars(NamedTuple):
         for suffix in SIDECARS:
             if not lexists(path + suffix):
                 continue
-            with File(path + suffix) as file:
+            with open_file(path + suffix) as file:
                 files[suffix] = file.state
                 if suffix == METADATA:
                     metadata = Metadata.read(file)

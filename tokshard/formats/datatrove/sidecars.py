@@ -9,7 +9,7 @@ import re
 from typing import NamedTuple
 
 from tokshard.core.vocabulary import Tokenizer
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 
 SUFFIX = ".ds"
 INDEX, LOSS, METADATA = SIDECARS = ".index", ".loss", ".metadata"

@@ -10,7 +10,7 @@ from tokshard.formats.megatron.pair import TRAITS, index_path, read_header
 
 def rewriting(*, lists_documents: bool = True) -> Rewriting:
     # These import NumPy, which a scan does without.
-    from tokshard.formats.megatron.recovery import recover, sound_rows
+    from tokshard.formats.megatron.recovery import recover
     from tokshard.formats.megatron.stale import stale_caches
     from tokshard.formats.megatron.writer import PairWriter
 
@@ -21,7 +21,6 @@ def rewriting(*, lists_documents: bool = True) -> Rewriting:
         recover=partial(recover, lists_documents=lists_documents),
         sidecars=lambda shard: [index_path(shard.path)],
         after_new_rows=stale_caches,
-        rows=sound_rows,
         index_writer=partial(writer, with_tokens=False),
         holds_sequences=lists_documents,
     )

@@ -24,12 +24,13 @@ from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.settings import parse_split
 from tokshard.core.shard import Shard
 from tokshard.formats import npy
-from tokshard.formats.detect import indexed_rows
-from tokshard.formats.stream import Offsets, numpy_type
 from tokshard.formats.trainers import split_bounds
-from tokshard.storage.files import File, unreadable
+from tokshard.storage.files import open_file
+from tokshard.storage.local import unreadable
 from tokshard.storage.maps import map_file
 from tokshard.storage.text import read_whole
+from tokshard.tokens.documents import Documents
+from tokshard.tokens.offsets import Offsets
 
 _DESCRIPTION = re.compile(r"(\w{32})-\w*(GPT|Blended)\w*-(train|valid|test)-description\.txt")
 # Megatron-DeepSpeed, gpt-neox and Megatron before 2023 have no description but the name.
@@ -81,7 +82,7 @@ class Cache:
 
     @property
     def modified_ns(self) -> int:
-        with File(self._path("sample_index")) as file:
+        with open_file(self._path("sample_index")) as file:
             return file.state.modified_ns
 
     def sets_read(self, numbers: range) -> list["Cache"]:
@@ -107,7 +108,10 @@ class Cache:
     def disagreement(self, shard: Shard) -> str | None:
         """How it differs from the cache that the shard's lengths would give today."""
         lengths = np.concatenate(
-            [np.diff(rows.sequence_edges).astype(np.int32) for rows in indexed_rows(shard)]
+            [
+                np.diff(rows.sequence_edges).astype(np.int32)
+                for rows in Documents.of(shard).batches()
+            ]
         )
         order, samples = self._array("document_index"), self._array("sample_index")
         used = range(int(order.min()), int(order.max()) + 1)
@@ -170,7 +174,7 @@ class Cache:
 
     def _array(self, name: str) -> Offsets:
         if name not in self._arrays:
-            with File(path := self._path(name)) as file:
+            with open_file(path := self._path(name)) as file:
                 header = npy.read_header(file)
             row = (2,) if name == "sample_index" else ()
             if not (header and header.is_in_order and header.shape and header.shape[1:] == row):
@@ -178,7 +182,7 @@ class Cache:
             count = math.prod(header.shape)
             if not count or file.size != header.byte_count + count * header.dtype.width:
                 raise UnreadableError(path, "is no whole NumPy array", _DELETE)
-            memory, dtype = map_file(file.state), numpy_type(header.dtype)
+            memory, dtype = map_file(file.state), header.dtype.numpy_name
             array = np.frombuffer(memory, dtype, count, header.byte_count).reshape(header.shape)
             self._arrays[name] = array
         return self._arrays[name]

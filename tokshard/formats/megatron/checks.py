@@ -15,10 +15,9 @@ from tokshard.formats.index_kernels import entry_ranges
 from tokshard.formats.megatron.index import MegatronIndex, Reader
 from tokshard.formats.megatron.pair import RESTORE_INDEX
 from tokshard.formats.sized import check_count
-from tokshard.formats.slices import Joined
 from tokshard.formats.width import check_contents, check_width, type_of_width, wrong_width
 from tokshard.kernels.abi import Entries, IndexJob
-from tokshard.storage.files import File
+from tokshard.tokens.source import TokenSource
 
 
 def ends_agree(shard: Shard) -> bool:
@@ -36,7 +35,7 @@ def ends_agree(shard: Shard) -> bool:
 def check_index(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     if not isinstance(index := shard.index, MegatronIndex):
         return shard
-    with index.open() as reader, _tokens_of(shard) as data:
+    with index.open() as reader, TokenSource.of(shard) as data:
         if not _sequences_are_sound(reader, spread):
             shard = _Diagnosis.of(shard, reader, data, settings).verdict()
         elif index.text_only:
@@ -45,11 +44,6 @@ def check_index(shard: Shard, settings: Settings, spread: Spread) -> Shard:
             shard = distrusted(shard, finding)
     # Without the index, image bytes cannot be told from tokens.
     return shard if shard.index or index.text_only else replace(shard, is_scannable=False)
-
-
-def _tokens_of(shard: Shard) -> AbstractContextManager[Readable]:
-    is_sliced = len(shard.extents) > 1
-    return nullcontext(Joined(shard)) if is_sliced else File.reopen(shard.extents[0].file)
 
 
 def _own(reader: Reader) -> AbstractContextManager[Reader]:

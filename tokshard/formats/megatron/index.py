@@ -16,16 +16,27 @@ fairseq's has no d, and ends with the pointers.
 import re
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tokshard.core import dtypes
+from tokshard.core.rows import Rows, batches_of
 from tokshard.core.shard import FileState
 from tokshard.formats.index_kernels import EACH_A_DOCUMENT, contradiction, run_kernel
 from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob
 from tokshard.kernels.calls import address_of
-from tokshard.storage.files import File, changed
+from tokshard.storage.files import reopen
+from tokshard.storage.local import File, changed
+
+if TYPE_CHECKING:
+    from tokshard.tokens.offsets import Offsets
+
+# The lengths of sequences `first` to `stop`.
+ReadLengths = Callable[[int, int], "Offsets"]
+# Batches of the sequence numbers at which documents end.
+ReadEnds = Callable[[], Iterator["Offsets"]]
 
 MAGIC = b"MMIDIDX\0\0"
 VERSION = 1
@@ -82,8 +93,44 @@ class MegatronIndex:
 
     @contextmanager
     def open(self) -> Iterator["Reader"]:
-        with File.reopen(self.file) as file:
+        with reopen(self.file) as file:
             yield Reader(self, file)
+
+    def rows(
+        self, lengths: "ReadLengths | None" = None, ends: "ReadEnds | None" = None
+    ) -> Iterator[Rows]:
+        """A repair passes what it has worked out in place of a damaged array."""
+        import numpy as np  # a scan does without it
+
+        first = offset = 0
+        for batch in (ends or self.document_ends)():
+            stop = int(batch[-1])
+            edges = np.concatenate([[offset], (lengths or self.lengths)(first, stop)])
+            np.cumsum(edges, out=edges)
+            modes = None
+            if not self.text_only:
+                modes = self.array(self.mode_offset(first), "i1", stop - first).astype(np.int8)
+            yield Rows(edges, np.concatenate([[0], batch - first]), modes)
+            first, offset = stop, int(edges[-1])
+
+    def lengths(self, first: int, stop: int) -> "Offsets":
+        return self.array(self.length_offset(first), "<i4", stop - first)
+
+    def document_ends(self) -> "Iterator[Offsets]":
+        import numpy as np
+
+        for first, stop in batches_of(self.document_count):
+            if self.lists_documents:
+                yield self.array(self.document_offset(first + 1), "<i8", stop - first)
+            else:
+                yield np.arange(first + 1, stop + 1)
+
+    def array(self, byte_offset: int, dtype: str, count: int) -> "Offsets":
+        import numpy as np
+
+        with reopen(self.file) as file:
+            data = file.read(byte_offset, count * np.dtype(dtype).itemsize)
+        return np.frombuffer(data, dtype).astype(np.int64, copy=False)
 
 
 class Reader:

@@ -18,9 +18,10 @@ from tokshard.formats.megatron.index import (
     has_traces_of_magic,
 )
 from tokshard.formats.raw import likely_type
-from tokshard.formats.slices import Joined, Slices
+from tokshard.formats.slices import Slices
 from tokshard.formats.width import check_stated
-from tokshard.storage.files import File
+from tokshard.storage.local import File
+from tokshard.tokens.source import TokenSource
 
 TRAITS = Traits("megatron", "end", declares_size=True, documents_cross_files=False)
 DATA_SUFFIX, INDEX_SUFFIX = ".bin", ".idx"
@@ -41,7 +42,7 @@ def index_path(data_path: str) -> str:
 def without_index(
     shard: Shard, settings: Settings, cause: Finding, dtype: TokenType | None = None
 ) -> Shard:
-    dtype = dtype or likely_type(Joined(shard), 0, settings, signed=True)
+    dtype = dtype or likely_type(TokenSource.of(shard), 0, settings, signed=True)
     return distrusted(replace(shard, dtype=dtype), cause)
 
 
@@ -122,7 +123,7 @@ def read_header(
         shard = shard.with_finding(bad_index(f"has type code {code}, which {meaning}", 17))
         if code in (6, 7):
             return replace(shard, extents=(), companions=(*shard.files,), index_is_lost=True)
-        dtype = likely_type(Joined(shard), 0, settings, signed=True)
+        dtype = likely_type(TokenSource.of(shard), 0, settings, signed=True)
 
     text_only = file.size == expected_size
     index = MegatronIndex(

@@ -11,11 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.dtypes import INT16, UINT16
-from tokshard.core.shard import FileState, Shard
+from tokshard.core.rows import Rows, batches_of
+from tokshard.core.shard import Shard
 from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
-from tokshard.formats.megatron.index import HEADER, MAGIC, SHORT_HEADER, VERSION, MegatronIndex
+from tokshard.formats.common.reindex import open_end, rows_for_a_new_index
+from tokshard.formats.megatron.index import (
+    HEADER,
+    MAGIC,
+    SHORT_HEADER,
+    VERSION,
+    MegatronIndex,
+    ReadEnds,
+    ReadLengths,
+)
 from tokshard.formats.megatron.pair import (
     RESTORE_INDEX,
     header_fields,
@@ -24,22 +34,12 @@ from tokshard.formats.megatron.pair import (
     recount,
 )
 from tokshard.formats.megatron.witnesses import Testimony
-from tokshard.formats.stream import (
-    BATCH_DOCUMENTS,
-    Offsets,
-    Rows,
-    Tape,
-    delimited_rows,
-    longest_delimited,
-    open_end,
-)
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
+from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
-
-# The lengths of sequences `first` to `stop`.
-Lengths = Callable[[int, int], Offsets]
-# Batches of the sequence numbers at which documents end.
-Ends = Callable[[], Iterator[Offsets]]
+from tokshard.tokens.documents import longest_delimited
+from tokshard.tokens.offsets import Offsets
+from tokshard.tokens.source import TokenSource
 
 _FROM_LENGTHS = Mend("lossless", "rebuild the index from its lengths")
 _REGROUPED = "any document may be only a part of one, since what belonged together is lost"
@@ -49,18 +49,13 @@ _STRAY_STEPS = 4  # the two edges of a hole in the pointers leave as many
 _INDEX_RULES = ("missing-index", "bad-index", "bad-pointers", "bad-lengths", "bad-document-index")
 
 
-def sound_rows(shard: Shard) -> Iterator[Rows]:
-    assert isinstance(shard.index, MegatronIndex)
-    return _stored_rows(shard.index)
-
-
 def recover(shard: Shard, clues: Clues, *, lists_documents: bool) -> Recovery:
     assert shard.dtype is not None
     if len(shard.extents) > 1 and lexists(whole := f"{prefix_of(shard.path)}.bin"):
         raise Unmendable(f"{whole} has the same index; move either it or the slices away")
     mends = {}
     if shard.has("bad-magic"):
-        with File(index_path(shard.path)) as file:
+        with open_file(index_path(shard.path)) as file:
             if HEADER.unpack_from(file.head)[1] != VERSION and not clues.sound_siblings:
                 raise Unmendable(
                     "an index of another version may mean something else; name a healthy shard of "
@@ -75,10 +70,10 @@ def recover(shard: Shard, clues: Clues, *, lists_documents: bool) -> Recovery:
     if shard.index and not {"bad-lengths", "bad-document-index"} & {*faults}:
         assert shard.dtype is not None
         mends |= dict.fromkeys(faults, Mend("lossless", f"declare the tokens {shard.dtype.name}"))
-        return Recovery(shard, mends, partial(sound_rows, shard))
+        return Recovery(shard, mends, shard.index.rows)
     index = _surviving_header(shard, lists_documents)
     if faults == ["bad-pointers"] and index and _have_only_wrapped(index):
-        rows = partial(_stored_rows, index)
+        rows = index.rows
         return Recovery(shard, mends | {"bad-pointers": _FROM_LENGTHS}, rows)
     salvaged, mend, is_whole = _Salvage(shard, clues, index, lists_documents).best()
     if not faults and mend.fix == "lossy":
@@ -96,28 +91,14 @@ def _have_only_wrapped(index: MegatronIndex) -> bool:
     return job.wrapped_pointers == job.wrong_pointers.count > 1 and not documents.empty_documents
 
 
-def _array(file: FileState, byte_offset: int, dtype: str, count: int) -> NDArray[np.int64]:
-    with File.reopen(file) as opened:
-        data = opened.read(byte_offset, count * np.dtype(dtype).itemsize)
-    return np.frombuffer(data, dtype).astype(np.int64, copy=False)
-
-
-def _spans(count: int) -> Iterator[tuple[int, int]]:
-    return ((n, min(n + BATCH_DOCUMENTS, count)) for n in range(0, count, BATCH_DOCUMENTS))
-
-
-def _stored_lengths(index: MegatronIndex, first: int, stop: int) -> Offsets:
-    return _array(index.file, index.length_offset(first), "<i4", stop - first)
-
-
 def _testimony(index: MegatronIndex, first: int, stop: int, *, corrected: bool = True) -> Testimony:
     """With the sequence before these and the one after, if there are any."""
     low, high = max(first - 3, 0), min(stop + 3, index.sequence_count)
     count = min(high + 1, index.sequence_count) - low
-    pointers = _array(index.file, index.pointer_offset(low), "<i8", count)
+    pointers = index.array(index.pointer_offset(low), "<i8", count)
     edges = np.append(pointers, index.data_bytes)[: high - low + 1]
     edges[0] *= low > 0
-    whole = Testimony(edges, _stored_lengths(index, low, high) * index.width)
+    whole = Testimony(edges, index.lengths(low, high) * index.width)
     whole = whole.without_strays() if corrected else whole
     return whole.part(max(first - 1, 0) - low, min(stop + 1, high) - low)
 
@@ -126,7 +107,7 @@ def _votes(index: MegatronIndex) -> tuple[int, int]:
     """How many steps between the surviving pointers confirm their length, and how many do not."""
     surviving = min((index.file.size - index.pointer_offset(0)) // 8, index.sequence_count)
     count = surviving if surviving == index.sequence_count else max(surviving - 4, 0)
-    votes = [_testimony(index, *span).votes(index.data_bytes) for span in _spans(count)]
+    votes = [_testimony(index, *span).votes(index.data_bytes) for span in batches_of(count)]
     return sum(assent for assent, _ in votes), sum(dissent for _, dissent in votes)
 
 
@@ -135,43 +116,24 @@ def _stepped_lengths(index: MegatronIndex, first: int, stop: int, *, corrected: 
     return steps[first > 0 :][: stop - first] // index.width
 
 
-def _stored_ends(index: MegatronIndex) -> Iterator[Offsets]:
-    for first, stop in _spans(index.document_count):
-        if index.lists_documents:
-            yield _array(index.file, index.document_offset(first + 1), "<i8", stop - first)
-        else:
-            yield np.arange(first + 1, stop + 1)
-
-
 def _each_sequence(index: MegatronIndex) -> Iterator[Offsets]:
-    return (np.arange(first + 1, stop + 1) for first, stop in _spans(index.sequence_count))
+    return (np.arange(first + 1, stop + 1) for first, stop in batches_of(index.sequence_count))
 
 
-def _stored_rows(index: MegatronIndex, grow: bool = False) -> Iterator[Rows]:
-    return _rows(index, partial(_stored_lengths, index), partial(_stored_ends, index), grow)
-
-
-def _rows(index: MegatronIndex, lengths: Lengths, ends: Ends, grow: bool = False) -> Iterator[Rows]:
-    """`grow` adds a token to the last sequence of each document."""
-    first = offset = 0
-    for batch in ends():
-        stop = int(batch[-1])
-        first_sequences, sizes = np.concatenate([[0], batch - first]), lengths(first, stop)
-        if grow:
-            sizes[np.unique(first_sequences)[1:] - 1] += 1
-        edges = np.concatenate([[offset], sizes])
-        np.cumsum(edges, out=edges)
-        modes = None
-        if not index.text_only:
-            modes = _array(index.file, index.mode_offset(first), "i1", stop - first).astype(np.int8)
-        yield Rows(edges, first_sequences, modes)
-        first, offset = stop, int(edges[-1])
+def _grown_rows(index: MegatronIndex) -> Iterator[Rows]:
+    """With one more token in the last sequence of each document."""
+    added = 0
+    for rows in index.rows():
+        growth = np.zeros(len(rows.sequence_edges), np.int64)
+        growth[np.unique(rows.first_sequences)[1:]] = 1
+        yield rows._replace(sequence_edges=rows.sequence_edges + added + np.cumsum(growth))
+        added += int(growth.sum())
 
 
 class _Account(NamedTuple):
     """One way to read the sequences out of a damaged index."""
 
-    lengths: Lengths
+    lengths: ReadLengths
     mend: Mend
     is_whole: bool = True  # if not, the last sequence is dropped
 
@@ -184,22 +146,22 @@ class _Salvage:
     ) -> None:
         assert shard.dtype is not None
         self.shard, self.clues, self.dtype, self.index = shard, clues, shard.dtype, index
-        self.tape = Tape.of(shard)
+        self.source = TokenSource.of(shard)
         self.counts = _header_counts(shard, lists_documents)
-        first_token, last_token = map(self.tape.token_at, (0, self.tape.token_count - 1))
+        first_token, last_token = self.source.first_and_last
         # The last token will do as the delimiter where the counts then bear it out.
         self.closer = last_token if clues.delimiter is None else clues.delimiter
         self.opens = first_token == self.closer != last_token
         # Chat templates put a line break after the delimiter.
-        end = self.tape.token_count - 1
+        end = self.source.token_count - 1
         gaps = (
             gap
             for gap in range(_MOST_TOKENS_AFTER + 1)
-            if self.tape.token_at(max(end - gap, 0)) == self.closer
+            if self.source.token_at(max(end - gap, 0)) == self.closer
         )
         self.gap = 0 if self.opens else next(gaps, 0)
         # Text may end in a full stop, and have as many of those as documents.
-        highest = int(next(self.tape.chunks(0, _SAMPLE_TOKENS))[1].max())
+        highest = int(next(self.source.chunks(0, _SAMPLE_TOKENS))[1].max())
         self.is_marker = clues.delimiter is not None or may_be_a_marker(last_token, highest)
 
     def best(self) -> tuple[Callable[[], Iterator[Rows]], Mend, bool]:
@@ -208,18 +170,18 @@ class _Salvage:
             return self._from_delimiters()
         are_documents_sound = self._documents_are_sound(index)
         if are_documents_sound and self._delimiters_are_left_out(index):
-            rows = partial(_stored_rows, index, grow=True)
+            rows = partial(_grown_rows, index)
             return rows, Mend("lossless", "add the delimiters to the index's lengths"), True
         if (account := self._sequences(index)) is None:
             return self._from_delimiters()
         lengths, mend, is_whole = account
-        ends: Ends = partial(_stored_ends, index)
+        ends: ReadEnds = index.document_ends
         if declared := self._before_entries_were_lost(index, lengths):
             index, are_documents_sound = declared, False
         if not are_documents_sound or self._delimiters_regroup(index, lengths):
             ends, grouping = self._documents(index, lengths)
             mend = _both(mend, grouping)
-        rows = partial(_rows, index, lengths, ends)
+        rows = partial(index.rows, lengths, ends)
         return self._from_delimiters() if self._is_belied(index, rows) else (rows, mend, is_whole)
 
     def _sequences(self, index: MegatronIndex) -> _Account | None:
@@ -239,14 +201,14 @@ class _Salvage:
         """Their sum confirms them."""
         if self.shard.index and "bad-lengths" in self.clues.rules:
             return None
-        stored, total, sizes = partial(_stored_lengths, index), 0, set[int]()
-        for batch in (stored(*span) for span in _spans(index.sequence_count)):
+        stored, total, sizes = index.lengths, 0, set[int]()
+        for batch in (stored(*span) for span in batches_of(index.sequence_count)):
             if batch.min() < 0:
                 return None
             total += int(batch.sum())
             sizes.update(np.unique(batch)[: _PACKED_SIZES + 1].tolist())
-        is_cut = total > self.tape.token_count and self.shard.has("truncated")
-        if total != self.tape.token_count and not is_cut:
+        is_cut = total > self.source.token_count and self.shard.has("truncated")
+        if total != self.source.token_count and not is_cut:
             return None
         # Lengths that were moved about still add up, so the pointers or the delimiters must agree.
         assent, dissent = _votes(index)
@@ -256,7 +218,7 @@ class _Salvage:
             return _Account(stored, _FROM_LENGTHS)
         if dissent > _STRAY_STEPS:
             return None
-        is_delimited = self.is_marker and 2 * self.tape.count(self.closer) > index.document_count
+        is_delimited = self.is_marker and 2 * self.source.count(self.closer) > index.document_count
         if is_delimited and len(sizes) > _PACKED_SIZES:
             doubt = "any document may be wrongly divided, since the delimiters lie elsewhere"
             return _Account(stored, Mend("lossy", _FROM_LENGTHS.description, doubt))
@@ -269,7 +231,7 @@ class _Salvage:
         # Lengths that are mostly wrong can correct no pointer.
         assent, dissent = _votes(index)
         corrected = assent > 2 * dissent
-        for first, stop in _spans(count):
+        for first, stop in batches_of(count):
             testimony = _testimony(index, first, stop, corrected=corrected)
             if not testimony.could_be_true(index.data_bytes, index.width):
                 return None
@@ -279,16 +241,16 @@ class _Salvage:
             doubtful += (max(first, 1) + unconfirmed[[0, -1] if len(unconfirmed) else []]).tolist()
 
         stepped = partial(_stepped_lengths, index, corrected=corrected)
-        last, declared = stepped(count - 1, count)[0], _stored_lengths(index, count - 1, count)[0]
-        end = self.tape.token_count - 1
-        if 0 < declared < last and self.tape.token_at(int(end - last + declared)) == self.closer:
+        last, declared = stepped(count - 1, count)[0], index.lengths(count - 1, count)[0]
+        end = self.source.token_count - 1
+        if 0 < declared < last and self.source.token_at(int(end - last + declared)) == self.closer:
             return None  # the last sequence ends as declared, and something else follows it
         mend = Mend("lossless", "rebuild the index's lengths from its pointers")
         if doubtful:
             sequences = f"sequences {doubtful[0] - 1:,} to {doubtful[-1]:,}"
             doubt = f"{sequences} may be wrongly divided, since nothing confirms their pointers"
             mend = Mend("lossy", mend.description, doubt)
-        ends_like_the_others = self.tape.equals(np.array([end - last, end]), self.closer).all()
+        ends_like_the_others = self.source.equals(np.array([end - last, end]), self.closer).all()
         if last == declared or (count > 1 and self.is_marker and ends_like_the_others):
             return _Account(stepped, mend)
         description = f"{mend.description}; the last sequence may be incomplete, so it goes"
@@ -296,9 +258,9 @@ class _Salvage:
 
     def _are_marked(self, edges: Offsets) -> NDArray[np.bool_]:
         """Whether the delimiter stands at each of these boundaries."""
-        are_marked = self.tape.equals(edges - (not self.opens), self.closer)
+        are_marked = self.source.equals(edges - (not self.opens), self.closer)
         return (
-            are_marked | self.tape.equals(edges - 1 - self.gap, self.closer)
+            are_marked | self.source.equals(edges - 1 - self.gap, self.closer)
             if self.gap
             else are_marked
         )
@@ -306,20 +268,20 @@ class _Salvage:
     def _are_in_padding(self, edges: Offsets) -> NDArray[np.bool_]:
         """Where the delimiter also pads the rows, it stands at any wrong boundary among those."""
         earlier, before, after, later = (
-            self.tape.equals(edges + step, self.closer) for step in (-2, -1, 0, 1)
+            self.source.equals(edges + step, self.closer) for step in (-2, -1, 0, 1)
         )
         return before & after & (earlier | later)
 
-    def _marked_count(self, index: MegatronIndex, lengths: Lengths) -> int:
+    def _marked_count(self, index: MegatronIndex, lengths: ReadLengths) -> int:
         return sum(map(len, self._closed(index, lengths)))
 
-    def _delimiters_regroup(self, index: MegatronIndex, lengths: Lengths) -> bool:
+    def _delimiters_regroup(self, index: MegatronIndex, lengths: ReadLengths) -> bool:
         """A document index can be wrong, and still rise. The delimiters then give another one."""
         if not (index.lists_documents and index.text_only and self.is_marker):
             return False
         if self._marked_count(index, lengths) != index.document_count:
             return False
-        stored = chain.from_iterable(batch.tolist() for batch in _stored_ends(index))
+        stored = chain.from_iterable(batch.tolist() for batch in index.document_ends())
         closed = chain.from_iterable(batch.tolist() for batch in self._closed(index, lengths))
         return any(map(operator.ne, stored, closed))
 
@@ -330,13 +292,13 @@ class _Salvage:
             edges = np.unique(batch.edges)
             unmarked += int((~self._are_marked(edges[:-1] if self.opens else edges[1:])).sum())
             longest = max(longest, int(np.diff(batch.edges).max()))
-        is_whole = self.opens or self.tape.token_at(self.tape.token_count - 1) == self.closer
+        is_whole = self.opens or self.source.token_at(self.source.token_count - 1) == self.closer
         if not (unmarked and is_whole) or self.shard.has("truncated"):
             return False
-        if self.tape.count(self.closer) != index.document_count:
+        if self.source.count(self.closer) != index.document_count:
             return False
         # Packed rows may be as many as their documents by chance, but not as long.
-        is_as_long = abs(longest - longest_delimited(self.tape, self.closer)) <= 1
+        is_as_long = abs(longest - longest_delimited(self.source, self.closer)) <= 1
         return is_as_long or 2 * unmarked <= index.document_count
 
     def _documents_are_sound(self, index: MegatronIndex) -> bool:
@@ -356,14 +318,14 @@ class _Salvage:
         if "bad-lengths" not in self.clues.rules or self.shard.index:
             return False
         end = 0
-        for rows in _stored_rows(index, grow=True):
+        for rows in _grown_rows(index):
             edges, end = np.unique(rows.edges), int(rows.sequence_edges[-1])
-            if not self.tape.equals(edges[1:] - 1, self.closer).all():
+            if not self.source.equals(edges[1:] - 1, self.closer).all():
                 return False
-        return end == self.tape.token_count
+        return end == self.source.token_count
 
     def _before_entries_were_lost(
-        self, index: MegatronIndex, lengths: Lengths
+        self, index: MegatronIndex, lengths: ReadLengths
     ) -> MegatronIndex | None:
         """Too few entries look like a damaged count, unless the delimiters bear that count out."""
         entries = self.counts[1] if self.counts else 0
@@ -372,10 +334,10 @@ class _Salvage:
         is_borne_out = self._marked_count(index, lengths) == entries - 1
         return replace(index, document_entries=entries) if is_borne_out else None
 
-    def _closed(self, index: MegatronIndex, lengths: Lengths) -> Iterator[Offsets]:
+    def _closed(self, index: MegatronIndex, lengths: ReadLengths) -> Iterator[Offsets]:
         """A document ends with each sequence that the delimiter closes, and with the last."""
         first = 0
-        for rows in _rows(index, lengths, partial(_each_sequence, index)):
+        for rows in index.rows(lengths, partial(_each_sequence, index)):
             is_closed = self._are_marked(rows.edges[1:])
             is_closed &= np.diff(rows.edges) > 0
             is_closed[-1] |= first + len(is_closed) == index.sequence_count
@@ -383,7 +345,7 @@ class _Salvage:
                 yield first + 1 + np.flatnonzero(is_closed)
             first += len(is_closed)
 
-    def _documents(self, index: MegatronIndex, lengths: Lengths) -> tuple[Ends, Mend]:
+    def _documents(self, index: MegatronIndex, lengths: ReadLengths) -> tuple[ReadEnds, Mend]:
         each, closed = partial(_each_sequence, index), partial(self._closed, index, lengths)
         count, closed_count = index.sequence_count, self._marked_count(index, lengths)
         one_each = "rebuild the index with one document for each sequence"
@@ -406,13 +368,13 @@ class _Salvage:
         return each, Mend("lossy", one_each, _REGROUPED)
 
     def _from_delimiters(self) -> tuple[Callable[[], Iterator[Rows]], Mend, bool]:
-        tape, token, index = self.tape, self.closer, self.index
+        source, token, index = self.source, self.closer, self.index
         if index and not index.text_only:
             raise Unmendable("without its index, image data cannot be told from tokens")
-        rows, count, is_whole = delimited_rows(tape, token)
+        rows, count, is_whole = rows_for_a_new_index(source, token)
         description = f"rebuild the index from the delimiter {token}: {count:,} documents"
         if is_whole and self.counts == (count, count + 1) and count > 1 and self.is_marker:
-            doubt = open_end(tape, token)
+            doubt = open_end(source, token)
             mend = Mend(
                 "lossy" if doubt else "lossless", f"{description}, as its header says", doubt
             )
@@ -420,7 +382,7 @@ class _Salvage:
         if self.clues.delimiter is None:
             raise Unmendable("only the delimiter can show the documents now; give it with --eot")
         doubt = "nothing shows that the job finished, or that no text spells the delimiter"
-        return rows, Mend("lossy", f"{description}; {doubt}", open_end(tape, token)), is_whole
+        return rows, Mend("lossy", f"{description}; {doubt}", open_end(source, token)), is_whole
 
 
 def _both(sequences: Mend, grouping: Mend) -> Mend:
@@ -429,15 +391,17 @@ def _both(sequences: Mend, grouping: Mend) -> Mend:
     return sequences._replace(doubt=grouping.doubt or sequences.doubt)
 
 
-def _are_equal(index: MegatronIndex, ours: Lengths, theirs: Lengths) -> bool:
-    return all(np.array_equal(ours(*span), theirs(*span)) for span in _spans(index.sequence_count))
+def _are_equal(index: MegatronIndex, ours: ReadLengths, theirs: ReadLengths) -> bool:
+    return all(
+        np.array_equal(ours(*span), theirs(*span)) for span in batches_of(index.sequence_count)
+    )
 
 
 def _header_counts(shard: Shard, lists_documents: bool) -> tuple[int, int] | None:
     if shard.has("missing-index"):
         return None
     layout = HEADER if lists_documents else SHORT_HEADER
-    with File(index_path(shard.path)) as file:
+    with open_file(index_path(shard.path)) as file:
         if file.size < layout.size or not (file.head.startswith(MAGIC) or shard.has("bad-magic")):
             return None
         return header_fields(file, layout)[3:]
@@ -449,7 +413,7 @@ def _surviving_header(shard: Shard, lists_documents: bool) -> MegatronIndex | No
         return None
     assert shard.dtype is not None
     sequences, entries = counts
-    with File(index_path(shard.path)) as file:
+    with open_file(index_path(shard.path)) as file:
         sizes = sequences, entries, shard.dtype.width, shard.byte_count
         index = MegatronIndex(file.state, *sizes, True, lists_documents)
         if not lists_documents:

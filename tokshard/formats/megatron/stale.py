@@ -8,6 +8,7 @@ from tokshard.core.errors import RefusedError
 from tokshard.core.shard import Shard
 from tokshard.core.urls import is_url
 from tokshard.formats.megatron.pair import prefix_of
+from tokshard.storage.call import per_call
 from tokshard.storage.paths import isdir, listdir
 
 
@@ -17,7 +18,7 @@ def stale_caches(shard: Shard) -> str:
     if is_url(folder):
         maps = [each for each in listdir(folder) if "_indexmap_" in each]
     else:
-        maps = _index_maps(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
+        maps = _listed_folder()(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
     places = [f"{prefix}_*_indexmap_*"] * any(each.startswith(f"{name}_") for each in maps)
     with suppress(RefusedError):  # a signed link opens nothing else
         places += filter(isdir, [os.path.join(prefix, "cache")])
@@ -28,7 +29,9 @@ def stale_caches(shard: Shard) -> str:
     )
 
 
-@lru_cache(1)
 def _index_maps(folder: str, _modified_ns: int) -> list[str]:
     """Listed once for all the pairs of a folder."""
     return [name for name in os.listdir(folder) if "_indexmap_" in name]
+
+
+_listed_folder = per_call(lambda: lru_cache(1)(_index_maps))

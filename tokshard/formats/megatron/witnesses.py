@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokshard.formats.stream import Offsets
+from tokshard.tokens.offsets import Offsets
 
 
 class Testimony(NamedTuple):

@@ -12,8 +12,8 @@ from tokshard.formats.base import Create, Origin
 from tokshard.formats.megatron.index import HEADER, MAGIC, SHORT_HEADER, VERSION, type_code
 from tokshard.formats.megatron.pair import DATA_SUFFIX, INDEX_SUFFIX, index_path
 from tokshard.formats.slices import SlicedOutput
-from tokshard.formats.stream import Offsets
 from tokshard.storage.output import Output
+from tokshard.tokens.offsets import Offsets
 
 _BLOCK_BYTES = 1 << 20
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.findings import Example, Finding, found
+from tokshard.core.rows import Rows, batches_of
 from tokshard.core.settings import Settings
 from tokshard.core.shard import FileState
 from tokshard.formats.base import Spread
@@ -15,7 +16,8 @@ from tokshard.formats.raw import likely_type
 from tokshard.formats.width import apparent_width, type_of_width
 from tokshard.kernels.abi import Entries
 from tokshard.kernels.calls import address_of
-from tokshard.storage.files import File, changed
+from tokshard.storage.files import reopen
+from tokshard.storage.local import File, changed
 
 MOST_TOKENS = 1 << 56
 
@@ -34,8 +36,21 @@ class OffsetIndex:
 
     @contextmanager
     def open(self) -> Iterator["Reader"]:
-        with File.reopen(self.file) as file:
+        with reopen(self.file) as file:
             yield Reader(self, file)
+
+    def rows(self) -> Iterator[Rows]:
+        import numpy as np  # a scan does without it
+
+        with self.open() as reader:
+            for first, stop in batches_of(self.document_count):
+                sequences = np.arange(first, stop + 1, dtype=np.int64)
+                if self.documents_offset != EACH_A_DOCUMENT:
+                    stored = reader.file.read(self.documents_offset + 8 * first, sequences.nbytes)
+                    sequences = np.frombuffer(stored, "<i8")
+                begin = int(sequences[0])
+                ends = np.frombuffer(reader.ends(begin, int(sequences[-1])), "<i8")
+                yield Rows(np.append(reader.edge(begin), ends), sequences - begin)
 
 
 class Reader:
@@ -103,7 +118,7 @@ def falling_entries(
     """Those of a table that are below the one before, or outside 0 to the limit."""
 
     def check(entries: range) -> Entries:
-        with File.reopen(state) as file:
+        with reopen(state) as file:
             before = file.integer(byte_offset + 8 * entries.start - 8, 8) if entries.start else 0
             fields = {"documents_offset": byte_offset, "sequence_count": limit}
             job = run_kernel(file, "check_documents", entries, expected=max(before, 0), **fields)

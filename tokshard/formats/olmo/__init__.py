@@ -5,7 +5,7 @@ from tokshard.formats import llmc, npy
 from tokshard.formats.base import Format, Rewriting
 from tokshard.formats.olmo.checks import TRAITS, check_sidecars, open_olmo
 from tokshard.formats.olmo.table import table_path
-from tokshard.storage.files import File
+from tokshard.storage.local import File
 from tokshard.storage.paths import is_offered
 
 
@@ -17,7 +17,6 @@ def _claims(file: File) -> bool:
 
 def _rewriting() -> Rewriting:
     # These import NumPy, which a scan does without.
-    from tokshard.formats.offsets.rows import stored_rows
     from tokshard.formats.olmo.writer import OlmoWriter, recover
 
     return Rewriting(
@@ -26,7 +25,6 @@ def _rewriting() -> Rewriting:
         recover=recover,
         suffix=npy.SUFFIX,
         sidecars=lambda shard: [table_path(shard.path)] if shard.index else [],
-        rows=stored_rows,
         index_writer=lambda *arguments: OlmoWriter(*arguments, with_tokens=False),
     )
 

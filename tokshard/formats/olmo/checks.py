@@ -14,7 +14,8 @@ from tokshard.formats.olmo.table import BadTable, TableIndex, document_ends, tab
 from tokshard.formats.raw import likely_type, open_raw
 from tokshard.formats.sized import check_count, holding_the_rest
 from tokshard.formats.width import check_stated
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file, reopen
+from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
 
 TRAITS = Traits("olmo", "end", declares_size=True, documents_cross_files=False)
@@ -45,7 +46,7 @@ def _open_tokens(file: File, settings: Settings) -> Shard:
     else:
         shard = replace(open_raw(file, settings), traits=_BARE)
     if has_table:
-        with File(path) as table:
+        with open_file(path) as table:
             return replace(shard, companions=(table.state,), index=TableIndex(table.state, 0, 0))
     if is_stated:
         return shard
@@ -65,7 +66,7 @@ def check_sidecars(shard: Shard, settings: Settings, spread: Spread) -> Shard:
 def _check_table(shard: Shard, settings: Settings) -> Shard:
     if not isinstance(index := shard.index, TableIndex):
         return shard
-    with File.reopen(shard.extents[0].file) as data:
+    with reopen(shard.extents[0].file) as data:
         try:
             ends = document_ends(index.file)
             if not ends and any(data.head):

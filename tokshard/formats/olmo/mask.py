@@ -13,7 +13,8 @@ from tokshard.core.shard import Shard, Traits
 from tokshard.core.wording import counted
 from tokshard.formats.base import Spread
 from tokshard.formats.index_kernels import first_stray_byte
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
+from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
 
 _TOKENS, _MASK = "token_ids", "labels_mask"
@@ -39,7 +40,7 @@ def _renamed(path: str, old: str, new: str) -> str | None:
 def with_mask(shard: Shard) -> Shard:
     if not ((path := mask_path(shard.path)) and lexists(path)):
         return shard
-    with File(path) as file:
+    with open_file(path) as file:
         return replace(
             shard,
             companions=(*shard.companions, file.state),

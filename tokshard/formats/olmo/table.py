@@ -17,8 +17,9 @@ from typing import Any
 from tokshard.core import limits
 from tokshard.core.shard import FileState
 from tokshard.formats.offsets.index import OffsetIndex, Reader
-from tokshard.storage.access import current_call
-from tokshard.storage.files import File
+from tokshard.storage.call import per_call
+from tokshard.storage.files import reopen
+from tokshard.storage.local import File
 
 SUFFIX = ".csv.gz"
 
@@ -79,7 +80,7 @@ def _inflated(state: FileState) -> Iterator[bytes]:
     cut_short = BadTable("is cut short, as when its writer is killed")
     if not state.size:
         raise cut_short
-    with File.reopen(state) as file:
+    with reopen(state) as file:
         stream = gzip.GzipFile(fileobj=io.BufferedReader(_Sequential(file), _BLOCK_BYTES))
         try:
             yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
@@ -90,12 +91,10 @@ def _inflated(state: FileState) -> Iterator[bytes]:
 
 
 def document_ends(state: FileState) -> "array[int]":
-    return _document_ends(state, current_call())  # bit rot leaves the state as it was
+    return _parsed_tables()(state)
 
 
-# Enough for the shards that are being read at once. A set's tables need not all fit in memory.
-@lru_cache(max(16, 2 * (os.cpu_count() or 1)))
-def _document_ends(state: FileState, _call: bytes) -> "array[int]":
+def _read_ends(state: FileState) -> "array[int]":
     ends, previous = array("q"), b"0"
     for rows in filter(None, read_rows(state)):
         starts, stops = [row[0] for row in rows], [row[1] for row in rows]
@@ -113,13 +112,17 @@ def _document_ends(state: FileState, _call: bytes) -> "array[int]":
     return ends
 
 
+# Enough for the shards that are being read at once. A set's tables need not all fit in memory.
+_parsed_tables = per_call(lambda: lru_cache(max(16, 2 * (os.cpu_count() or 1)))(_read_ends))
+
+
 @dataclass(frozen=True, slots=True)
 class TableIndex(OffsetIndex):
     """Its counts are 0 until the table has been checked."""
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
-        with File.reopen(self.file) as file:
+        with reopen(self.file) as file:
             yield _TableReader(self, file)
 
 

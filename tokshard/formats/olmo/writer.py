@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Clues, Create, Mend, Origin, Recovery, Unmendable
-from tokshard.formats.offsets.rows import recover_rows
+from tokshard.formats.common.reindex import recover_rows
 from tokshard.formats.olmo.table import TableIndex, read_rows, table_path
-from tokshard.formats.stream import Offsets, document_lengths
+from tokshard.tokens.offsets import Offsets, document_lengths
 
 
 def recover(shard: Shard, clues: Clues) -> Recovery:

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from tokshard.core.shard import FileState
-from tokshard.storage.files import BLOCK_BYTES, File
+from tokshard.storage.local import BLOCK_BYTES, File
 from tokshard.storage.remote import listings, stores
 
 REQUEST_BYTES = 8 << 20
@@ -68,7 +68,7 @@ class RemoteFile(File):
 
     def _small_view(self, start: int, stop: int) -> memoryview:
         # Without a version, nothing would show that the kept bytes are out of date.
-        read = listings.small_read if self.state.inode else listings.small_read.__wrapped__
+        read = listings.small_reads() if self.state.inode else listings.fetch_whole
         if self.size <= BLOCK_BYTES:
             return memoryview(read(self.state, 0, self.size))[start:stop]
         return memoryview(read(self.state, start, stop))

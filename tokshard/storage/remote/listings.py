@@ -8,34 +8,28 @@ from typing import TypeVar
 from tokshard.core.errors import RefusedError, UnreadableError
 from tokshard.core.shard import FileState
 from tokshard.core.urls import is_web
+from tokshard.storage.call import per_call
 from tokshard.storage.remote import stores
 from tokshard.storage.remote.driver import Entry, Listing
 
 Answer = TypeVar("Answer")
 
-_entries: dict[str, Entry | UnreadableError | None] = {}
-_listings: dict[str, Listing | UnreadableError | None] = {}
-
-
-def forget() -> None:
-    _entries.clear()
-    _listings.clear()
-    small_read.cache_clear()
-    stores.forget()
+_entries = per_call(dict[str, Entry | UnreadableError | None])
+_listings = per_call(dict[str, Listing | UnreadableError | None])
 
 
 def entry_of(url: str) -> Entry | None:
     url = url.rstrip("/")
     folder, _, name = url.rpartition("/")
-    listing = None if url in _entries else _listings.get(folder)
+    listing = None if url in _entries() else _listings().get(folder)
     if isinstance(listing, Listing) and (listing.is_complete or name in listing.entries):
         return listing.entries.get(name)
-    return _once(_entries, stores.look, url)
+    return _once(_entries(), stores.look, url)
 
 
 def is_folder(url: str) -> bool:
     """A folder may be open to listing although its own name is refused, or unknown."""
-    if isinstance(listing := _listings.get(url.rstrip("/")), Listing) and listing.entries:
+    if isinstance(listing := _listings().get(url.rstrip("/")), Listing) and listing.entries:
         return True
     try:
         entry = entry_of(url)
@@ -47,13 +41,13 @@ def is_folder(url: str) -> bool:
 
 
 def children(url: str) -> dict[str, Entry]:
-    listing = _once(_listings, stores.list_folder, url.rstrip("/"))
+    listing = _once(_listings(), stores.list_folder, url.rstrip("/"))
     return listing.entries if listing else {}
 
 
 def children_of_listed(url: str) -> dict[str, Entry]:
     """For a folder that its parent lists. In a store, one that is empty may have no listing."""
-    listing = _once(_listings, stores.list_folder, url.rstrip("/"))
+    listing = _once(_listings(), stores.list_folder, url.rstrip("/"))
     if is_web(url) and not (listing and (listing.entries or listing.is_complete)):
         advice = "check the server, or name the shards in it with --from"
         raise UnreadableError(url, "is listed as a folder, but has no index page", advice)
@@ -63,7 +57,7 @@ def children_of_listed(url: str) -> dict[str, Entry]:
 def state_of(url: str) -> FileState:
     entry = entry_of(url)
     if entry and not entry.is_folder and not entry.stamp:
-        entry = _once(_entries, stores.look, url)
+        entry = _once(_entries(), stores.look, url)
     return _state(url, entry)
 
 
@@ -76,10 +70,12 @@ def fresh_state(url: str) -> FileState:
     return _state(url, stores.look(url))
 
 
-@functools.lru_cache(4096)
-def small_read(state: FileState, start: int, stop: int) -> bytes:
-    """Each step opens a file anew, and reads the same header or bisects the same index."""
+def fetch_whole(state: FileState, start: int, stop: int) -> bytes:
     return b"".join(stores.fetch(state, start, stop))
+
+
+# Each step opens a file again, and reads the same header or bisects the same index.
+small_reads = per_call(lambda: functools.lru_cache(4096)(fetch_whole))
 
 
 def _state(url: str, entry: Entry | None) -> FileState:

@@ -1,12 +1,12 @@
 """The driver for a URL, and the requests that go through it."""
 
 import copy
-import os
 import threading
 
 from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import FileState
-from tokshard.storage.files import changed
+from tokshard.storage.call import per_call
+from tokshard.storage.local import changed
 from tokshard.storage.remote.driver import Driver, Entry, HubDriver, Listing
 from tokshard.storage.remote.failures import IgnoresRanges, ShortReply, persist
 
@@ -17,19 +17,14 @@ _EXTRAS = {
     "hf": "huggingface",
 }
 
-_drivers: dict[tuple[int, str], Driver] = {}  # by process, since none survives a fork
+_drivers = per_call(dict[str, Driver])  # they hold the endpoint and the credentials of their time
 _making = threading.Lock()
-_failed_reads: dict[str, UnreadableError] = {}
-
-
-def forget() -> None:
-    _drivers.clear()  # they hold the endpoint and the credentials of their time
-    _failed_reads.clear()
+_failed_reads = per_call(dict[str, UnreadableError])
 
 
 def require_no_failed_read(url: str) -> None:
     """A probe shrugs off a failure, and expects the scan to meet it too. A store may recover."""
-    if failure := _failed_reads.get(url):
+    if failure := _failed_reads().get(url):
         raise copy.copy(failure)
 
 
@@ -56,7 +51,7 @@ def fetch(state: FileState, start: int, stop: int) -> list[bytes]:
         if (pieces := persist(state.path, request)) is None:
             raise changed(state.path)
     except UnreadableError as error:
-        _failed_reads[state.path] = copy.copy(error)  # without the frames
+        _failed_reads()[state.path] = copy.copy(error)  # without the frames
         raise
     return pieces
 
@@ -64,9 +59,9 @@ def fetch(state: FileState, start: int, stop: int) -> list[bytes]:
 def _driver(url: str) -> Driver:
     scheme = url.partition("://")[0]
     with _making:
-        if (driver := _drivers.get(key := (os.getpid(), scheme))) is None:
+        if (driver := _drivers().get(scheme)) is None:
             try:
-                driver = _drivers[key] = _new_driver(scheme, url)
+                driver = _drivers()[scheme] = _new_driver(scheme, url)
             except ImportError:
                 extra = _EXTRAS.get(scheme)
                 advice = f"in a clone of tokshard, run: pip install '.[{extra}]'"
