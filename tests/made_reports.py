@@ -2,7 +2,7 @@
 
 import random
 
-from tokshard.check.publish import write_reports
+from tokshard.cli.report_files import write_reports
 from tokshard.core.catalogue import RULES
 from tokshard.core.findings import Example, found
 from tokshard.core.report import Report, ShardReport

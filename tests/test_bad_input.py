@@ -149,7 +149,7 @@ def test_many_shards_and_threads_within_few_open_files():
     for number in range(300):
         write_megatron(f"part_{number}.bin", DOCS)
     script = (
-        "import resource, tokshard, tokshard.scanner.workers as w; w._QUICK_SECONDS = 0;"
+        "import resource, tokshard, tokshard.workers.pool as w; w._QUICK_SECONDS = 0;"
         f"resource.setrlimit({resource.RLIMIT_NOFILE}, (64, 64));"
         "report = tokshard.scan('.', jobs=200); print(report.ok, report.totals.shards)"
     )

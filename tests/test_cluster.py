@@ -19,13 +19,13 @@ from tests.cluster import running_cluster, wait_until
 from tests.conftest import ROOT, python
 from tests.servers import Reply
 from tests.writers import EOT, VOCAB, documents, flat, patch, write_llmc, write_megatron
-from tokshard.check.job import make_job
-from tokshard.check.run import run_scan
-from tokshard.check.survey import Progress
+from tokshard.config.resolve import make_job
 from tokshard.core.errors import UnreadableError
+from tokshard.judge.verdict import run_scan
 from tokshard.scanner import shards
-from tokshard.scanner.workers import Workers
 from tokshard.storage.files import open_file, reopen
+from tokshard.workers.pool import Workers
+from tokshard.workers.progress import Progress
 
 IDS = "--vocab", VOCAB, "--eot", EOT
 # For a worker: it reads no range until the file `go` exists, and says so with the file `held`.
@@ -125,7 +125,7 @@ def test_progress_adds_up(cluster, shard, monkeypatch):
     monkeypatch.setattr(shards, "RANGE_BYTES", 8000)
     progress, heard = Progress(), []
     progress.advance = heard.append
-    report = run_scan(make_job([str(shard)], {"scheduler": cluster.address}), progress)
+    report = run_scan(make_job("scan", [str(shard)], {"scheduler": cluster.address}), progress)
     assert (sum(heard), len(heard)) == (report.totals.tokens, 4)
 
 
@@ -244,13 +244,13 @@ def test_a_worker_that_cannot_see_the_store(bare, shard, web, cli):
 
 
 def test_no_workers(bare, shard, monkeypatch):
-    monkeypatch.setattr("tokshard.scanner.cluster.NO_WORKERS_SECONDS", 0.5)
+    monkeypatch.setattr("tokshard.workers.cluster.NO_WORKERS_SECONDS", 0.5)
     with pytest.raises(tokshard.TokshardError, match="has had no workers"):
         tokshard.scan(shard, scheduler=bare.address)
 
 
 def test_a_scheduler_that_stops_answering(bare, shard, monkeypatch):
-    monkeypatch.setattr("tokshard.scanner.cluster.SILENCE_SECONDS", 1)
+    monkeypatch.setattr("tokshard.workers.cluster.SILENCE_SECONDS", 1)
     with ThreadPoolExecutor(1) as pool:
         scan = pool.submit(tokshard.scan, shard, scheduler=bare.address)
         wait_until(lambda: known_tasks(bare))

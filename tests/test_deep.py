@@ -26,7 +26,8 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
-from tokshard.scanner import census, deep, job, ledger, ranges, shards
+from tokshard.records import ledger
+from tokshard.scanner import census, deep, job, ranges, shards
 from tokshard.vocab.tokenizer import load_tokenizer
 
 

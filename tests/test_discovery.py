@@ -8,7 +8,7 @@ import pytest
 import tokshard
 from tests.conftest import only
 from tests.writers import documents, llmc_header, words, write, write_llmc, write_megatron
-from tokshard.check.discovery import discover
+from tokshard.dataset.discovery import discover
 
 
 @pytest.fixture(autouse=True)

@@ -18,8 +18,8 @@ import tokshard
 from tests.conftest import ROOT, python
 from tests.manual import PAGES, execute, parsed, replayed, rules_table
 from tests.writers import cut, write
-from tokshard.api import StatedForScan
 from tokshard.cli.main import tokshard as group
+from tokshard.core.settings import options_of
 
 BODIES = {page: parsed(page) for page in PAGES}
 # The others are about the scripts, which have flags of their own.
@@ -134,7 +134,7 @@ def test_python_that_needs_a_cluster_uses_real_keywords(code):
         for node in ast.walk(ast.parse(code))
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "tokshard.scan"
     ]
-    known = {*inspect.signature(tokshard.scan).parameters, *StatedForScan.__annotations__}
+    known = {*inspect.signature(tokshard.scan).parameters, *(o.name for o in options_of("scan"))}
     assert {keyword.arg for keyword in scan.keywords} <= known
 
 

@@ -26,8 +26,8 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
-from tokshard.check.describe import open_one
 from tokshard.core.settings import Settings
+from tokshard.dataset.opening import open_one
 from tokshard.formats import detect
 
 TEXTS = documents(200, after=())

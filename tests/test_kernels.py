@@ -20,8 +20,8 @@ from tokshard.formats.detect import FORMATS, open_shard
 from tokshard.kernels.abi import CHUNK_ENTRIES
 from tokshard.scanner import job, ranges, shards
 from tokshard.scanner.query import Query
-from tokshard.scanner.workers import Workers
 from tokshard.storage.files import open_file
+from tokshard.workers.pool import Workers
 
 DELIMITER, BOS, PAD = 3, 4, 5
 

@@ -21,7 +21,8 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
-from tokshard.scanner import shards, workers
+from tokshard.scanner import shards
+from tokshard.workers import pool as workers
 
 DOCS = documents()
 

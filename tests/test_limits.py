@@ -11,9 +11,9 @@ import tokshard
 from tests.conftest import ROOT
 from tests.format_writers import write_olmo
 from tests.writers import EOT, documents, flat, words, write, write_llmc, write_megatron, write_raw
-from tokshard.check.discovery import discover
-from tokshard.check.lists import read_blends
+from tokshard.config.lists import read_blends
 from tokshard.core import limits
+from tokshard.dataset.discovery import discover
 from tokshard.storage.call import as_one_call
 from tokshard.storage.local import File
 from tokshard.vocab.tokenizer import load_tokenizer

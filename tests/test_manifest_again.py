@@ -11,7 +11,7 @@ import xxhash
 import tokshard
 from tests.conftest import only
 from tests.writers import VOCAB, cut, documents, flat, patch, write, write_megatron, write_raw
-from tokshard.check import recording
+from tokshard.judge import recording
 
 NO_CHANGE = {"changed": [], "missing": [], "new": [], "left_out": []}
 RECORDED = ["books.bin", "web/a.bin", "web/b.bin"]
@@ -231,13 +231,13 @@ class TestUpdate:
 
     def test_two_jobs_lose_no_record(self, record, monkeypatch):
         shard("data/c.bin", 3), record("data", out="theirs.json"), shard("data/d.bin", 4)
-        real = recording.scan_and_hash
+        real = recording._scan_and_hash
 
         def overtaken(*arguments):
             shutil.copy("theirs.json", "m.json")
             return real(*arguments)
 
-        monkeypatch.setattr(recording, "scan_and_hash", overtaken)
+        monkeypatch.setattr(recording, "_scan_and_hash", overtaken)
         assert "changed during the scan" in record("data", "--update").err
         assert records() == records("theirs.json")
 

@@ -8,7 +8,7 @@ import pytest
 
 import tokshard
 from tests.writers import VOCAB, documents, flat, write_cache, write_megatron, write_raw
-from tokshard.scanner import workers
+from tokshard.workers import pool as workers
 
 
 def word(number):

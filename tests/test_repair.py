@@ -30,8 +30,8 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
-from tokshard.check import discovery
 from tokshard.core.catalogue import RULES
+from tokshard.dataset import discovery
 
 pytestmark = pytest.mark.usefixtures("_any_chunks")
 

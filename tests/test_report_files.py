@@ -27,7 +27,7 @@ from tests.made_reports import (
     shard_at,
 )
 from tests.writers import EOT, VOCAB, write
-from tokshard.check.publish import require_report_paths
+from tokshard.cli.report_files import require_report_paths
 from tokshard.core.catalogue import RULES
 from tokshard.core.findings import found
 from tokshard.core.vocabulary import Model, Tokenizer
@@ -110,7 +110,7 @@ class TestWriting:
         assert os.listdir() == ["r.json"]
 
     def test_no_library_is_imported_before_its_format_is_needed(self):
-        code = "import sys, tokshard.check.publish; print(*sys.modules)"
+        code = "import sys, tokshard.cli.report_files; print(*sys.modules)"
         modules = set(python("-c", code, check=True).stdout.split())
         assert not modules & {"jinja2", "junitparser", "prometheus_client"}
 

@@ -56,7 +56,11 @@ def test_a_second_night_reads_no_token_and_says_the_same(monkeypatch, deep):
     shutil.copytree(ROOT / "fixtures/damaged", "d/damaged")
     plain, first = scan(deep=deep, scan_cache=None), scan(deep=deep)
     assert (len(plain.findings) > 30, len(reread(first))) == (True, len(first.shards))
-    for name in ("scanner.job.Scan.run", "check.twins.TokenSource", "check.copies.hash_spans"):
+    for name in (
+        "scanner.job.Scan.run",
+        "judge.duplicate_shards.TokenSource",
+        "judge.duplicate_documents.hash_spans",
+    ):
         monkeypatch.setattr(f"tokshard.{name}", None)
     second = scan(deep=deep)
     assert without_provenance(second) == without_provenance(first) == without_provenance(plain)
@@ -100,7 +104,7 @@ def test_other_settings_have_entries_of_their_own(other):
 
 def test_another_program_reads_again(monkeypatch):
     scan()
-    monkeypatch.setattr("tokshard.check.cache.source_digest", lambda: b"next year's")
+    monkeypatch.setattr("tokshard.records.scan_cache.source_digest", lambda: b"next year's")
     assert len(reread(scan())) == 5
 
 
@@ -126,7 +130,7 @@ def test_recheck_reads_the_oldest(monkeypatch):
 
 def test_rot_is_reported_until_it_is_mended(monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr("tokshard.check.cache._states", lambda _: (b"never changes", 1))
+        patched.setattr("tokshard.records.scan_cache._states", lambda _: (b"never changes", 1))
         scan(), scan(eot=EOT)
         original = Path("d/train_2.bin").read_bytes()
         patch("d/train_2.bin", 1100, b"\x11\x11")
@@ -177,8 +181,8 @@ def test_jobs_share_one():
 STALLING = """
 import time
 from tokshard.__main__ import main
-from tokshard.check import reading
-from tokshard.scanner import workers
+from tokshard.reading import reading
+from tokshard.workers import pool as workers
 
 def examine(shard, *arguments, real=reading.examine, **more):
     if "train_3" in shard.path:

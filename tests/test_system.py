@@ -13,7 +13,7 @@ import tokshard
 from tests.conftest import ROOT, only
 from tests.readers import read_llmc, snapshot
 from tests.writers import EOT, VOCAB, documents, flat, words, write_llmc, write_megatron
-from tokshard.check.discovery import discover
+from tokshard.dataset.discovery import discover
 from tokshard.storage import output, system
 from tokshard.storage.files import open_file
 

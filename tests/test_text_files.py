@@ -9,8 +9,8 @@ import pytest
 import tokshard
 from tests.conftest import only
 from tests.writers import words, write, write_llmc
-from tokshard.check.config import find_config, read_config
-from tokshard.check.lists import read_blends
+from tokshard.config.file import find_config, read_config
+from tokshard.config.lists import read_blends
 from tokshard.vocab.model import load_model
 from tokshard.vocab.tokenizer import load_tokenizer
 

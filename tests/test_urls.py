@@ -27,10 +27,10 @@ from tests.writers import (
     write_megatron,
 )
 from tokshard.core.urls import split_secret
-from tokshard.scanner.tasks import Task
 from tokshard.storage.access import admit
 from tokshard.storage.call import Call, within
 from tokshard.storage.files import open_file
+from tokshard.workers.tasks import Task
 
 DAMAGED = ROOT / "fixtures/damaged"
 STATED = {"vocab": VOCAB, "eot": EOT}

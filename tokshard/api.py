@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
-from tokshard.check.config import read_config
-from tokshard.check.describe import open_one
-from tokshard.check.examine import expected_delimiter
-from tokshard.check.job import Job, all_paths, make_job
-from tokshard.check.run import run_scan
-from tokshard.check.views import OpenShard
+from tokshard.config.file import read_config
+from tokshard.config.resolve import all_paths, make_job
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding, as_error
+from tokshard.core.job import Job
+from tokshard.core.options import StrPath
 from tokshard.core.report import Report
-from tokshard.core.settings import StrPath, parse_settings
+from tokshard.core.settings import options_of, parse_settings
 from tokshard.core.wording import unknown
+from tokshard.dataset.opening import open_one
+from tokshard.inspect.views import OpenShard
+from tokshard.judge.verdict import run_scan
+from tokshard.reading.guess import expected_delimiter
 from tokshard.storage.call import as_one_call
 from tokshard.storage.paths import require_local
 
@@ -22,50 +25,8 @@ __all__ = ["Finding", "Report", "TokshardError", "convert", "open", "repair", "s
 
 if TYPE_CHECKING:
     from distributed import Client
-    from typing_extensions import Unpack
 
     from tokshard.core.rewrites import ConvertReport, RepairReport, UndoReport
-
-
-class Stated(TypedDict, total=False):
-    """The keywords that `scan`, `repair` and `convert` share."""
-
-    vocab: int | None
-    eot: int | Literal["none"] | None
-    bos: int | None
-    pad: int | None
-    allow_id: int | Iterable[int]
-    tokenizer: StrPath | None
-    model: StrPath | None
-    labels: StrPath | Iterable[StrPath]
-    trainer: str | None
-    min_shard_tokens: int | str | None
-    format: str | None
-    dtype: str | None
-    ignore: str | Iterable[str]
-    jobs: int | None
-    config: StrPath | None
-    source: str | None
-
-
-class StatedForRepair(Stated, total=False):
-    max_len: int | Literal["model"] | None
-
-
-class StatedForScan(StatedForRepair, total=False):
-    run_dir: StrPath | None
-    data_cache: StrPath | None
-    split: str | Iterable[float] | None
-    val: StrPath | Iterable[StrPath]
-    expect_shards: int | None
-    expect_tokens: int | str | None
-    manifest: StrPath | None
-    scan_cache: StrPath | None
-    recheck: str | None
-    scheduler: str | None
-    quick: bool
-    deep: bool
-    strict: bool
 
 
 @as_one_call
@@ -74,7 +35,7 @@ def scan(
     *,
     from_file: StrPath | None = None,
     client: "Client | None" = None,
-    **stated: "Unpack[StatedForScan]",
+    **stated: Any,
 ) -> Report:
     """Read every token of these files, folders, globs or Megatron prefixes.
 
@@ -83,8 +44,8 @@ def scan(
     """
     if client is not None and stated.get("scheduler") is not None:
         raise TokshardError("client and scheduler both name a cluster; give one of them")
-    job = _job(paths, from_file, stated, StatedForScan)
-    report = run_scan(job if client is None else job._replace(scheduler=client))
+    cluster = {} if client is None else {"scheduler": client}
+    report = run_scan(_job("scan", paths, from_file, stated | cluster))
     _require_shards(report)
     return report
 
@@ -103,15 +64,15 @@ def open(
     Raises `TokshardError` if header, index and size disagree. Only `scan` checks the tokens.
     """
     require_local(os.fsdecode(path), "only a local file can be mapped, so download it, or use show")
-    settings = parse_settings(vocab=vocab, eot=eot, format=format, dtype=dtype, quick=True)
+    settings = parse_settings({"vocab": vocab, "eot": eot, "format": format, "dtype": dtype})
     shard = open_one(os.fsdecode(path), settings)
     for finding in shard.findings:
         if finding.severity == "error":
             raise TokshardError(
                 f"{shard.path}: {finding.rule}: {finding.message}; {finding.advice}"
             )
-    expected = expected_delimiter([shard], settings)
-    return OpenShard(shard, expected and expected.id)
+    # Nothing is sampled for a guess at the delimiter.
+    return OpenShard(shard, settings, expected_delimiter([shard], replace(settings, quick=True)))
 
 
 @as_one_call
@@ -126,7 +87,7 @@ def repair(
     max_loss: float | str | None = None,
     too_long: Literal["split", "truncate", "drop"] | None = None,
     from_file: StrPath | None = None,
-    **stated: "Unpack[StatedForRepair]",
+    **stated: Any,
 ) -> "RepairReport":
     """Plan a repair, and carry it out if `in_place` or `out` is given.
 
@@ -135,9 +96,9 @@ def repair(
     from tokshard.rewrite.choices import parse_choices
     from tokshard.rewrite.repair import run_repair
 
-    named, settings = _job(paths, from_file, stated, StatedForRepair).as_one()
+    job = _job("repair", paths, from_file, stated)
     choices = parse_choices(
-        settings,
+        job.common_settings(),
         allow_loss=allow_loss,
         fix=fix,
         bad_tokens=bad_tokens,
@@ -145,7 +106,7 @@ def repair(
         too_long=too_long,
     )
     folder = None if out is None else os.fsdecode(out)
-    report = run_repair(named, settings, choices, in_place=in_place, out=folder)
+    report = run_repair(job, choices, in_place=in_place, out=folder)
     _require_shards(report.scan)
     return report
 
@@ -177,7 +138,7 @@ def convert(
     dedup: bool = False,
     exclude: StrPath | Iterable[StrPath] = (),
     from_file: StrPath | None = None,
-    **stated: "Unpack[Stated]",
+    **stated: Any,
 ) -> "ConvertReport":
     """Write healthy shards anew in the folder `out`. Raises `TokshardError` for damaged ones."""
     from tokshard.rewrite.convert import run_convert
@@ -194,23 +155,24 @@ def convert(
         exclude=_names(exclude),
         trainer=stated.get("trainer"),
     )
-    named, settings = _job(paths, from_file, stated, Stated).as_one()
-    return run_convert(named, settings, target, os.fsdecode(out))
+    return run_convert(_job("convert", paths, from_file, stated), target, os.fsdecode(out))
 
 
 def _job(
+    command: str,
     paths: StrPath | Iterable[StrPath],
     from_file: StrPath | None,
     stated: Mapping[str, Any],
-    keywords: type,
 ) -> Job:
-    for name in stated.keys() - keywords.__annotations__.keys():
-        raise TypeError(unknown("keyword argument", name, keywords.__annotations__))
-    flags = {**dict.fromkeys(keywords.__annotations__), **stated, "from_file": from_file}
-    config = flags.pop("config")
-    return make_job(
-        _names(paths), flags, None if config is None else read_config(os.fsdecode(config))
-    )
+    # The library returns its report, and writes none.
+    settings = {option.name for option in options_of(command) if option.help} - {"report"}
+    keywords = sorted({*settings, "config", "source"})
+    for name in stated.keys() - keywords:
+        raise TypeError(unknown("keyword argument", name, keywords))
+    flags = {**stated, "from_file": from_file}
+    path = flags.pop("config", None)
+    config = None if path is None else read_config(os.fsdecode(path))
+    return make_job(command, _names(paths), flags, config)
 
 
 def _require_shards(report: Report) -> None:

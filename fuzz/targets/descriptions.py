@@ -13,8 +13,8 @@ from fuzz.targets.commands import command
 from fuzz.targets.records import is_in_scratch, steady_set
 from tests.writers import llmc_header, write, write_json, write_tokenizer
 from tokshard import TokshardError
-from tokshard.check.config import read_config
-from tokshard.check.lists import read_blends
+from tokshard.config.file import read_config
+from tokshard.config.lists import read_blends
 from tokshard.vocab.files import read_json
 from tokshard.vocab.model import load_model
 from tokshard.vocab.tokenizer import load_tokenizer

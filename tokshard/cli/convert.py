@@ -36,8 +36,9 @@ _TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle", 
     metavar="PATHS",
     help="Leave out these shards, and the documents that they hold; repeatable.",
 )
-@options.loader
-@options.as_for_scan
+@options.paths
+@options.settings("convert")
+@options.as_json
 def convert(as_json: bool, out: str, **stated: Any) -> None:
     """Write healthy shards in another format, width, size or order.
 
@@ -52,9 +53,9 @@ def convert(as_json: bool, out: str, **stated: Any) -> None:
     from tokshard.rewrite.target import parse_target
 
     target = parse_target(**{name: stated.pop(name) for name in _TARGET}, trainer=stated["trainer"])
-    paths, settings = options.job(stated).as_one()
+    job = options.job(stated)
     with progress_bar() as progress:
-        report = run_convert(paths, settings, target, out, progress)
+        report = run_convert(job, target, out, progress)
     if as_json:
         show_json(report.to_dict())
     else:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import click
 
-from tokshard.check.config import USUAL_FILES
-from tokshard.check.publish import holds_report, is_among, write_reports
-from tokshard.check.salvage import salvage_config
+from tokshard.cli.report_files import holds_report, is_among, write_reports
 from tokshard.cli.scan import scan
 from tokshard.cli.terminal import complain
+from tokshard.config.file import USUAL_FILES
+from tokshard.config.salvage import salvage_config
 from tokshard.core.findings import found
 from tokshard.core.report import Report
 from tokshard.core.urls import without_secrets

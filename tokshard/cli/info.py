@@ -2,23 +2,22 @@ from typing import Any
 
 import click
 
-from tokshard.check.describe import describe
 from tokshard.cli import options
 from tokshard.cli.terminal import paint, show, show_json
+from tokshard.inspect.info import describe
 from tokshard.reports.info import info_to_dict, render_info
 
 
 @click.command()
 @options.paths
-@options.detection
-@options.config
+@options.settings("info")
 @options.as_json
 def info(as_json: bool, **stated: Any) -> int:
     """Show what headers and indexes say, at once.
 
     The tokens are not checked. For a headerless file, it guesses from a small sample.
     """
-    result = describe(*options.job(stated).as_one())
+    result = describe(options.job(stated))
     if as_json:
         show_json(info_to_dict(result))
     else:

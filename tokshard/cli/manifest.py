@@ -16,9 +16,9 @@ from tokshard.reports.manifest import render_manifest
     "error, and its record stays.",
 )
 @click.option("--allow-errors", is_flag=True, help="Also record a set that has errors.")
-@options.scan_cache
-@options.scheduler
-@options.as_for_scan
+@options.paths
+@options.settings("manifest")
+@options.as_json
 def manifest(out: str, update: bool, allow_errors: bool, as_json: bool, **flags: Any) -> int:
     """Record sizes, counts and hashes, for scan --manifest.
 
@@ -27,7 +27,7 @@ def manifest(out: str, update: bool, allow_errors: bool, as_json: bool, **flags:
 
     With --update it changes no record, and adds each new shard that has no error.
     """
-    from tokshard.check.recording import record_set, update_set
+    from tokshard.judge.recording import record_set, update_set
 
     job, record = options.job(flags), update_set if update else record_set
     with progress_bar() as progress:

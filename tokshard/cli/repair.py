@@ -43,9 +43,9 @@ _USUAL_WAY = "drop-document"
     metavar="HOW",
     help="For sequences above --max-len: split, truncate or drop.",
 )
-@options.max_len
-@options.loader
-@options.as_for_scan
+@options.paths
+@options.settings("repair")
+@options.as_json
 def repair(
     as_json: bool,
     in_place: bool,
@@ -69,14 +69,13 @@ def repair(
 
     chosen = {name: stated.pop(name) for name in _CHOICES}
     job = options.job(stated)
-    named, settings = job.as_one()
-    choices = parse_choices(settings, **chosen)
+    choices = parse_choices(job.common_settings(), **chosen)
     with progress_bar() as progress:
-        report = run_repair(named, settings, choices, in_place=in_place, out=out, progress=progress)
+        report = run_repair(job, choices, in_place=in_place, out=out, progress=progress)
     if as_json:
         show_json(report.to_dict())
     else:
         unusual = {name: value for name, value in chosen.items() if value != _USUAL_WAY}
         same = suggestions.same_repair(job, stated, unusual)
-        show(render_repair(report, named, same, paint))
+        show(render_repair(report, job.paths, same, paint))
     return report.exit_status

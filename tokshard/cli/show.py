@@ -7,6 +7,7 @@ from tokshard.cli import options, terminal
 from tokshard.core.report import SCHEMA
 from tokshard.core.settings import Settings
 from tokshard.core.wording import printable
+from tokshard.dataset.opening import open_one
 
 if TYPE_CHECKING:
     from tokshard.core.excerpts import Excerpt
@@ -38,7 +39,6 @@ _PLACES = ("doc", "seq", "at", "sample", "step")
 @click.option(
     "--global-batch", type=options.Number(1), metavar="G", help="The samples in each --step."
 )
-@options.cache_places
 @click.option("--cache", metavar="KEY", help="Part of a sample cache's name, if several match.")
 @click.option(
     "--limit",
@@ -47,10 +47,7 @@ _PLACES = ("doc", "seq", "at", "sample", "step")
     metavar="N",
     help="The most tokens to show of a document; by default 1,000,000.",
 )
-@options.ids
-@options.labels
-@options.detection
-@options.config
+@options.settings("show")
 @options.as_json
 def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
     """Print a document, a place, or the samples of a Megatron step.
@@ -72,7 +69,8 @@ def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
     samples = _samples(asked["sample"], asked["step"], asked["global_batch"])
     if samples is None and len(paths) != 1:
         raise click.UsageError("Name one shard.")
-    named, settings = options.job(stated | {"paths": paths}, needs_paths=False).as_one()
+    job = options.job(stated | {"paths": paths}, needs_paths=False)
+    named, settings = job.paths, job.common_settings()
     if not paths and settings.data_cache is None:
         raise click.UsageError("Give --data-cache, or name the prefix whose cache to read.")
     if samples is None:
@@ -94,10 +92,9 @@ def _samples(text: str | None, step: int | None, batch: int | None) -> range | N
 
 
 def _show_place(path: str, asked: dict[str, Any], settings: Settings, as_json: bool) -> None:
-    from tokshard.check.describe import open_one
-    from tokshard.check.excerpts import Reader
+    from tokshard.inspect.show import ShardViewer
 
-    reader = Reader(open_one(path, settings), settings, asked["limit"])
+    reader = ShardViewer(open_one(path, settings), settings, asked["limit"])
     if asked["at"] is not None:
         excerpt = reader.around(asked["at"], asked["context"])
     elif asked["seq"] is not None:
@@ -110,9 +107,9 @@ def _show_place(path: str, asked: dict[str, Any], settings: Settings, as_json: b
 def _show_samples(
     paths: tuple[str, ...], samples: range, asked: dict[str, Any], settings: Settings, as_json: bool
 ) -> None:
-    from tokshard.check.samples import Run
+    from tokshard.inspect.samples import MegatronRun
 
-    run = Run(paths, asked["cache"], settings, asked["limit"])
+    run = MegatronRun(paths, asked["cache"], settings, asked["limit"])
     kept = _print(run.samples(samples), as_json, with_ids=settings.tokenizer is None)
     notes = run.notes
     if asked["step"]:

@@ -16,23 +16,25 @@ from tokshard.reports.commands import show_command
     metavar="N",
     help="How many of the commonest ids to list; by default 10.",
 )
-@options.scheduler
-@options.as_for_scan
+@options.paths
+@options.settings("stats")
+@options.as_json
 def stats(as_json: bool, top: int, **stated: Any) -> int:
     """Show document lengths and token frequencies.
 
     It scans as it counts, so it also shows errors and warnings, and exits as scan would.
     """
-    from tokshard.check.stats import run_stats
+    from tokshard.inspect.stats import run_stats
     from tokshard.reports.stats import render_stats
 
     job = options.job(stated)
-    paths, settings = job.as_one()
     with progress_bar() as progress:
-        result = run_stats(paths, settings, top, progress, job.scheduler)
+        result = run_stats(job, top, progress)
     if as_json:
         show_json(result.to_dict())
     else:
-        look = partial(show_command, settings=settings, more=suggestions.config_flags(stated))
+        look = partial(
+            show_command, settings=job.sources[0].settings, more=suggestions.config_flags(stated)
+        )
         show(render_stats(result, look, paint))
     return result.scan.exit_status

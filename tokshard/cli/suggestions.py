@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tokshard.check.job import Job, Source
+from tokshard.core.job import Job, Source
 from tokshard.core.report import Report
 from tokshard.reports.commands import (
     SPELT_OUT,
@@ -65,15 +65,17 @@ def same_repair(job: Job, flags: Flags, chosen: Flags) -> str | None:
             for each in (value if isinstance(value, tuple) else [value])
         )
     )
-    settings = repair_flags(job.sources[0].settings)
-    return command("repair", *named, *settings, *config_flags(flags), *choices)
+    return command("repair", *named, *_shared_flags(job), *config_flags(flags), *choices)
 
 
 def verifying_scan(job: Job, flags: Flags, manifest: str) -> str:
-    first, *others = (repair_flags(source.settings) for source in job.sources)
-    settings = [flag for flag in first if all(flag in theirs for theirs in others)]
-    words = *_nearly_the_set(job, flags), *settings, *config_flags(flags)
+    words = *_nearly_the_set(job, flags), *_shared_flags(job), *config_flags(flags)
     return command("scan", *words, *flag_words(("manifest", manifest)))
+
+
+def _shared_flags(job: Job) -> list[str]:
+    first, *others = (repair_flags(source.settings) for source in job.sources)
+    return [flag for flag in first if all(flag in theirs for theirs in others)]
 
 
 def _source_of(job: Job, report: Report, paths: set[str | None]) -> Source:

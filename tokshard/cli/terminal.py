@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from tokshard.check.survey import Progress
 from tokshard.core.errors import TokshardError
 from tokshard.core.wording import printable
+from tokshard.workers.progress import Progress
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "ok": "green"}
 _BAR_DELAY_SECONDS = 0.5

@@ -1,8 +1,8 @@
 import click
 
-from tokshard.check.job import all_paths
 from tokshard.cli import options
 from tokshard.cli.terminal import show, show_json
+from tokshard.config.resolve import all_paths
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 Role = Literal["text", "delimiter", "bad"]
 
 
-class Stretch(NamedTuple):
+class Passage(NamedTuple):
     """Neighbouring tokens of one role."""
 
     role: Role
@@ -30,7 +30,7 @@ class Part(NamedTuple):
 class Excerpt:
     path: str
     parts: tuple[Part, ...]  # several only in a sample
-    stretches: tuple[Stretch, ...]
+    stretches: tuple[Passage, ...]
     sample: int | None = None
     prefix: str | None = None  # of a sample, as the run spelt it
     at: int | None = None

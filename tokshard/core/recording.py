@@ -7,12 +7,12 @@ from tokshard.core.findings import Finding
 from tokshard.core.report import Report
 
 # "left_out" is a recorded shard that exists, but was not scanned.
-Kind = Literal["changed", "missing", "new", "left_out"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+DifferenceKind = Literal["changed", "missing", "new", "left_out"]
+KINDS: tuple[DifferenceKind, ...] = get_args(DifferenceKind)
 
 
 class Difference(NamedTuple):
-    kind: Kind
+    kind: DifferenceKind
     path: str
     finding: Finding | None = None  # as a scan would report it
 
@@ -28,7 +28,7 @@ class Recording:
     not_compared: str | None = None  # why not, if there was one
     added: tuple[str, ...] = ()  # the shards that an update has added
 
-    def paths(self, kind: Kind) -> list[str]:
+    def paths(self, kind: DifferenceKind) -> list[str]:
         return [each.path for each in self.differences or () if each.kind == kind]
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,62 +1,197 @@
-"""What the user stated, checked once."""
+"""The table of settings. Every flag, config key and library keyword for them comes from here."""
 
-import operator
+# ruff: noqa: RUF009  (`_setting` returns a dataclass field)
 import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
 from typing import Any, Literal
 
-from tokshard.core.catalogue import find_rule
-from tokshard.core.dtypes import INT64, TOKEN_TYPES, UINT64, TokenType
+from tokshard.core import options as kinds
+from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
 from tokshard.core.names import is_held_out, matches
+from tokshard.core.options import Kind, Option, Scope
 from tokshard.core.vocabulary import Model, Tokenizer
-from tokshard.core.wording import unknown
 
-MAX_JOBS = 1024
 IGNORE_INDEX = -100  # PyTorch's mark for a label that adds no loss
 _EMBEDDING_PADDING = 1024  # the most rows that are usually added to make a round size
 _LABELS = re.compile(r"(?<!un)label(?!l?ed)", re.IGNORECASE)
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 
-StrPath = str | os.PathLike[str]
 VocabSource = Literal["stated", "tokenizer", "model"]
+
+# The commands that take a setting. Each group holds the one before it.
+_SCAN = ("scan",)
+_CACHING = (*_SCAN, "manifest")
+_CHECKING = (*_CACHING, "stats", "repair")
+_JUDGING = (*_CHECKING, "convert")
+_READING = (*_JUDGING, "show")
+_ALL = (*_READING, "info")
+
+
+def _setting(
+    name: str, kind: Kind, commands: tuple[str, ...], help: str | None, **more: Any
+) -> Any:
+    default = kind.parse(name, {}) if kind.is_repeatable or dict in kind.types else None
+    option = Option(name, kind, commands, help, **more)
+    return field(default=False if kind is kinds.SWITCH else default, metadata={"option": option})
+
+
+# For a setting under which the same tokens are read in the same way.
+_judged = partial(_setting, changes_reading=False)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """For one source. None and empty values mean that nothing was stated."""
+    """For one source, or for the whole job. None and empty values mean that nothing was stated."""
 
-    stated_vocab: int | None = None
-    eot: int | Literal["none"] | None = None
-    bos: int | None = None
-    stated_pad: int | None = None
-    allowed_ids: frozenset[int] = frozenset()
-    tokenizer: Tokenizer | None = None
-    model: Model | None = None
-    max_len: int | None = None
-    trainer: str | None = None
-    run_dir: str | None = None
-    data_cache: str | None = None
-    split: tuple[float, ...] | None = None
-    min_shard_tokens: int | None = None
-    label_globs: tuple[str, ...] = ()
-    val_globs: tuple[str, ...] = ()
-    expect_shards: int | None = None
-    expect_tokens: range | None = None
-    format: str | None = None
-    dtype: TokenType | None = None
-    quick: bool = False
-    deep: bool = False
-    strict: bool = False
-    ignored_rules: frozenset[str] = frozenset()
-    ignored_by_glob: tuple[tuple[str, frozenset[str]], ...] = ()
-    jobs: int | None = None
-    # Not stated, but needed by something that is.
-    hashes_blocks: bool = False
+    stated_vocab: int | None = _setting(
+        "vocab", kinds.COUNT, _READING, "Valid ids are 0 to N-1; 50257 for GPT-2."
+    )
+    tokenizer: Tokenizer | None = _setting(
+        "tokenizer",
+        kinds.NAME_OR_PATH,
+        _READING,
+        "A name such as gpt2, or a path. It supplies the vocabulary, markers and text.",
+    )
+    model: Model | None = _setting(
+        "model",
+        kinds.NAME_OR_PATH,
+        _READING,
+        "A Hugging Face name, or a path. It supplies embedding rows and positions.",
+    )
+    eot: int | Literal["none"] | None = _setting(
+        "eot",
+        kinds.ID_OR_NONE,
+        _READING,
+        "The document delimiter (EOT, EOD or EOS); by default inferred.",
+    )
+    bos: int | None = _setting(
+        "bos", kinds.TOKEN_ID, _READING, "A second marker that opens documents."
+    )
+    stated_pad: int | None = _setting(
+        "pad", kinds.TOKEN_ID, _READING, "The id that pads documents."
+    )
+    format: str | None = _setting("format", Kind("FORMAT"), _ALL, "Overrule detection.")
+    dtype: TokenType | None = _setting("dtype", kinds.TOKEN_TYPE, _ALL, "The tokens' type.")
+    allowed_ids: frozenset[int] = _setting(
+        "allow_id", kinds.TOKEN_ID.repeated(frozenset), _READING, "A legal marker, such as -100."
+    )
+    label_globs: tuple[str, ...] = _setting(
+        "labels", kinds.GLOBS, _READING, "Shards of labels that run parallel to inputs."
+    )
+    max_len: int | None = _setting(
+        "max_len", kinds.LENGTH, _CHECKING, "Each sequence goes to the model whole, and must fit."
+    )
+    trainer: str | None = _judged(
+        "trainer", Kind("NAME"), _JUDGING, "Check that this trainer can load the set."
+    )
+    min_shard_tokens: int | None = _judged(
+        "min_shard_tokens",
+        kinds.TOKEN_COUNT,
+        _JUDGING,
+        "The least that a shard must hold; for llm.c, ranks * B * T + 1.",
+    )
+    run_dir: str | None = _judged(
+        "run_dir", kinds.EXISTING_FOLDER, (*_CHECKING, "show"), "Where the trainer runs."
+    )
+    data_cache: str | None = _judged(
+        "data_cache", kinds.EXISTING_FOLDER, (*_CHECKING, "show"), "Megatron's --data-cache-path."
+    )
+    split: tuple[float, ...] | None = _judged(
+        "split", kinds.WEIGHTS, (*_CHECKING, "show"), "Megatron's --split, such as 969,30,1."
+    )
+    val_globs: tuple[str, ...] = _judged(
+        "val", kinds.GLOBS, _SCAN, "The validation shards, for --deep."
+    )
+    expect_shards: int | None = _judged(
+        "expect_shards",
+        kinds.COUNT,
+        _JUDGING,
+        "The shards that the set should have.",
+        scope=Scope.TOTAL,
+    )
+    expect_tokens: range | None = _judged(
+        "expect_tokens",
+        kinds.ROUNDED_COUNT,
+        _JUDGING,
+        "The tokens that it should have: exactly, or rounded, as 10.3B.",
+        scope=Scope.TOTAL,
+    )
+    ignored_rules: frozenset[str] = _judged(
+        "ignore", kinds.RULE_NAMES, _JUDGING, "Leave out one of tokshard rules."
+    )
+    ignored_by_glob: tuple[tuple[str, frozenset[str]], ...] = _judged(
+        "per_file_ignores", kinds.RULES_BY_GLOB, _JUDGING, None, scope=Scope.JOB
+    )
+    quick: bool = _setting(
+        "quick", kinds.SWITCH, _SCAN, "Check headers, sizes and indexes only.", scope=Scope.JOB
+    )
+    deep: bool = _setting(
+        "deep",
+        kinds.SWITCH,
+        _SCAN,
+        "Add the costly rules: duplicates, leaks and frequencies.",
+        scope=Scope.JOB,
+    )
+    strict: bool = _judged(
+        "strict",
+        kinds.SWITCH,
+        _SCAN,
+        "Fail on warnings, and if the range is unchecked.",
+        scope=Scope.JOB,
+    )
+    manifest: str | None = _judged(
+        "manifest",
+        kinds.FILE,
+        _SCAN,
+        "Verify the set against a file that tokshard manifest wrote.",
+        scope=Scope.RECORD,
+    )
+    reports: tuple[str, ...] = _judged(
+        "report",
+        kinds.FILE.repeated(),
+        _SCAN,
+        "Also write a .json, .xml (JUnit), .prom, .md or .html file.",
+        scope=Scope.RECORD,
+    )
+    scan_cache: str | None = _judged(
+        "scan_cache",
+        kinds.FOLDER,
+        _CACHING,
+        "Remember results there, and read only what has changed.",
+        scope=Scope.JOB,
+    )
+    recheck_seconds: float | None = _judged(
+        "recheck",
+        kinds.AGE,
+        _CACHING,
+        "With --scan-cache, also reread what was last read this long ago, such as 7d.",
+        scope=Scope.JOB,
+    )
+    jobs: int | None = _judged(
+        "jobs", kinds.THREADS, _JUDGING, "Threads; by default, one a core.", scope=Scope.JOB
+    )
+    # The library also takes a Dask client.
+    scheduler: Any = _judged(
+        "scheduler",
+        Kind("ADDRESS"),
+        (*_CACHING, "stats"),
+        "Read on a Dask cluster, such as tcp://node0:8786.",
+        scope=Scope.JOB,
+    )
+    # Not stated, but needed by a command.
+    records_hashes: bool = False
     measures_lengths: bool = False
+
+    def without(self, *fields: str) -> "Settings":
+        """As if these had not been stated."""
+        return replace(self, **{name: getattr(_NOTHING_STATED, name) for name in fields})
+
+    @property
+    def hashes_blocks(self) -> bool:
+        return bool(self.records_hashes or self.manifest or self.scan_cache)
 
     @cached_property
     def _limit(self) -> tuple[int | None, VocabSource]:
@@ -111,140 +246,37 @@ class Settings:
         return self.allowed_ids | {IGNORE_INDEX} if self.holds_labels(path) else self.allowed_ids
 
 
-def parse_settings(
-    *,
-    vocab: int | None = None,
-    eot: int | Literal["none"] | None = None,
-    bos: int | None = None,
-    pad: int | None = None,
-    allow_id: int | Iterable[int] = (),
-    tokenizer: Tokenizer | None = None,
-    model: Model | None = None,
-    max_len: int | Literal["model"] | None = None,
-    trainer: str | None = None,
-    run_dir: StrPath | None = None,
-    data_cache: StrPath | None = None,
-    split: str | Iterable[float] | None = None,
-    min_shard_tokens: int | str | None = None,
-    labels: StrPath | Iterable[StrPath] = (),
-    val: StrPath | Iterable[StrPath] = (),
-    expect_shards: int | None = None,
-    expect_tokens: int | str | None = None,
-    format: str | None = None,
-    dtype: str | None = None,
-    quick: bool = False,
-    deep: bool = False,
-    strict: bool = False,
-    ignore: str | Iterable[str] = (),
-    per_file_ignores: Mapping[str, str | Iterable[str]] | None = None,
-    jobs: int | None = None,
-) -> Settings:
-    """Settings from values under the names of the flags."""
-    if dtype is not None and str(dtype) not in TOKEN_TYPES:
-        raise TokshardError(unknown("dtype", dtype, TOKEN_TYPES))
-    if quick and deep:
+_NOTHING_STATED = Settings()
+# By the field of `Settings`.
+OPTIONS: dict[str, Option] = {
+    each.name: each.metadata["option"] for each in fields(Settings) if each.metadata
+}
+
+
+def options_of(command: str) -> list[Option]:
+    return [option for option in OPTIONS.values() if command in option.commands]
+
+
+def parse_settings(stated: Mapping[str, Any]) -> Settings:
+    """From values by keyword. A tokenizer and a model have been loaded already."""
+    values = {
+        name: option.kind.parse(option.key, stated[option.name])
+        for name, option in OPTIONS.items()
+        if stated.get(option.name) is not None
+    }
+    if values.get("max_len") == "model":
+        values["max_len"] = _positions_of(values.get("model"))
+    settings = Settings(**values)
+    if settings.quick and settings.deep:
         raise TokshardError("--quick reads no tokens, and --deep reads more; give one of them")
-    return Settings(
-        stated_vocab=None if vocab is None else whole_number("vocab", vocab, 1, INT64.highest),
-        eot=eot if eot is None or eot == "none" else _token_id("eot", eot),
-        bos=None if bos is None else _token_id("bos", bos),
-        stated_pad=None if pad is None else _token_id("pad", pad),
-        allowed_ids=frozenset(_token_id("allow-id", value) for value in several(allow_id)),
-        tokenizer=tokenizer,
-        model=model,
-        max_len=_max_len(max_len, model),
-        trainer=trainer,
-        run_dir=_folder("run-dir", run_dir),
-        data_cache=_folder("data-cache", data_cache),
-        split=None if split is None else parse_split(split),
-        min_shard_tokens=token_count("min-shard-tokens", min_shard_tokens),
-        label_globs=tuple(map(os.fsdecode, several(labels))),
-        val_globs=tuple(map(os.fsdecode, several(val))),
-        expect_shards=None
-        if expect_shards is None
-        else whole_number("expect-shards", expect_shards, 1, 2**62),
-        expect_tokens=_expected_tokens(expect_tokens),
-        format=format,
-        dtype=None if dtype is None else TOKEN_TYPES[str(dtype)],
-        quick=quick,
-        strict=strict,
-        deep=deep,
-        ignored_rules=_ignorable(ignore),
-        ignored_by_glob=tuple(
-            (glob, _ignorable(rules)) for glob, rules in (per_file_ignores or {}).items()
-        ),
-        jobs=None if jobs is None else whole_number("jobs", jobs, 1, MAX_JOBS),
-    )
+    if settings.recheck_seconds is not None and not settings.scan_cache:
+        raise TokshardError("--recheck needs --scan-cache; without one, every shard is read")
+    return settings
 
 
-def _ignorable(names: str | Iterable[str]) -> frozenset[str]:
-    rules = frozenset(find_rule(name).name for name in several(names))
-    for rule in rules & {"unreadable", "interrupted-repair"}:
-        raise TokshardError(f"{rule} cannot be ignored; leave those paths out instead")
-    return rules
-
-
-def _expected_tokens(value: int | str | None) -> range | None:
-    """10.3B is all that rounds to it."""
-    if (count := token_count("expect-tokens", value)) is None:
-        return None
-    number, unit = str(value)[:-1], _UNITS.get(str(value)[-1].lower(), 1)
-    half = unit // 10 ** len(number.partition(".")[2]) // 2
-    return range(count - half, count + max(half, 1))
-
-
-def _max_len(value: int | Literal["model"] | None, model: Model | None) -> int | None:
-    if value != "model":
-        return None if value is None else whole_number("max-len", value, 1, INT64.highest)
+def _positions_of(model: Model | None) -> int:
     if model is None:
         raise TokshardError("--max-len model needs --model; name it, or give a number")
     if model.positions is None:
         raise TokshardError(f"{model.name}: states no position limit; give --max-len a number")
     return model.positions
-
-
-def _folder(name: str, path: StrPath | None) -> str | None:
-    if path is not None and not os.path.isdir(path):
-        raise TokshardError(f"{os.fsdecode(path)}: no such folder; check --{name}")
-    return None if path is None else os.fsdecode(path)
-
-
-def parse_split(value: str | Iterable[float]) -> tuple[float, ...]:
-    """Three weights, as Megatron's --split."""
-    words = re.split(r"[,/ ]+", value.strip()) if isinstance(value, str) else several(value)
-    try:
-        weights = [float(word) for word in words]
-    except (TypeError, ValueError):
-        weights = []
-    if not (0 < sum(weights) < 1e300 and min(weights) >= 0 and len(weights) <= 3):
-        raise TokshardError(f"split is up to three weights, as in 969,30,1, not {value!r}")
-    return (*weights, 0.0, 0.0)[:3]
-
-
-def token_count(name: str, value: int | str | None, highest: int = 2**62) -> int | None:
-    """Also takes text such as 100M, 1.5B or 5,000."""
-    if isinstance(value, str):
-        # A decimal comma stays, to be refused: 10,3B is not 103B.
-        text = re.sub("_|,(?![0-9]{1,2}[a-z]?$)", "", value.lower())
-        if not (match := re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?)([kmgbt]?)", text)):
-            raise TokshardError(f"{name} is a count such as 100M or 5000, not {value!r}")
-        value = round(float(match[1]) * _UNITS[match[2]])
-    return None if value is None else whole_number(name, value, 1, highest)
-
-
-def several(values: Any) -> Iterable[Any]:
-    return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-
-
-def _token_id(name: str, value: Any) -> int:
-    return whole_number(name, value, INT64.lowest, UINT64.highest)
-
-
-def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TokshardError(f"{name} must be a whole number, not {value!r}")
-    if value < lowest:
-        raise TokshardError(f"{name} must be at least {lowest}, not {value}")
-    if value > highest:
-        raise TokshardError(f"{name} must be at most {highest}, not {value}")
-    return operator.index(value)

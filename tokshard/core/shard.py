@@ -167,7 +167,7 @@ class Shard:
             token=token,
             length=length,
             sequence=sequence,
-            file=None if file == self.path else file,
+            file=None if file == self.extents[0].file.path else file,
         )
 
 

@@ -37,3 +37,8 @@ def unknown(kind: str, name: object, known: Collection[str], otherwise: str = ""
     otherwise = otherwise or f"choose from {', '.join(known)}"
     remedy = f"did you mean {nearest[0]}?" if nearest else otherwise
     return f"unknown {kind} {name!r}; {remedy}"
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's message, which may run to paragraphs."""
+    return str(error).strip().partition("\n")[0][:160] or type(error).__name__

@@ -35,7 +35,7 @@ _WINDOW_BYTES = 512 << 10
 _HOLE = bytes(32)
 
 
-class Table(NamedTuple):
+class BosTable(NamedTuple):
     bos: int
     is_in_bytes: bool
 
@@ -101,12 +101,12 @@ def check_table(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     return shard.with_finding(found("bad-sidecar", shard.path, message, advice, place, fix=fix))
 
 
-def renewable_table(shard: Shard) -> Table | None:
+def renewable_table(shard: Shard) -> BosTable | None:
     """Its unit, and the id that most of its entries point at, if a sample shows them."""
     if not (shard.companions and (count := shard.companions[0].size // 4)):
         return None
     assert shard.dtype is not None
-    start, width, votes = shard.extents[0].byte_offset, shard.dtype.width, Counter[Table]()
+    start, width, votes = shard.extents[0].byte_offset, shard.dtype.width, Counter[BosTable]()
     with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
         numbers = range(0, count, max(count // _SAMPLE_ENTRIES, 1))
         entries = [file.integer(4 * number, 4) % 2**32 for number in numbers]
@@ -117,9 +117,9 @@ def renewable_table(shard: Shard) -> Table | None:
             ids = [token for token, at in seen if token != 0 or not _is_in_a_hole(data, at)]
             bos, hits = next(iter(Counter(ids).most_common(1)), (None, 0))
             if bos is not None and 2 * hits > len(ids):
-                votes[Table(bos, is_in_bytes)] = hits
+                votes[BosTable(bos, is_in_bytes)] = hits
             elif offsets[0] == 0 and (first := _id_at(shard, data, 0)):
-                votes[Table(first, is_in_bytes)] = 0
+                votes[BosTable(first, is_in_bytes)] = 0
     return max(votes, key=votes.__getitem__, default=None)
 
 
@@ -174,7 +174,7 @@ def _first_misfit(shard: Shard, first: int) -> int | None:
         return file.size // 4 if is_cut else None
 
 
-def _is_overwritten(shard: Shard, table: Table, misfit: int) -> bool:
+def _is_overwritten(shard: Shard, table: BosTable, misfit: int) -> bool:
     """Whether the entries from the misfit on lie in order before the next BOS, and then list it."""
     assert shard.dtype is not None
     start, width = shard.extents[0].byte_offset, shard.dtype.width
@@ -214,7 +214,7 @@ class TableWriter:
     """Lists each BOS that it passes on to the writer of the tokens."""
 
     def __init__(
-        self, tokens: Writer, output: "Output", table: Table, dtype: TokenType, header_bytes: int
+        self, tokens: Writer, output: "Output", table: BosTable, dtype: TokenType, header_bytes: int
     ) -> None:
         self._tokens, self._output, self._bos, self._dtype = tokens, output, table.bos, dtype
         self._next, self._step = (header_bytes, dtype.width) if table.is_in_bytes else (0, 1)

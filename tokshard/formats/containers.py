@@ -39,7 +39,7 @@ _LITDATA_NAME = r"chunk-[0-9]+-[0-9]+(\.zstd[^.]*)?\.bin"
 _SCHEMA_BYTES = 1 << 16
 
 
-class _Kind(NamedTuple):
+class _Container(NamedTuple):
     name: str
     holds_tokens: bool = False
 
@@ -59,14 +59,14 @@ def unread(path: str, kind: str) -> Skipped:
     return Skipped(path, f"{kind}, which tokshard does not read", holds_tokens=True)
 
 
-def _table(name: str, schema: bytes, pattern: bytes = _TOKEN_COLUMN) -> _Kind:
+def _table(name: str, schema: bytes, pattern: bytes = _TOKEN_COLUMN) -> _Container:
     """The source text often lies beside the shards, in a table of the same format."""
     if re.search(pattern, schema):
-        return _Kind(f"{name} of token ids", holds_tokens=True)
-    return _Kind(f"{name} with no column of token ids")
+        return _Container(f"{name} of token ids", holds_tokens=True)
+    return _Container(f"{name} with no column of token ids")
 
 
-def _parquet(file: File) -> _Kind | None:
+def _parquet(file: File) -> _Container | None:
     """parquet-format's README.md. The footer begins with the schema."""
     is_named = file.path.endswith(".parquet")
     if not (is_named or file.head.startswith((b"PAR1", b"PARE"))):
@@ -77,82 +77,82 @@ def _parquet(file: File) -> _Kind | None:
         schema = file.read(footer_start, _SCHEMA_BYTES)
         return _table("a Parquet file", schema, _TOKEN_COLUMN + b"|" + _PARQUET_INTEGER_LIST)
     if end.endswith(b"PARE"):
-        return _Kind("an encrypted Parquet file", holds_tokens=True)
+        return _Container("an encrypted Parquet file", holds_tokens=True)
     # Two ids can spell the magic, so the header of the first page has to follow it.
     if is_named or re.match(rb"PAR1\x15[\0\x04\x06]\x15", file.head):
-        return _Kind("a Parquet file without its footer", holds_tokens=True)
+        return _Container("a Parquet file without its footer", holds_tokens=True)
     return None
 
 
-def _arrow(file: File) -> _Kind | None:
+def _arrow(file: File) -> _Container | None:
     """A stream begins with its schema: a marker, a padded length, then a flatbuffer."""
     marker, length, root = struct.unpack_from("<III", file.head.ljust(12, b"\0"))
     is_stream = marker == 0xFFFFFFFF and 32 <= length < 1 << 24 and length % 8 == 0
     if (is_stream and root in (12, 16, 20)) or file.head.startswith(b"ARROW1\0\0"):
         return _table("an Arrow file", file.read(0, min(length + 8, _SCHEMA_BYTES)))
     if file.path.endswith(".arrow"):
-        return _Kind("a damaged Arrow file", holds_tokens=True)
+        return _Container("a damaged Arrow file", holds_tokens=True)
     return None
 
 
-def _modalities(file: File) -> _Kind | None:
+def _modalities(file: File) -> _Container | None:
     """dataloader/create_packed_data.py: the tokens' bytes and width, the tokens, then a pickle."""
     byte_count, width = struct.unpack_from("<QI", file.head.ljust(12, b"\0"))
     fits = width in (1, 2, 4) and 0 < byte_count < file.size and byte_count % width == 0
     has_pickle = fits and re.match(rb"\x80[\2-\5][\x95\]]", file.read(12 + byte_count, 3))
     if has_pickle or file.path.endswith(".pbin"):
-        return _Kind("a modalities .pbin", holds_tokens=True)
+        return _Container("a modalities .pbin", holds_tokens=True)
     return None
 
 
-def _chunk(file: File) -> _Kind | None:
+def _chunk(file: File) -> _Container | None:
     """litdata and MosaicML: a count, then that many + 1 rising offsets. The last is the size."""
     if file.path.endswith(".mds"):
-        return _Kind("a MosaicML shard", holds_tokens=True)
+        return _Container("a MosaicML shard", holds_tokens=True)
     words = struct.unpack_from(f"<{min(file.size // 4, 16)}I", file.head)
     is_compressed = file.head.startswith((b"\x28\xb5\x2f\xfd", b"LDFZ01"))
     if is_compressed or len(words) < 3:
         is_named = re.fullmatch(_LITDATA_NAME, os.path.basename(file.path))
-        return _Kind("a litdata chunk", holds_tokens=True) if is_named else None
+        return _Container("a litdata chunk", holds_tokens=True) if is_named else None
     count, table_bytes = words[0], 4 * (words[0] + 2)
     offsets = [*words[1 : count + 2]]
     if not (count and table_bytes <= offsets[0] and offsets == sorted(offsets)):
         return None
     end = int.from_bytes(file.read(table_bytes - 4, 4), "little")
     if file.read(table_bytes, 9) == b'{"column_':
-        return _Kind("a MosaicML shard", holds_tokens=True)
+        return _Container("a MosaicML shard", holds_tokens=True)
     if end == file.size % 2**32 and offsets[-1] <= file.size:
-        return _Kind("a litdata chunk", holds_tokens=True)
+        return _Container("a litdata chunk", holds_tokens=True)
     if offsets[0] == table_bytes:
-        return _Kind("a litdata chunk of the wrong size", holds_tokens=True)
+        return _Container("a litdata chunk of the wrong size", holds_tokens=True)
     return None
 
 
-def _compressed_shard(file: File) -> _Kind | None:
+def _compressed_shard(file: File) -> _Container | None:
     if not file.path.endswith(_COMPRESSED):
         return None
     if lexists(os.path.splitext(file.path)[0]):
-        return _Kind("a compressed copy of the file beside it")
+        return _Container("a compressed copy of the file beside it")
     is_mosaic = ".mds." in os.path.basename(file.path)
-    return _Kind(f"a compressed {'MosaicML ' * is_mosaic}shard", holds_tokens=True)
+    return _Container(f"a compressed {'MosaicML ' * is_mosaic}shard", holds_tokens=True)
 
 
-def _zarr(file: File) -> _Kind | None:
+def _zarr(file: File) -> _Container | None:
     """Its chunks have no magic, so the file that describes the array stands for them."""
     if os.path.basename(file.path) not in ZARR_FILES:
         return None
     if re.search(rb'"(data_type|dtype)":\s*"(u?int|[<>|][iu])', file.head):
-        return _Kind("a zarr array of integers", holds_tokens=True)
-    return _Kind("a zarr group, or an array of anything but integers")
+        return _Container("a zarr array of integers", holds_tokens=True)
+    return _Container("a zarr group, or an array of anything but integers")
 
 
-def _hdf5(file: File) -> _Kind | None:
+def _hdf5(file: File) -> _Container | None:
     if file.head.startswith(b"\x89HDF\r\n\x1a\n") or file.path.endswith((".h5", ".hdf5")):
         return _table("an HDF5 file", file.read(0, _SCHEMA_BYTES), _TOKEN_COLUMN + rb"|\0data\0")
     return None
 
 
-def _npz(file: File) -> _Kind | None:
+def _npz(file: File) -> _Container | None:
     """A zip of arrays. Its end lists their names, and its start has the type of the first."""
     if not file.path.endswith(".npz"):
         return None
@@ -161,12 +161,12 @@ def _npz(file: File) -> _Kind | None:
     return _table("a NumPy archive", file.head + names, pattern)
 
 
-def _weights(file: File) -> _Kind | None:
+def _weights(file: File) -> _Container | None:
     head = file.head
     if head.startswith(_TORCH_PICKLE) or (head.startswith(b"PK") and re.match(_TORCH_ZIP, head)):
-        return _Kind("a PyTorch checkpoint")
+        return _Container("a PyTorch checkpoint")
     if head.startswith(b"GGUF") and 0 < int.from_bytes(head[4:8], "little") < 256:
-        return _Kind("a GGUF model")
+        return _Container("a GGUF model")
     # The length of its JSON header, then that.
     if head[4:10] == b'\0\0\0\0{"' or file.path.endswith(".safetensors"):
         return _table(
@@ -175,7 +175,7 @@ def _weights(file: File) -> _Kind | None:
     return None
 
 
-def _llama2c_tokenizer(file: File) -> _Kind | None:
+def _llama2c_tokenizer(file: File) -> _Container | None:
     """tokenizer.py: the longest piece's length, then a score, a length and the bytes of each."""
     longest, at, pieces = int.from_bytes(file.head[:4], "little"), 4, 0
     if not 0 < longest <= 1024:
@@ -186,10 +186,10 @@ def _llama2c_tokenizer(file: File) -> _Kind | None:
             return None
         at, pieces = at + 8 + length, pieces + 1
     # Small 32-bit ids could pass for such records, but only while the lengths keep them aligned.
-    return _Kind("llama2.c's tokenizer") if pieces >= 32 and any(file.head[3::4]) else None
+    return _Container("llama2.c's tokenizer") if pieces >= 32 and any(file.head[3::4]) else None
 
 
-_TESTS: tuple[Callable[[File], _Kind | None], ...] = (
+_TESTS: tuple[Callable[[File], _Container | None], ...] = (
     _compressed_shard,
     _zarr,
     _npz,

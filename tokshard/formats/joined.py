@@ -20,7 +20,7 @@ class Surplus(NamedTuple):
     fix: Fix | None = None  # if not the rule's own
 
 
-class Part(NamedTuple):
+class JoinedPart(NamedTuple):
     """What one header says."""
 
     dtype: TokenType
@@ -31,7 +31,7 @@ class Part(NamedTuple):
 class Joining(NamedTuple):
     """How one format tells its parts."""
 
-    part_at: Callable[[File, int], Part | None]  # takes a byte offset
+    part_at: Callable[[File, int], JoinedPart | None]  # takes a byte offset
     name: str  # of a further part
     advice: str
 

@@ -165,7 +165,7 @@ def _approve(shard: Shard, token_count: int) -> None:
         )
 
 
-class _Writer(FlatWriter):
+class _PaddingWriter(FlatWriter):
     def __init__(self, output: "Output", dtype: TokenType, origin: Origin) -> None:
         code = type_code(dtype)
         super().__init__(output, dtype.width, lambda n: HEADER.pack(MAGIC, VERSION, code, n))
@@ -181,7 +181,7 @@ class _Writer(FlatWriter):
 
 _REWRITING = Rewriting(
     (UINT16, INT32),
-    lambda create, name, dtype, origin: _Writer(create(name), dtype, origin),
+    lambda create, name, dtype, origin: _PaddingWriter(create(name), dtype, origin),
     _recover,
     approve=_approve,
 )

@@ -27,7 +27,7 @@ from tokshard.formats.base import (
     Unmendable,
     Writer,
 )
-from tokshard.formats.joined import Joining, Part
+from tokshard.formats.joined import JoinedPart, Joining
 from tokshard.formats.raw import FlatWriter, likely_type
 from tokshard.formats.sized import check_header, cut_in_header, has_successor, holding_the_rest
 from tokshard.formats.width import check_stated
@@ -43,7 +43,7 @@ _AUTOMODEL = (278895051, 1)  # NeMo's variant, with the width in slot 3
 _BY_WIDTH = {2: UINT16, 4: UINT32}
 
 
-class Header(NamedTuple):
+class LlmcHeader(NamedTuple):
     magic: int
     version: int
     token_count: int  # read unsigned, so that an overflowed one is still seen for what it is
@@ -52,7 +52,7 @@ class Header(NamedTuple):
     payload_bytes: int
 
     @classmethod
-    def read(cls, file: File, byte_offset: int = 0) -> "Header":
+    def read(cls, file: File, byte_offset: int = 0) -> "LlmcHeader":
         data = file.read(byte_offset, HEADER_BYTES).ljust(HEADER_BYTES, b"\0")
         magic, version, count, *more = struct.unpack_from("<iiI5i", data)
         rest_is_zero = data.count(0, 12) == HEADER_BYTES - 12
@@ -78,21 +78,21 @@ class Header(NamedTuple):
         return _BY_WIDTH.get(width) if self.token_count and not remainder else None
 
 
-def _is_tokenizer(header: Header) -> bool:
+def _is_tokenizer(header: LlmcHeader) -> bool:
     vocab = header.token_count
     return header.version in (1, 2) and 0 < 2 * vocab <= header.payload_bytes <= 256 * vocab
 
 
-def _is_checkpoint(header: Header) -> bool:
+def _is_checkpoint(header: LlmcHeader) -> bool:
     return 1 <= header.version <= 5 and min(header.token_count, *header.more[:4]) > 0
 
 
-def _holds_batch(batch: int, length: int, header: Header) -> bool:
+def _holds_batch(batch: int, length: int, header: LlmcHeader) -> bool:
     return batch > 0 and length > 0 and header.payload_bytes >= 8 * batch * length
 
 
 # These magics lie a bit or two from the shards', so the rest of the header has to fit as well.
-_NEIGHBOURS: tuple[tuple[int, str, Callable[[Header], bool]], ...] = (
+_NEIGHBOURS: tuple[tuple[int, str, Callable[[LlmcHeader], bool]], ...] = (
     (20240328, "tokenizer", _is_tokenizer),
     (20240326, "GPT-2 checkpoint", _is_checkpoint),
     (20240803, "Llama 3 checkpoint", _is_checkpoint),
@@ -117,7 +117,7 @@ def claims(file: File) -> bool:
     """Also when the magic is gone: such a file must never pass as headerless tokens."""
     if has_magic(file):
         return True
-    header = Header.read(file)
+    header = LlmcHeader.read(file)
     if header.payload_bytes < 0:
         return False
     known_version = header.version in (1, 7)
@@ -132,7 +132,7 @@ def claims(file: File) -> bool:
 
 
 def open_llmc(file: File, settings: Settings) -> Shard | Skipped:
-    header = Header.read(file)
+    header = LlmcHeader.read(file)
     if kind := _neighbour(header, file):
         return Skipped(file.path, f"an llm.c {kind}")
     shown = (("magic", header.magic), ("version", header.version), ("count", header.token_count))
@@ -157,7 +157,7 @@ def open_llmc(file: File, settings: Settings) -> Shard | Skipped:
     return with_table(holding_the_rest(shard, file, HEADER_BYTES))
 
 
-def _neighbour(header: Header, file: File) -> str | None:
+def _neighbour(header: LlmcHeader, file: File) -> str | None:
     if header.magic in _SHARD_MAGICS:
         return None
     # Only a tokenizer of single bytes has both the header and the size of a shard.
@@ -167,7 +167,7 @@ def _neighbour(header: Header, file: File) -> str | None:
     return next(fitting, None)
 
 
-def _bad_magic(path: str, header: Header) -> Finding:
+def _bad_magic(path: str, header: LlmcHeader) -> Finding:
     expected = " or ".join(f"{magic} with version {version}" for magic, version in VARIANTS)
     message = f"the header has magic {header.magic} with version {header.version}, not {expected}"
     if (header.magic, header.version) == _AUTOMODEL:
@@ -185,7 +185,7 @@ def _bad_magic(path: str, header: Header) -> Finding:
     )
 
 
-def _check_size(shard: Shard, file: File, header: Header, settings: Settings) -> Shard:
+def _check_size(shard: Shard, file: File, header: LlmcHeader, settings: Settings) -> Shard:
     shard, count = holding_the_rest(shard, file, HEADER_BYTES), header.token_count
     assert shard.dtype is not None
     if count > MAX_TOKENS and header.payload_bytes == count * shard.dtype.width:
@@ -196,16 +196,18 @@ def _check_size(shard: Shard, file: File, header: Header, settings: Settings) ->
     return check_header(shard, file, count, settings, 8, _JOINING)
 
 
-def _part_at(file: File, byte_offset: int) -> Part | None:
-    header = Header.read(file, byte_offset)
-    return header.declared_type and Part(header.declared_type, HEADER_BYTES, header.token_count)
+def _part_at(file: File, byte_offset: int) -> JoinedPart | None:
+    header = LlmcHeader.read(file, byte_offset)
+    return header.declared_type and JoinedPart(
+        header.declared_type, HEADER_BYTES, header.token_count
+    )
 
 
 def recover(shard: Shard, clues: Clues) -> Recovery:
     mends, lost_tokens = {}, 0
     if shard.has("bad-magic"):
         with reopen(shard.extents[0].file) as file:
-            shard = replace(shard, header=_proven_header(shard, Header.read(file), clues))
+            shard = replace(shard, header=_proven_header(shard, LlmcHeader.read(file), clues))
             mends["bad-magic"], lost_tokens = _new_header(shard, file)
     elif whole := _with_true_count(shard, clues):
         count = f"correct the count to {whole.token_count:,}, which the size and its siblings have"
@@ -241,7 +243,9 @@ def _with_true_count(shard: Shard, clues: Clues) -> Shard | None:
     return None if is_preallocated else whole
 
 
-def _proven_header(shard: Shard, header: Header, clues: Clues) -> tuple[tuple[str, int | str], ...]:
+def _proven_header(
+    shard: Shard, header: LlmcHeader, clues: Clues
+) -> tuple[tuple[str, int | str], ...]:
     """Writing a header over what may be tokens, or another program's variant, would do harm."""
     alike = [
         sibling
@@ -286,7 +290,7 @@ def _writer(create: Create, name: str, dtype: TokenType, origin: Origin) -> Writ
     template = struct.pack("<ii", *variant)
     if origin.shard:
         with reopen(origin.shard.extents[0].file) as file:
-            if (old := Header.read(file)).declared_type == dtype:
+            if (old := LlmcHeader.read(file)).declared_type == dtype:
                 template = file.head[:HEADER_BYTES]
             elif old.is_automodels or ("magic", _AUTOMODEL[0]) in origin.shard.header:
                 template = struct.pack("<iiii", *_AUTOMODEL, 0, dtype.width)

@@ -13,7 +13,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard, Traits
 from tokshard.core.wording import counted
 from tokshard.formats.base import FETCH_AGAIN, Format, empty_shard
-from tokshard.formats.llmc import HEADER_BYTES, Header
+from tokshard.formats.llmc import HEADER_BYTES, LlmcHeader
 from tokshard.formats.sized import cut_in_header
 from tokshard.formats.width import check_stated
 from tokshard.storage.local import File
@@ -43,7 +43,7 @@ def claims(file: File) -> bool:
 
 
 def open_eval(file: File, settings: Settings) -> Shard:
-    header = Header.read(file)
+    header = LlmcHeader.read(file)
     count, longest = header.token_count, header.more[0]
     shard = Shard(file.path, TRAITS, UINT16, header=(("examples", count), ("longest", longest)))
     if header.payload_bytes < 0:

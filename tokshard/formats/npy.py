@@ -28,7 +28,7 @@ from tokshard.formats.base import (
     Rewriting,
     Unmendable,
 )
-from tokshard.formats.joined import Joining, Part
+from tokshard.formats.joined import JoinedPart, Joining
 from tokshard.formats.raw import FlatWriter
 from tokshard.formats.sized import check_header, cut_in_header, holding_the_rest
 from tokshard.formats.width import check_stated
@@ -60,7 +60,7 @@ _CACHE_NAME = r"(_indexmap_.*|Dataset-.*_index|[0-9a-f]{32}_\w*(idx|index))\.npy
 _FEWEST_TELLING, _SAMPLE_VALUES = 64, 2048
 
 
-class Header(NamedTuple):
+class NpyHeader(NamedTuple):
     byte_count: int
     dtype: TokenType
     shape: tuple[int, ...]
@@ -80,7 +80,7 @@ def holds_no_integers(file: File) -> str | None:
     return f"a NumPy array of {kind}, not of token ids" if kind else None
 
 
-def read_header(file: File, byte_offset: int = 0) -> Header | None:
+def read_header(file: File, byte_offset: int = 0) -> NpyHeader | None:
     head = file.read(byte_offset, BLOCK_BYTES)
     byte_count = _header_bytes(head)
     match = re.fullmatch(_DICT, head[_dict_start(head) : byte_count])
@@ -89,7 +89,7 @@ def read_header(file: File, byte_offset: int = 0) -> Header | None:
     dtype = TokenType(int(match["width"]), match["kind"] == b"i")
     sizes = tuple(map(int, re.findall(rb"\d+", match["shape"])))
     is_in_order = match["order"] != b">" and (match["by_columns"] == b"False" or len(sizes) < 2)
-    return Header(byte_count, dtype, sizes, is_in_order)
+    return NpyHeader(byte_count, dtype, sizes, is_in_order)
 
 
 def open_npy(file: File, settings: Settings) -> Shard | Skipped:
@@ -123,11 +123,11 @@ def _header_bytes(head: bytes) -> int:
     return start + int.from_bytes(head[8:start], "little")
 
 
-def _part_at(file: File, byte_offset: int) -> Part | None:
+def _part_at(file: File, byte_offset: int) -> JoinedPart | None:
     header = read_header(file, byte_offset)
     if not (header and header.is_in_order and len(header.shape) == 1):
         return None
-    return Part(header.dtype, header.byte_count, header.shape[0])
+    return JoinedPart(header.dtype, header.byte_count, header.shape[0])
 
 
 def _without_header(file: File) -> Finding:
@@ -141,7 +141,7 @@ def _without_header(file: File) -> Finding:
     return found("bad-magic", file.path, message, advice, [Example(byte_offset=0)], fix="none")
 
 
-def _no_tokens(file: File, header: Header, settings: Settings) -> str | None:
+def _no_tokens(file: File, header: NpyHeader, settings: Settings) -> str | None:
     if settings.format == TRAITS.name:
         return None
     overrule = "if it holds tokens, say --format npy"

@@ -35,7 +35,7 @@ class OpenExtent(ctypes.Structure):
 
 
 @struct
-class Source(ctypes.Structure):
+class KernelFiles(ctypes.Structure):
     pread: int  # the address of a function like POSIX's
     extents: int
     extent_count: int
@@ -77,7 +77,7 @@ class Watch(ctypes.Structure):
 class TokenJob(ctypes.Structure):
     """Calls on successive stretches add up. Ids are stored values, not shifted by any bias."""
 
-    source: Source
+    source: KernelFiles
     window: int  # has a halo before it, and a halo and a block after
     window_tokens: int
     halo_tokens: int
@@ -179,7 +179,7 @@ class Entries(ctypes.Structure):
 class IndexJob(ctypes.Structure):
     """An index of int32 lengths, int64 byte pointers, and int64 first sequences of documents."""
 
-    source: Source
+    source: KernelFiles
     scratch: int  # room for 2 * (CHUNK_ENTRIES + 1) int64
     lengths_offset: int
     pointers_offset: int
@@ -208,7 +208,7 @@ class IndexJob(ctypes.Structure):
 class MarkerJob(ctypes.Structure):
     """Tokens, and after them a table of uint32 entries that each give the place of a marker."""
 
-    source: Source
+    source: KernelFiles
     entries: int  # room for CHUNK_ENTRIES of them
     window: int  # room for `window_bytes`, and 4 more
     window_bytes: int

@@ -7,10 +7,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
-from tokshard.kernels.abi import IndexJob, MarkerJob, OpenExtent, Source, TokenJob
+from tokshard.kernels.abi import IndexJob, KernelFiles, MarkerJob, OpenExtent, TokenJob
 from tokshard.storage.local import File, changed, unreadable
 
-Job = TokenJob | IndexJob | MarkerJob
+KernelJob = TokenJob | IndexJob | MarkerJob
 
 _PREAD = ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
 _Pread = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, *[ctypes.c_int64] * 3)
@@ -48,15 +48,15 @@ class Input:
         )
         self._extents = (OpenExtent * len(parts))(*rows)
 
-    def run(self, library: str, symbol: str, job: Job) -> None:
+    def run(self, library: str, symbol: str, job: KernelJob) -> None:
         self.bind(library, symbol, job)()
 
-    def bind(self, library: str, symbol: str, job: Job) -> Callable[[], None]:
+    def bind(self, library: str, symbol: str, job: KernelJob) -> Callable[[], None]:
         """`job` may be the first field of the larger job that the kernel takes."""
         from tokshard.kernels.loader import entry_point  # LLVM takes a while to import
 
         pread = self._relay.address if self._relay else _PREAD
-        job.source = Source(pread, ctypes.addressof(self._extents), len(self._paths))
+        job.source = KernelFiles(pread, ctypes.addressof(self._extents), len(self._paths))
         kernel, address, source = entry_point(library, symbol), ctypes.addressof(job), job.source
 
         def call() -> None:

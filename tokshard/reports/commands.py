@@ -1,11 +1,13 @@
 """Commands to suggest, which a shell reads back as meant."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tokshard.core.findings import Finding, is_mended_by_default, is_repair_advised
 from tokshard.core.names import as_typed_here, matches
-from tokshard.core.settings import Settings
+from tokshard.core.options import WEIGHTS, Kind, Option, Scope
+from tokshard.core.settings import OPTIONS, Settings
 from tokshard.core.wording import shell_word
 
 SPELT_OUT = 4
@@ -31,33 +33,35 @@ def undo_command(changed: Sequence[str], paths: Sequence[str]) -> str:
 
 def repair_flags(settings: Settings) -> list[str]:
     """Those under which `repair` finds what `scan` found."""
-    return _reading_flags(settings) + flag_words(
-        *(("labels", as_typed_here(glob)) for glob in settings.label_globs),
-        ("max-len", settings.max_len),
-        ("trainer", settings.trainer),
-        ("min-shard-tokens", settings.min_shard_tokens),
-        *(("ignore", rule) for rule in sorted(settings.ignored_rules)),
-    )
+    return _as_flags(settings, lambda option: "repair" in option.commands)
 
 
 def show_command(path: str, place: str, settings: Settings, more: Sequence[str]) -> str:
     labels = flag_words(("labels", "*")) if matches(path, settings.label_globs) else []
-    return command("show", shell_word(path), place, *_reading_flags(settings), *labels, *more)
-
-
-def _reading_flags(settings: Settings) -> list[str]:
-    """Those that say how to read the tokens."""
-    return flag_words(
-        ("vocab", settings.stated_vocab),
-        ("tokenizer", settings.tokenizer and settings.tokenizer.name),
-        ("model", settings.model and settings.model.name),
-        ("eot", settings.eot),
-        ("bos", settings.bos),
-        ("pad", settings.stated_pad),
-        ("format", settings.format),
-        ("dtype", settings.dtype and settings.dtype.name),
-        *(("allow-id", token) for token in sorted(settings.allowed_ids)),
+    reading = _as_flags(
+        settings.without("label_globs"),
+        lambda option: "show" in option.commands and option.changes_reading,
     )
+    return command("show", shell_word(path), place, *reading, *labels, *more)
+
+
+def _as_flags(settings: Settings, is_wanted: Callable[[Option], bool]) -> list[str]:
+    return flag_words(
+        *(
+            (option.key, value)
+            for name, option in OPTIONS.items()
+            if option.scope is Scope.SOURCE and is_wanted(option)
+            for value in _as_typed(getattr(settings, name), option.kind)
+        )
+    )
+
+
+def _as_typed(value: Any, kind: Kind) -> list[object]:
+    if kind.is_repeatable:
+        return [*map(as_typed_here, value)] if kind.place == "glob" else sorted(value)
+    if value and kind is WEIGHTS:
+        return [",".join(f"{weight:.15g}" for weight in value)]
+    return [getattr(value, "name", value)]  # a tokenizer, a model and a type have one
 
 
 def mendable(findings: Iterable[Finding]) -> list[Finding]:

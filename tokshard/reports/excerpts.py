@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from itertools import takewhile
 
-from tokshard.core.excerpts import Excerpt, Stretch
+from tokshard.core.excerpts import Excerpt, Passage
 from tokshard.core.wording import counted, printable
 from tokshard.reports.text import Paint
 
@@ -48,7 +48,7 @@ def _title(excerpt: Excerpt) -> str:
     return f"{excerpt.path}  {place}: {tokens} from {start}"
 
 
-def _text(stretch: Stretch, paint: Paint) -> str:
+def _text(stretch: Passage, paint: Paint) -> str:
     text = "\n".join(map(printable, (stretch.text or "").split("\n")))
     if stretch.role == "bad":
         text = paint("".join(f"⟦bad {token}⟧" for token in stretch.ids), "error")
@@ -57,7 +57,7 @@ def _text(stretch: Stretch, paint: Paint) -> str:
     return paint(_HERE, "warning") * stretch.is_here + text
 
 
-def _ids(stretch: Stretch) -> Iterator[str]:
+def _ids(stretch: Passage) -> Iterator[str]:
     pattern = {"text": "{}", "delimiter": "⟦{}⟧", "bad": "⟦bad:{}⟧"}[stretch.role]
     for number, token in enumerate(stretch.ids):
         yield _HERE * (stretch.is_here and not number) + pattern.format(token)

@@ -26,13 +26,13 @@ class Subject(NamedTuple):
         return any(finding.rule == "unreadable" for finding in self.findings)
 
 
-class Tally(NamedTuple):
+class RuleCount(NamedTuple):
     severity: Severity
     rule: Rule
     findings: int
 
 
-_Graded = TypeVar("_Graded", Finding, Tally)
+_Graded = TypeVar("_Graded", Finding, RuleCount)
 
 
 def plain(text: str, _role: str) -> str:
@@ -49,11 +49,11 @@ def subjects(report: Report) -> list[Subject]:
     return [Subject(path, None, findings) for path, findings in by_path.items()] + shards
 
 
-def tallies(report: Report) -> list[Tally]:
+def tallies(report: Report) -> list[RuleCount]:
     """The worst first, and among those the most common."""
     counts = Counter((finding.severity, finding.rule) for finding in report.findings)
     return _worst_first(
-        Tally(severity, RULES[rule], count) for (severity, rule), count in counts.most_common()
+        RuleCount(severity, RULES[rule], count) for (severity, rule), count in counts.most_common()
     )
 
 

@@ -25,14 +25,14 @@ _STRIP_WIDTH = 1000
 _MARK_WIDTH = 8  # so that one token in a billion shows
 
 
-class _Entry(NamedTuple):
+class _Card(NamedTuple):
     number: int
     status: str  # as a shard's, or "note" for a sound one that has notes
     subject: Subject
 
 
 def render_page(report: Report, next_command: str, began: float, ended: float) -> str:
-    entries = [_Entry(n, _status(subject), subject) for n, subject in enumerate(subjects(report))]
+    entries = [_Card(n, _status(subject), subject) for n, subject in enumerate(subjects(report))]
     shards = [entry for entry in entries if entry.subject.shard]
     statuses = Counter(entry.status for entry in shards)
     style, script = _template("page.css"), _template("page.js")
@@ -94,9 +94,9 @@ def _status(subject: Subject) -> str:
     return subject.shard.status if subject.shard else "ok"
 
 
-def _map_groups(entries: Sequence[_Entry]) -> dict[str, Sequence[_Entry]]:
+def _map_groups(entries: Sequence[_Card]) -> dict[str, Sequence[_Card]]:
     """By source or else by folder, unless the headings would outweigh the map."""
-    groups: dict[str, list[_Entry]] = {}
+    groups: dict[str, list[_Card]] = {}
     for entry in entries:
         source = entry.subject.shard and entry.subject.shard.source
         groups.setdefault(source or os.path.dirname(entry.subject.name) or ".", []).append(entry)

@@ -6,7 +6,8 @@ from typing import NamedTuple, cast
 
 from tokshard.core.catalogue import find_rule
 from tokshard.core.errors import TokshardError
-from tokshard.core.settings import Settings, several
+from tokshard.core.options import several
+from tokshard.core.settings import Settings
 from tokshard.core.wording import unknown
 from tokshard.rewrite.recipe import TOO_LONG, BadTokens
 

@@ -1,25 +1,27 @@
 """`convert`, from paths to a report."""
 
-import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from tokshard.check.discovery import discover, real_path
-from tokshard.check.reading import Reading
-from tokshard.check.survey import Progress, Survey, run_survey
 from tokshard.core import limits
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.findings import as_error
+from tokshard.core.job import Job, Source
+from tokshard.core.report import Report
 from tokshard.core.rewrites import ConvertReport
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Skipped
+from tokshard.dataset.discovery import real_path
+from tokshard.dataset.model import Dataset
 from tokshard.formats.trainers import find_trainer
+from tokshard.judge.verdict import judge
+from tokshard.reading.reading import Reading, RepeatedReading
+from tokshard.reading.sets import read_dataset
 from tokshard.reports.commands import repair_command
 from tokshard.rewrite.export import Export
 from tokshard.rewrite.groups import make_groups
 from tokshard.rewrite.target import Target
 from tokshard.rewrite.unwanted import Unwanted, find_unwanted
-from tokshard.scanner.workers import Workers
 from tokshard.storage.access import admit
 from tokshard.storage.destination import destination
 from tokshard.storage.files import require_unchanged
@@ -33,27 +35,29 @@ from tokshard.storage.transaction import (
     locked,
     recover,
 )
+from tokshard.workers.progress import Progress
 
 # Even as warnings, these say that the tokens or the documents are not what they seem.
 _MISREADINGS = ("wrong-width", "eot-mismatch", "not-token-data", "bad-document-index")
 
 
 def run_convert(
-    paths: Sequence[str],
-    settings: Settings,
-    target: Target,
-    out: str,
-    progress: Progress | None = None,
+    job: Job, target: Target, out: str, progress: Progress | None = None
 ) -> ConvertReport:
     require_local_output(out)
-    progress = progress or Progress()
-    loading = _for_the_output(settings, target)
-    settings = replace(settings, trainer=None, min_shard_tokens=None)
-    with Workers(settings.jobs) as workers:
-        survey, unwanted = _survey(paths, settings, target, workers, progress)
-        groups = make_groups(survey, settings, target, unwanted)
+    loading = _for_the_output(job.common_settings(), target)
+    job = job.with_settings(trainer=None, min_shard_tokens=None)
+    settings, compares = job.common_settings(), bool(target.dedup or target.exclude)
+    # Documents are hashed for the comparison, but the rules about their copies are not wanted.
+    job = job.with_sources(partial(replace, deep=compares))
+    with RepeatedReading(replace(job.whole, deep=compares), progress) as reading:
+        workers, progress = reading.workers, reading.progress
+        dataset, unwanted = _sound_sources(job, target, reading)
+        groups = make_groups(dataset, settings, target, unwanted)
         if not groups:
-            raise TokshardError(f"{paths[0]}: holds no tokens to train on; name the token shards")
+            raise TokshardError(
+                f"{job.paths[0]}: holds no tokens to train on; name the token shards"
+            )
         files = [file for group in groups for shard in group.shards for file in shard.files]
         total = sum(group.token_count for group in groups)
         if target.shard_tokens:
@@ -82,7 +86,7 @@ def run_convert(
         excluded=unwanted.excluded,
         passed_over=tuple(
             each.path
-            for each in survey.outcomes.values()
+            for each in dataset.outcomes.values()
             if isinstance(each, Skipped) and each.holds_tokens
         ),
     )
@@ -100,32 +104,28 @@ def _for_the_output(settings: Settings, target: Target) -> Settings:
     return settings
 
 
-def _survey(
-    paths: Sequence[str], settings: Settings, target: Target, workers: Workers, progress: Progress
-) -> tuple[Survey, Unwanted]:
-    def sound(named: Sequence[str], reading: Reading) -> Survey:
-        stated = replace(settings, deep=reading.scratch is not None)
-        survey = run_survey(named, stated, workers, progress, reading.examine)
-        _refuse_damage(survey, named, settings)
-        return survey
+def _sound_sources(job: Job, target: Target, reading: Reading) -> tuple[Dataset, Unwanted]:
+    def sound(job: Job) -> Dataset:
+        dataset = read_dataset(job, reading)
+        _refuse_damage(dataset, judge(dataset, reading))
+        return dataset
 
+    dataset, excluded = sound(job), None
     if not (target.dedup or target.exclude):
-        return sound(paths, Reading(None, None)), Unwanted({}, 0, 0)
-    with tempfile.TemporaryDirectory(prefix="tokshard-") as scratch:
-        reading, excluded = Reading(None, scratch), None
-        if target.exclude:
-            excluded, found = sound([*map(admit, target.exclude)], reading), discover(paths)
-            taken = set(map(real_path, excluded.outcomes))
-            rest = [file for file in found.files if real_path(file) not in taken]
-            paths = rest + [failure.path for failure in found.failures]
-        survey = sound(paths, reading)
-        return survey, find_unwanted(survey, excluded, settings, reading, dedup=target.dedup)
+        return dataset, Unwanted({}, 0, 0)
+    if target.exclude:
+        settings = job.sources[0].settings.without("expect_shards", "expect_tokens")
+        whole = replace(settings, deep=False)
+        excluded = sound(Job([Source(None, [*map(admit, target.exclude)], settings)], whole))
+        taken = set(map(real_path, excluded.outcomes))
+        dataset = dataset.without({path for path in dataset.outcomes if real_path(path) in taken})
+    return dataset, find_unwanted(dataset, excluded, reading, dedup=target.dedup)
 
 
-def _refuse_damage(survey: Survey, paths: Sequence[str], settings: Settings) -> None:
-    report = survey.report(settings)
+def _refuse_damage(dataset: Dataset, report: Report) -> None:
+    paths, settings = dataset.job.paths, dataset.job.sources[0].settings
     # No rule about structure can be ignored here: the result would hide the damage.
-    findings = [*report.findings, *(each for shard in survey.shards for each in shard.findings)]
+    findings = [*report.findings, *(each for shard in dataset.shards for each in shard.findings)]
     for finding in findings:
         if finding.rule == "unreadable":
             raise as_error(finding)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from tokshard.check.survey import Progress
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import DamagedDataError
 from tokshard.core.rewrites import WrittenShard
@@ -18,9 +17,10 @@ from tokshard.rewrite.sharding import Sharder, Shuffler
 from tokshard.rewrite.target import Target, file_name
 from tokshard.rewrite.verify import examine_staged, require_counts, unsound
 from tokshard.rules.loading import judge_loading
-from tokshard.scanner.workers import Workers
 from tokshard.storage.output import Output
 from tokshard.storage.transaction import Transaction, require_absent
+from tokshard.workers.pool import Workers
+from tokshard.workers.progress import Progress
 
 
 @dataclass
@@ -100,7 +100,7 @@ class Export:
         settings = replace(
             self.settings, format=self.target.traits.name, dtype=group.dtype, eot="none"
         )
-        shard, summary = examine_staged(path, files, None, settings, self.workers.spread)
+        shard, summary, _ = examine_staged(path, files, None, settings, self.workers.spread)
         require_counts(shard, tokens, None)
         ids = (summary.lowest, summary.highest) if summary and summary.runs else ()
         if any(token not in group.ids for token in ids):

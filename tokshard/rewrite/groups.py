@@ -6,18 +6,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokshard.check.roots import common_folder
-from tokshard.check.survey import Survey
 from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
+from tokshard.core.findings import Finding
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary
-from tokshard.rewrite.sources import Source, Stretch, stretches
+from tokshard.dataset.members import Evidence
+from tokshard.dataset.model import Dataset
+from tokshard.dataset.roots import common_folder
+from tokshard.rewrite.sources import Readout, Stream, stretches
 from tokshard.rewrite.target import Label, Target, label_of
 from tokshard.rewrite.unwanted import Unwanted
 from tokshard.rules.convention import delimiting, documents_without
+from tokshard.rules.series import judge_tokens
 from tokshard.storage.journal import logged_drops
 from tokshard.tokens.offsets import NOWHERE
 from tokshard.tokens.source import TokenSource
@@ -27,7 +30,7 @@ class Group(NamedTuple):
     """What goes into one series of the result."""
 
     label: str
-    stretches: list[Stretch]
+    stretches: list[Stream]
     dtype: TokenType
     position: Position | None  # None leaves the tokens as they are
     has_documents: bool
@@ -44,48 +47,43 @@ class Group(NamedTuple):
 
 
 def make_groups(
-    survey: Survey, settings: Settings, target: Target, unwanted: Unwanted
+    dataset: Dataset, settings: Settings, target: Target, unwanted: Unwanted
 ) -> list[Group]:
-    top = common_folder([*survey.outcomes] or ["."], ())
-    found: list[tuple[Label, list[Source]]] = []
+    top = common_folder([*dataset.outcomes] or ["."], ())
+    found: list[tuple[Label, list[Readout]]] = []
     kinds = defaultdict[str, set[str]](set)
-    for paths, series in _sources(survey, settings, unwanted):
+    for paths, series in _sources(dataset, unwanted):
         is_numbered = len(paths) > 1 or series[0].shard.traits.documents_cross_files
         label = label_of(paths[0], top, target, numbered=is_numbered)
         found.append((label, series))
         kinds[label.usual].add(label.apart)
-    labelled: dict[str, list[Stretch]] = {}
+    labelled: dict[str, list[Stream]] = {}
     for (usual, apart), series in found:
         name = usual if len(kinds[usual]) == 1 else apart
         labelled.setdefault(name, []).extend(stretches(series))
     return [_group(label, members, settings, target) for label, members in labelled.items()]
 
 
-def _sources(
-    survey: Survey, settings: Settings, unwanted: Unwanted
-) -> Iterator[tuple[list[str], list[Source]]]:
+def _sources(dataset: Dataset, unwanted: Unwanted) -> Iterator[tuple[list[str], list[Readout]]]:
     """For each series that has tokens to train on: all its paths, and those shards."""
-    verdicts = survey.verdicts(settings)
 
     @functools.cache
     def repaired_cuts(folder: str) -> dict[str, int]:
         return {drop["file"]: drop["token_offset"] for drop in logged_drops(folder, "truncated")}
 
-    def source(path: str, shard: Shard, summary: Summary) -> Source:
-        (folder, name), (delimiter, findings) = os.path.split(path), verdicts[path]
+    def source(evidence: Evidence, findings: list[Finding]) -> Readout:
+        (shard, summary, delimiter), (folder, name) = evidence, os.path.split(evidence.shard.path)
         is_cut = shard.token_count <= repaired_cuts(folder).get(name, 0) or any(
             finding.rule == "unfinished-document" for finding in findings
         )
         offsets = unwanted.offsets.get(shard.path, NOWHERE)
-        return Source(shard, summary, _marking(summary, delimiter), is_cut, offsets)
+        return Readout(shard, summary, _marking(summary, delimiter), is_cut, offsets)
 
-    for paths, _ in survey.series:
-        if series := [
-            source(path, *scanned)
-            for path, scanned in survey.scanned(paths).items()
-            if scanned.shard.traits.is_for_training
-        ]:
-            yield paths, series
+    for series in dataset.series:
+        findings = judge_tokens(series)
+        training = [each for each in series.evidence if each.shard.traits.is_for_training]
+        if training:
+            yield [*series.members], [source(each, findings[each.shard.path]) for each in training]
 
 
 def _marking(summary: Summary, delimiter: Delimiter | None) -> Delimiter | None:
@@ -97,7 +95,7 @@ def _marking(summary: Summary, delimiter: Delimiter | None) -> Delimiter | None:
     return None if is_packed else delimiter
 
 
-def _group(label: str, members: list[Stretch], settings: Settings, target: Target) -> Group:
+def _group(label: str, members: list[Stream], settings: Settings, target: Target) -> Group:
     sources = [source for stretch in members for source in stretch.sources]
     shards = [source.shard for source in sources]
     first, delimiter = shards[0], sources[0].delimiter
@@ -139,7 +137,7 @@ def _has_images(shard: Shard) -> bool:
 
 
 def _can_do_without_delimiter(
-    members: list[Stretch], has_documents: bool, settings: Settings, target: Target
+    members: list[Stream], has_documents: bool, settings: Settings, target: Target
 ) -> bool:
     must_cut = target.seed is not None or (target.is_indexed and settings.eot != "none")
     if must_cut and not has_documents:
@@ -169,7 +167,7 @@ def _carries_masks(shards: list[Shard], target: Target) -> bool:
     return False
 
 
-def _ids_in(sources: list[Source]) -> range:
+def _ids_in(sources: list[Readout]) -> range:
     ids = [bound for each in sources for bound in (each.summary.lowest, each.summary.highest)]
     ids += [each.delimiter.id for each in sources if each.delimiter]
     return range(min(ids), max(ids) + 1)

@@ -1,43 +1,49 @@
 """Shards that the paths reach both by their own name and through symbolic links."""
 
 import os
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from tokshard.check.discovery import real_path
-from tokshard.check.survey import Survey
+from tokshard.dataset.discovery import real_path
+from tokshard.dataset.model import Dataset
+from tokshard.reading.reading import Reading
+from tokshard.reading.sets import read_dataset
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.planner import Blocked
 from tokshard.rewrite.schedule import Schedule
 
 
-def has_links(survey: Survey) -> bool:
-    files = (file.path for shard in survey.shards for file in shard.files)
-    return any(map(os.path.islink, (*survey.second_names, *files)))
+def has_links(dataset: Dataset) -> bool:
+    files = (file.path for shard in dataset.shards for file in shard.files)
+    return any(map(os.path.islink, (*dataset.second_names, *files)))
 
 
-def by_their_own_names(survey: Survey, look: Callable[[Sequence[str]], Survey]) -> Survey:
+def by_their_own_names(dataset: Dataset, reading: Reading) -> Dataset:
     """Repairing the file itself repairs every link to it. Replacing a link would leave the rest."""
     own_names = {
         first: second
-        for second, first in survey.second_names.items()
+        for second, first in dataset.second_names.items()
         if os.path.islink(first) and not os.path.islink(second)
     }
     if not own_names:
-        return survey
-    again = look([own_names.get(path, path) for path in survey.outcomes])
+        return dataset
+    sources = [
+        source._replace(paths=[own_names.get(p, p) for p in dataset.part(source).outcomes])
+        for source in dataset.job.sources
+    ]
+    again = read_dataset(dataset.job._replace(sources=sources), reading)
     second_names = {
         name: own_names.get(first, first)
-        for name, first in (*survey.second_names.items(), *own_names.items())
+        for name, first in (*dataset.second_names.items(), *own_names.items())
         if name != own_names.get(first)
     }
-    return again._replace(failures=survey.failures, second_names=second_names)
+    return replace(again, failures=dataset.failures, second_names=second_names)
 
 
-def sparing_other_shards(schedule: Schedule, survey: Survey) -> Schedule:
+def sparing_other_shards(schedule: Schedule, dataset: Dataset) -> Schedule:
     """Without the repairs that would change one file of another shard, such as a shared index."""
     plans = {path: plan for path, plan in schedule.plans.items() if isinstance(plan, Plan)}
     replaced = {file for group in schedule.groups for path in group for file in plans[path].files}
-    staying = (file.path for shard in survey.shards for file in shard.files)
+    staying = (file.path for shard in dataset.shards for file in shard.files)
     link_to = {
         os.path.realpath(file): file
         for file in staying

@@ -2,45 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice, product
+from itertools import islice
 
-from tokshard.core.errors import RefusedError, UnreadableError
-from tokshard.core.names import numbered
+from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import Shard
+from tokshard.dataset.series import adjacent_file
 from tokshard.formats.base import Mend
 from tokshard.rewrite.plan import Plan, Revision, revise_together
 from tokshard.storage.files import open_file
-from tokshard.storage.paths import exists, is_offered, isfile
+from tokshard.storage.paths import isfile
 from tokshard.tokens.source import TokenSource
 
 _WITNESSES = 8
-
-
-def adjacent_file(path: str, step: int) -> str | None:
-    """The next or previous shard on disk. llm.c's validation shard runs on into training."""
-    folder, name = os.path.split(path)
-    if not (parts := numbered(name)):
-        return None
-    stem, number = parts.before, parts.number + step
-    if number < 0:
-        return None
-    across = stem.replace("val", "train") if step > 0 else stem.replace("train", "val")
-    # Where training has a shard 0 of its own, the two splits were written apart.
-    has_own_start = is_offered(os.path.join(folder, across + parts.digits + parts.after))
-    is_edge = min(number, parts.number) == 0 and not (step > 0 and has_own_start)
-    stems = (stem, across) if is_edge else (stem,)
-    names = (
-        f"{each}{number:0{width}}{parts.after}"
-        for each, width in product(stems, (len(parts.digits), 1))
-    )
-    return next(filter(_may_exist, (os.path.join(folder, name) for name in names)), None)
-
-
-def _may_exist(path: str) -> bool:
-    try:
-        return exists(path)
-    except RefusedError:
-        return True
 
 
 def mark_shared_edges(plan: Plan, siblings: Sequence[Shard]) -> None:

@@ -6,10 +6,10 @@ from itertools import pairwise, zip_longest
 
 import numpy as np
 
-from tokshard.check.labels import label_shift
 from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
 from tokshard.formats.base import Mend
+from tokshard.judge.labels import label_shift
 from tokshard.rewrite.plan import Plan, Revision, revise_together
 from tokshard.rewrite.recipe import TOO_LONG
 from tokshard.tokens.documents import Documents

@@ -7,27 +7,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokshard.check.examine import Examined, examine
-from tokshard.check.guess import rival_delimiter
-from tokshard.check.opening import attempt
 from tokshard.core.catalogue import INSERTING_RULES
-from tokshard.core.delimiter import Delimiter, Expected
+from tokshard.core.delimiter import Delimiter
 from tokshard.core.findings import Finding, is_mended_by_default
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary, Tally
+from tokshard.dataset.members import Member, attempt
+from tokshard.dataset.model import Series
+from tokshard.dataset.series import adjacent_file
+from tokshard.dataset.sides import delimiter_of
 from tokshard.formats.base import Clues, Unmendable
 from tokshard.formats.detect import format_of, open_shard
+from tokshard.reading.examine import examine
+from tokshard.reading.guess import rival_delimiter
+from tokshard.reading.sets import delimited_members
 from tokshard.rewrite import fixes
 from tokshard.rewrite.choices import Choices
 from tokshard.rewrite.fixes import CHOOSE_SHORTENING, DELIMITER_RULES, Request
 from tokshard.rewrite.guard import excessive_loss, why_unloadable
-from tokshard.rewrite.neighbours import adjacent_file, mark_shared_edges
+from tokshard.rewrite.neighbours import mark_shared_edges
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.recipe import BAD_IDS, DAMAGE_RULES, NEW_HEADER_RULE, TOO_LONG, Recipe
-from tokshard.rules.convention import delimiting, ends_with, occurrences, side_in, starts_with
-from tokshard.rules.evidence import Scanned
-from tokshard.rules.series import Verdict, judge_series
+from tokshard.rules.convention import delimiting, occurrences
+from tokshard.rules.series import judge_tokens
 from tokshard.tokens.offsets import Spans
 
 _NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
@@ -36,9 +39,9 @@ _NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
 class Case(NamedTuple):
     """A shard as the scan left it."""
 
-    examined: Examined
-    verdict: Verdict
-    expected: Expected | None
+    member: Member
+    findings: Sequence[Finding]  # about its tokens
+    series: Series
     sound_siblings: Sequence[Shard]
 
 
@@ -49,8 +52,8 @@ class Blocked(NamedTuple):
 
 
 def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Blocked:
-    shard, summary = case.examined
-    findings = {finding.rule: finding for finding in (*shard.findings, *case.verdict.findings)}
+    shard, summary, delimiter = case.member
+    findings = {finding.rule: finding for finding in (*shard.findings, *case.findings)}
     declined = {
         rule: reason
         for rule, finding in findings.items()
@@ -69,7 +72,7 @@ def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Block
     if stuck or not shard.token_count:
         cause = f"{stuck[0]} has to be mended first" if stuck else "no token can be read"
         return Blocked(dict.fromkeys(wanted, cause) | declined)
-    request = Request(wanted, summary or _NOTHING_SEEN, case.verdict.delimiter, settings, choices)
+    request = Request(wanted, summary or _NOTHING_SEEN, delimiter, settings, choices)
     try:
         plan = _plan(case, request)
     except Unmendable as refusal:
@@ -117,7 +120,7 @@ def _is_asked_for(rule: str, choices: Choices) -> bool:
 def _plan(case: Case, request: Request) -> Plan:
     plan = _recovered(case, request)
     if (plan.shard.extents, plan.shard.dtype) != (plan.found.extents, plan.found.dtype):
-        request = _after_another_look(plan.shard, case.expected, request)
+        request = _after_another_look(plan.shard, case.series, request)
     for mend in (fixes.mend_surplus, fixes.mend_cut, fixes.mend_width):
         mend(plan, request)
     structure = {rule for rule in plan.mends if plan.found.has(rule)}
@@ -149,15 +152,15 @@ def _plan(case: Case, request: Request) -> Plan:
 
 def _has_misplaced_rows(case: Case) -> bool:
     """Dropping the row that shows it must not hide it."""
-    (_, summary), (delimiter, findings) = case.examined, case.verdict
+    _, summary, delimiter = case.member
     is_inside = summary and delimiter and delimiting(summary, delimiter.id).inside.total
-    return bool(is_inside) and any(each.rule == "eot-missing" for each in findings)
+    return bool(is_inside) and any(each.rule == "eot-missing" for each in case.findings)
 
 
 def _recovered(case: Case, request: Request) -> Plan:
     """A plan that mends only what the format itself can: the header or the index."""
-    shard, settings = case.examined.shard, request.settings
-    delimiter = _sure_delimiter(case, Scanned(shard, request.summary), settings)
+    shard, settings = case.member.shard, request.settings
+    delimiter = _sure_delimiter(case, request.summary, settings)
     make_rewriting = format_of(shard).rewriting
     assert make_rewriting is not None
     rewriting = make_rewriting()
@@ -180,16 +183,17 @@ def _recovered(case: Case, request: Request) -> Plan:
     return Plan(shard, source, rewriting, rows, recipe, source.dtype, mends)
 
 
-def _sure_delimiter(case: Case, scanned: Scanned, settings: Settings) -> Delimiter | None:
-    (shard, summary), delimiter, rival = scanned, case.verdict.delimiter, None
-    if shard.index_is_lost and case.expected and occurrences(summary, case.expected.id):
-        token, source, _ = case.expected
-        side = side_in(shard, opens=starts_with(scanned, token), closes=ends_with(scanned, token))
-        delimiter = Delimiter(id=token, source=source, position=side)
-        if source == "stated" and rival_delimiter([shard], token, settings) is not None:
+def _sure_delimiter(case: Case, summary: Summary, settings: Settings) -> Delimiter | None:
+    (shard, _, delimiter), expected, rival = case.member, case.series.expected, None
+    if shard.index_is_lost and expected and occurrences(summary, expected.id):
+        delimiter = delimiter_of(shard, expected, settings)
+        if (
+            expected.source == "stated"
+            and rival_delimiter([shard], expected.id, settings) is not None
+        ):
             return None
-    elif case.expected and not shard.index:
-        rival = case.expected.rival
+    elif expected and not shard.index:
+        rival = expected.rival
     if rival is not None:
         raise Unmendable(f"{rival} is the likely delimiter; check --eot")
     if delimiter is None or delimiter.source == "guess":
@@ -197,14 +201,15 @@ def _sure_delimiter(case: Case, scanned: Scanned, settings: Settings) -> Delimit
     return delimiter if shard.index or occurrences(summary, delimiter.id) else None
 
 
-def _after_another_look(source: Shard, expected: Expected | None, request: Request) -> Request:
+def _after_another_look(shard: Shard, series: Series, request: Request) -> Request:
     """The recovery has brought tokens to light that the scan did not see, or not as these."""
-    source, settings = replace(source, findings=()), request.settings
-    _, summary = examine(source, expected, settings, map, lambda _: None)
-    assert summary is not None
-    [verdict] = judge_series([Scanned(source, summary)], expected, settings)
-    more = [each.rule for each in verdict.findings if not _why_not(each, settings, request.choices)]
-    return request._replace(rules=request.rules + more, summary=summary)
+    shard, settings = replace(shard, findings=()), request.settings
+    member = examine(shard, series.expected, settings, map, lambda _: None)
+    assert member.summary is not None
+    alone = series._replace(members={shard.path: member})
+    findings = judge_tokens(alone._replace(members=delimited_members(alone)))[shard.path]
+    more = [each.rule for each in findings if not _why_not(each, settings, request.choices)]
+    return request._replace(rules=request.rules + more, summary=member.summary)
 
 
 def _lossy_fixes(plan: Plan) -> dict[str, str]:

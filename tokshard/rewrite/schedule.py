@@ -6,34 +6,34 @@ from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
 
-from tokshard.check.discovery import real_path
-from tokshard.check.examine import Examined
-from tokshard.check.pairing import label_pairs, parallel_names
-from tokshard.check.survey import Survey
 from tokshard.core.names import matches
 from tokshard.core.settings import Settings
+from tokshard.dataset.discovery import real_path
+from tokshard.dataset.model import Dataset
+from tokshard.dataset.roles import label_pairs, parallel_names
+from tokshard.dataset.series import adjacent_file
 from tokshard.rewrite.choices import Choices
 from tokshard.rewrite.guard import is_bearable
-from tokshard.rewrite.neighbours import adjacent_file, drop_both_pieces
+from tokshard.rewrite.neighbours import drop_both_pieces
 from tokshard.rewrite.parallel import keep_parallel
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.planner import Blocked, Case, plan_shard
-from tokshard.rules.series import Verdict
+from tokshard.rules.series import judge_tokens
 from tokshard.storage.paths import is_offered
 
 
 class Schedule(NamedTuple):
-    """By the survey's paths."""
+    """By the dataset's paths."""
 
     plans: dict[str, Plan | Blocked]
     groups: list[list[str]]  # of the plans that change something
 
 
-def make_schedule(survey: Survey, settings: Settings, choices: Choices) -> Schedule:
-    cases = _cases(survey, settings)
+def make_schedule(dataset: Dataset, settings: Settings, choices: Choices) -> Schedule:
+    cases = _cases(dataset)
     by_real_path = {real_path(path): path for path in cases}
     involved = {real: None for real, path in by_real_path.items() if _has_findings(cases[path])}
-    parallel = _parallel_groups(involved, [*cases], survey.second_names, settings)
+    parallel = _parallel_groups(involved, [*cases], dataset.second_names, settings)
     beside = [adjacent_file(real, step) for real in involved for step in (-1, 1)]
     involved |= dict.fromkeys(
         real for real in chain(beside, *parallel) if real in by_real_path and real
@@ -104,18 +104,18 @@ def _connected(paths: Iterable[str], linked: Callable[[str], Iterable[str]]) -> 
 
 
 def _has_findings(case: Case) -> bool:
-    return bool(case.examined.shard.findings or case.verdict.findings)
+    return bool(case.member.shard.findings or case.findings)
 
 
-def _cases(survey: Survey, settings: Settings) -> dict[str, Case]:
-    verdicts, cases = survey.verdicts(settings), {}
-    for paths, expected in survey.series:
-        examined = {p: each for p in paths if isinstance(each := survey.outcomes[p], Examined)}
-        sound = [each.shard for each in examined.values() if not each.shard.faults]
+def _cases(dataset: Dataset) -> dict[str, Case]:
+    members, cases = dataset.members, {}
+    for series in dataset.series:
+        findings, sound = judge_tokens(series), [s for s in series.shards if not s.faults]
         # llm.c's validation shard is the first of the training shards, under another name.
-        following = adjacent_file(paths[0], 1) if len(paths) == 1 and not sound else None
-        if following in survey.outcomes:
-            sound = [shard for shard in survey.shards_at([following]) if not shard.faults]
-        for path, each in examined.items():
-            cases[path] = Case(each, verdicts.get(path, Verdict(None, [])), expected, sound)
-    return {path: cases[path] for path in survey.outcomes if path in cases}
+        is_lone = len(series.members) == 1 and not sound
+        following = members.get(adjacent_file(min(series.members), 1) or "") if is_lone else None
+        if following and not following.shard.faults:
+            sound = [following.shard]
+        for path, member in series.members.items():
+            cases[path] = Case(member, findings.get(member.shard.path, ()), series, sound)
+    return {path: cases[path] for path in members}

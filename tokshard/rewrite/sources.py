@@ -12,27 +12,32 @@ from tokshard.core.dtypes import UINT8, TokenType
 from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary
+from tokshard.dataset.members import Evidence
+from tokshard.dataset.seams import unbroken_runs
 from tokshard.formats.base import Writer
 from tokshard.rewrite.splice import Splices, per_sequence, spliced
 from tokshard.rules.convention import ends_with, starts_with
-from tokshard.rules.seams import follows
 from tokshard.tokens.documents import Documents, text_stops
 from tokshard.tokens.offsets import NOWHERE, Offsets, Spans, document_lengths
 from tokshard.tokens.source import TokenSource
 
 
-class Source(NamedTuple):
+class Readout(NamedTuple):
     shard: Shard
     summary: Summary
     delimiter: Delimiter | None  # only if it is certain, and does mark the documents
     is_cut: bool = False  # its last document is known not to go on in the next shard
     unwanted: Offsets = NOWHERE  # a token of each document to leave out, ascending
 
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.shard, self.summary, self.delimiter)
 
-class Stretch(NamedTuple):
+
+class Stream(NamedTuple):
     """Shards that read as one stream: an indexed one, or some that documents cross."""
 
-    sources: list[Source]
+    sources: list[Readout]
     follows: bool = False  # no token is missing between the stretch before and this one
 
     @property
@@ -48,8 +53,8 @@ class Stretch(NamedTuple):
         if self.sources[0].shard.index or self.delimiter is None:
             return 0
         if self.delimiter.position == "start":
-            return int(not starts_with(self.sources[0], self.delimiter.id))
-        return int(not ends_with(self.sources[-1], self.delimiter.id))
+            return int(not starts_with(self.sources[0].evidence, self.delimiter.id))
+        return int(not ends_with(self.sources[-1].evidence, self.delimiter.id))
 
     def write(
         self,
@@ -125,19 +130,19 @@ class Stretch(NamedTuple):
         return lengths, Splices(Spans.at(removed), new_places[gets_it], token)
 
 
-def stretches(series: Sequence[Source]) -> list[Stretch]:
-    largest = max(source.shard.token_count for source in series)
-    result = [Stretch([series[0]])]
+def stretches(series: Sequence[Readout]) -> list[Stream]:
+    firsts = {run[0].shard.path for run in unbroken_runs([each.evidence for each in series])}
+    result = [Stream([series[0]])]
     for before, after in pairwise(series):
-        is_next = not before.is_cut and follows(before.shard, after.shard, largest)
+        is_next = not before.is_cut and after.shard.path not in firsts
         if is_next and _share_a_document(before, after):
             result[-1].sources.append(after)
         else:
-            result.append(Stretch([after], is_next))
+            result.append(Stream([after], is_next))
     return result
 
 
-def _share_a_document(before: Source, after: Source) -> bool:
+def _share_a_document(before: Readout, after: Readout) -> bool:
     """In doubt they do not: two halves are better than a false whole."""
     delimiter = before.delimiter
     if delimiter is None or before.shard.index or after.shard.index:
@@ -145,5 +150,5 @@ def _share_a_document(before: Source, after: Source) -> bool:
     if (after.delimiter, after.shard.dtype) != (delimiter, before.shard.dtype):
         return False
     if delimiter.position == "start":
-        return not starts_with(after, delimiter.id)
-    return not ends_with(before, delimiter.id)
+        return not starts_with(after.evidence, delimiter.id)
+    return not ends_with(before.evidence, delimiter.id)

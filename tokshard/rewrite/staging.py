@@ -5,20 +5,29 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
+from functools import partial
 
-from tokshard.check.examine import Examined
-from tokshard.check.survey import Progress, Survey
+from tokshard.core.findings import Finding
 from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
+from tokshard.dataset.members import Member, attempt
+from tokshard.dataset.model import Dataset
 from tokshard.formats.base import Origin
+from tokshard.formats.detect import open_shard
 from tokshard.formats.names import companions
+from tokshard.reading.examine import check_structure
+from tokshard.reading.sets import with_delimiters
 from tokshard.rewrite.plan import Plan
 from tokshard.rewrite.verify import examine_staged, require_counts, unsound
-from tokshard.scanner.workers import Workers
+from tokshard.rules.series import judge_tokens
 from tokshard.storage.files import open_file
+from tokshard.storage.local import changed
 from tokshard.storage.output import Output
 from tokshard.storage.paths import exists, getsize, is_offered, isfile
 from tokshard.storage.transaction import Transaction
+from tokshard.workers.pool import Workers
+from tokshard.workers.progress import Progress
 
 _LOG_BUFFER_LINES = 4096
 _MUST_NOT_APPEAR = {"out-of-vocab", "zero-fill"}
@@ -103,23 +112,18 @@ def copy_files(paths: Sequence[str], transaction: Transaction) -> None:
 
 
 def verified(
-    survey: Survey,
-    staged: Mapping[str, tuple[Plan, Transaction]],
-    settings: Settings,
-    workers: Workers,
-) -> Survey:
-    """The survey as it will be once the staged files are committed."""
-    expected = {path: delimiter for paths, delimiter in survey.series for path in paths}
+    dataset: Dataset, staged: Mapping[str, tuple[Plan, Transaction]], workers: Workers
+) -> Dataset:
+    """The data set as it will be once the staged files are committed."""
+    expected = {path: series.expected for series in dataset.series for path in series.members}
 
-    def examine_new(path: str) -> Examined:
+    def examine_new(path: str) -> Member:
         plan, transaction = staged[path]
         files = {os.path.basename(file): file for file in files_of(path)}
         for name in map(os.path.basename, (path, *companions(path))):
             if name in transaction.outputs:
                 files[name] = transaction.outputs[name].path
-        as_written = replace(settings, format=plan.found.traits.name, dtype=plan.dtype)
-        if settings.holds_labels(path):  # it is checked under another path
-            as_written = replace(as_written, label_globs=("*",))
+        as_written = _as_written(plan, dataset.settings_of(path))
         result = examine_staged(path, files, expected[path], as_written, workers.spread)
         documents = plan.effect.documents - plan.effect.documents_dropped.total()
         # Padding swallows any delimiter before it, and a single pad cannot be told from a token.
@@ -129,24 +133,56 @@ def verified(
         return result._replace(shard=replace(result.shard, findings=notes))
 
     results = dict(zip(staged, workers.each(examine_new, staged), strict=True))
-    after = survey._replace(outcomes=survey.outcomes | results)
-    was, will_be = survey.verdicts(settings), after.verdicts(settings)
+    after = with_delimiters(dataset.updated(results))
+    was, will_be = _token_findings(dataset), _token_findings(after)
     for path, (plan, _) in staged.items():
         if path not in will_be:
             if plan.shard.filler is not None and results[path].shard.filler_tokens:
                 continue  # lit-gpt itself writes a last chunk of nothing but padding
             raise unsound(path, "nothing but padding is left")
         # If the tokens could not be scanned before, their faults are news, but not ours.
-        known = (
-            {finding.rule for finding in was[path].findings} if path in was else _MUST_NOT_APPEAR
-        )
+        known = {finding.rule for finding in was[path]} if path in was else _MUST_NOT_APPEAR
         # A neighbour's rule may be in `mends` although this shard's own case of it is declined.
         forbidden = (set(plan.mends) | (_MUST_NOT_APPEAR - known)) - set(plan.declined)
         if plan.recipe.bad_ids not in (None, "drop-document"):
             forbidden.discard("empty-document")  # the bad ids may have been all of its text
-        if tripped := [f.rule for f in will_be[path].findings if f.rule in forbidden]:
+        if tripped := [f.rule for f in will_be[path] if f.rule in forbidden]:
             raise unsound(path, f"it trips {', '.join(tripped)}")
     return after
+
+
+def committed(
+    dataset: Dataset, written: Mapping[str, tuple[Plan, str]], workers: Workers
+) -> Dataset:
+    """The verified data set with its new files, each of which comes with its path today.
+
+    The rules that compare shards read those. The shards keep their old paths, by which the report
+    and the globs of the settings know them.
+    """
+    members = dataset.members
+
+    def reopened(path: str) -> Member:
+        (plan, new_path), member = written[path], members[path]
+        settings = _as_written(plan, dataset.settings_of(path))
+        if not isinstance(shard := open_shard(new_path, settings), Shard):
+            raise changed(new_path)
+        shard = check_structure(shard, settings, workers.spread)
+        return member._replace(shard=replace(shard, path=path, findings=member.shard.findings))
+
+    results = workers.each(lambda path: attempt(path, partial(reopened, path)), written)
+    return dataset.updated(dict(zip(written, results, strict=True)))
+
+
+def _as_written(plan: Plan, settings: Settings) -> Settings:
+    """For the new files, which are opened under another path."""
+    label_globs = ("*",) if settings.holds_labels(plan.found.path) else settings.label_globs
+    return replace(
+        settings, format=plan.found.traits.name, dtype=plan.dtype, label_globs=label_globs
+    )
+
+
+def _token_findings(dataset: Dataset) -> dict[str, list[Finding]]:
+    return {path: own for series in dataset.series for path, own in judge_tokens(series).items()}
 
 
 def files_of(path: str) -> list[str]:

@@ -9,7 +9,7 @@ from tokshard.core.delimiter import Position
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
 from tokshard.core.names import HELD_OUT, splits_named, words_of
-from tokshard.core.settings import token_count, whole_number
+from tokshard.core.options import token_count, whole_number
 from tokshard.core.shard import Traits
 from tokshard.core.wording import unknown
 from tokshard.formats.base import Rewriting

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 
-from tokshard.check.discovery import discover
 from tokshard.core.errors import TokshardError
 from tokshard.core.rewrites import UndoReport
+from tokshard.dataset.discovery import discover
 from tokshard.formats.names import companions, stem_of, token_file
 from tokshard.storage import journal, runs, transaction
 from tokshard.storage.journal import DONE, PENDING, Record

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokshard.check.copies import Series, find_copies, held_out, is_tiny
-from tokshard.check.pairing import parallel_names
-from tokshard.check.reading import Reading
-from tokshard.check.survey import Survey
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
-from tokshard.rules.evidence import Evidence
-from tokshard.scanner.ledger import Entries
+from tokshard.dataset.members import Evidence
+from tokshard.dataset.model import Dataset
+from tokshard.dataset.roles import held_out, parallel_names
+from tokshard.judge.duplicate_documents import find_copies, is_tiny
+from tokshard.reading.reading import Reading
+from tokshard.records.ledger import LedgerRows
 from tokshard.storage.paths import is_offered
 from tokshard.tokens.offsets import Offsets
 
@@ -24,19 +24,16 @@ class Unwanted(NamedTuple):
 
 
 def find_unwanted(
-    survey: Survey, excluded: Survey | None, settings: Settings, reading: Reading, *, dedup: bool
+    dataset: Dataset, excluded: Dataset | None, reading: Reading, *, dedup: bool
 ) -> Unwanted:
     """A validation document is no copy of a training one. Only `excluded` keeps those apart."""
-    own = [Series(members, settings) for members in survey.evidence(settings)]
-    other = (
-        [Series(members, settings) for members in excluded.evidence(settings)] if excluded else []
-    )
-    shards = [each.shard for series in own for each in series.members]
-    _require_documents([each for series in (*own, *other) for each in series.members])
-    _require_alone([shard.path for shard in shards], settings)
+    own, other = dataset.series, excluded.series if excluded else ()
+    shards = [each.shard for series in own for each in series.evidence]
+    _require_documents([each for series in (*own, *other) for each in series.evidence])
+    _require_alone([shard.path for shard in shards], dataset.job.sources[0].settings)
     found: list[list[Offsets]] = [[] for _ in shards]
 
-    def leave_out(entries: Entries, _: object = None) -> None:
+    def leave_out(entries: LedgerRows, _: object = None) -> None:
         entries = entries.take(np.argsort(entries["shard"], kind="stable"))
         numbers, firsts = np.unique(entries["shard"], return_index=True)
         for number, offsets in zip(
@@ -50,7 +47,7 @@ def find_unwanted(
         return sum(len(parts[0]) for parts in found)
 
     if other:
-        sides = [True] * len(shards) + [False] * sum(len(series.members) for series in other)
+        sides = [True] * len(shards) + [False] * sum(len(series.evidence) for series in other)
         find_copies(
             [*own, *other], reading, sides, lambda *_: None, lambda e, _: leave_out(e[~is_tiny(e)])
         )

@@ -5,13 +5,14 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokshard.check.examine import Examined, examine
 from tokshard.core.delimiter import Expected
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
-from tokshard.core.shard import FileState, Shard
+from tokshard.core.shard import Shard
+from tokshard.dataset.members import Member
 from tokshard.formats.base import Spread
 from tokshard.formats.detect import open_shard
+from tokshard.reading.examine import examine
 
 
 def examine_staged(
@@ -20,7 +21,7 @@ def examine_staged(
     expected: Expected | None,
     settings: Settings,
     spread: Spread,
-) -> Examined:
+) -> Member:
     """As if the shard at `path` were made of these files, which are by name."""
     # Formats find their files by name, and a staged file must not have a shard's name.
     with tempfile.TemporaryDirectory(prefix="tokshard-") as folder:
@@ -29,15 +30,11 @@ def examine_staged(
         opened = open_shard(os.path.join(folder, os.path.basename(path)), settings)
         if not isinstance(opened, Shard):
             raise unsound(path, f"it is taken for {opened.reason}")
-        shard, summary = examine(opened, expected, settings, spread, lambda _: None)
+        shard, summary, _ = examine(opened, expected, settings, spread, lambda _: None)
     for finding in shard.faults:
         raise unsound(path, f"{finding.rule}: {finding.message}")
 
-    def at_home(file: FileState) -> FileState:
-        return file._replace(path=os.path.join(os.path.dirname(path), os.path.basename(file.path)))
-
-    extents = tuple(extent._replace(file=at_home(extent.file)) for extent in shard.extents)
-    return Examined(replace(shard, path=path, extents=extents, findings=()), summary)
+    return Member(replace(shard, path=path, findings=()), summary)
 
 
 def require_counts(shard: Shard, tokens: int, documents: int | None, slack: int = 0) -> None:

@@ -3,26 +3,30 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from tokshard.core.delimiter import Delimiter, Expected, Position, side_shown
+from tokshard.core.delimiter import Delimiter, Expected, Position
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Shard
 from tokshard.core.summary import Delimiting, Summary, Tally
-from tokshard.rules.evidence import Scanned, Summarised
+from tokshard.dataset.members import Evidence
 from tokshard.vocab.known import tokenizers_of_size
 
 _UNSEEN = Delimiting()
 
 
 def choose_delimiters(
-    series: Sequence[Scanned], expected: Expected | None, pad: int | None
+    series: Sequence[Evidence], expected: Expected | None, pad: int | None, side: Position
 ) -> list[Delimiter | None]:
-    closers = [usual_closer(summary, pad) if shard.index else None for shard, summary in series]
+    """`side` is for the shards without an index."""
+    closers = [usual_closer(summary, pad) if shard.index else None for shard, summary, _ in series]
     common = _commonest(closers)
-    unindexed = [each for each in series if not each.shard.index_is_lost and not each.shard.index]
-    flat = _without_index(unindexed, expected) if unindexed and expected else None
+    streams, flat = (each for each in series if each.shard.is_stream), None
+    if expected and (
+        expected.source == "stated"
+        or any(occurrences(each.summary, expected.id) for each in streams)
+    ):
+        flat = Delimiter(id=expected.id, source=expected.source, position=side)
 
-    def choose(scanned: Scanned, closer: int | None) -> Delimiter | None:
-        shard, summary = scanned
+    def choose(scanned: Evidence, closer: int | None) -> Delimiter | None:
+        shard, summary, _ = scanned
         if shard.index is None:
             return flat if shard.traits.is_for_training and not shard.index_is_lost else None
         if not shard.index.text_only:
@@ -47,8 +51,8 @@ def known_markers(settings: Settings) -> set[int]:
     return {marker for known in tokenizers_of_size(settings.vocab or 0) for marker in known.markers}
 
 
-def common_closer(series: Sequence[Scanned], pad: int | None) -> int | None:
-    return _commonest([usual_closer(summary, pad) for shard, summary in series if shard.index])
+def common_closer(series: Sequence[Evidence], pad: int | None) -> int | None:
+    return _commonest([usual_closer(summary, pad) for shard, summary, _ in series if shard.index])
 
 
 def _commonest(closers: Sequence[int | None]) -> int | None:
@@ -56,7 +60,7 @@ def _commonest(closers: Sequence[int | None]) -> int | None:
     return Counter(known).most_common(1)[0][0] if known else None
 
 
-def _is_in_use(scanned: Scanned, token: int) -> bool:
+def _is_in_use(scanned: Evidence, token: int) -> bool:
     """Whether it sits mostly at the documents' ends, or at least comes once for each."""
     seen = delimiting(scanned.summary, token)
     once_each = seen.occurrences == seen.documents and ends_with(scanned, token)
@@ -100,12 +104,12 @@ def documents_without(seen: Delimiting, position: Position) -> Tally:
     return seen.unopened if position == "start" else seen.unclosed
 
 
-def starts_with(scanned: Summarised, token: int) -> bool:
+def starts_with(scanned: Evidence, token: int) -> bool:
     runs = scanned.summary.runs
     return runs is not None and runs.head.token == token
 
 
-def ends_with(scanned: Summarised, token: int, padding: Collection[int] = ()) -> bool:
+def ends_with(scanned: Evidence, token: int, padding: Collection[int] = ()) -> bool:
     if (runs := scanned.summary.runs) is None:
         return False
     tail = runs.tail
@@ -119,18 +123,3 @@ def _with_index(summary: Summary, chosen: Expected) -> Delimiter:
     # A few openers happen by chance; it takes most documents to overturn the usual side.
     opens = seen.unopened.total < min(seen.unclosed.total, seen.documents / 2)
     return Delimiter(id=chosen.id, source=chosen.source, position="start" if opens else "end")
-
-
-def _without_index(series: Sequence[Scanned], expected: Expected) -> Delimiter | None:
-    token = expected.id
-    if expected.source != "stated" and not any(occurrences(each.summary, token) for each in series):
-        return None
-    opens = [starts_with(each, token) for each in series]
-    closes = [ends_with(each, token) for each in series]
-    position = side_shown(opens, closes, series[0].shard.traits.delimiter_position)
-    return Delimiter(id=token, source=expected.source, position=position)
-
-
-def side_in(shard: Shard, *, opens: bool, closes: bool) -> Position:
-    """For a shard that is seen without its series, and without an index."""
-    return side_shown([opens], [closes], shard.traits.delimiter_position)

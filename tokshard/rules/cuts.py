@@ -4,7 +4,7 @@ import math
 
 from tokshard.core.delimiter import Position
 from tokshard.core.summary import Delimiting, Endings, Tally
-from tokshard.rules.evidence import Evidence
+from tokshard.dataset.members import Evidence
 
 _ROUND_LENGTHS = (128, 1000)
 _SHARING_BY_CHANCE = 9  # so many texts may have one length, if some are copies

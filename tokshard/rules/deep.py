@@ -10,7 +10,7 @@ from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.summary import REPEATS, Profile
 from tokshard.core.wording import counted
-from tokshard.rules.evidence import Evidence
+from tokshard.dataset.members import Evidence
 from tokshard.vocab.known import GPT2_EOT, GPT2_SPACE
 
 _ENOUGH_TOKENS = 1000

@@ -11,7 +11,7 @@ from tokshard.core.shard import Shard
 from tokshard.core.summary import NAMED_IDS, Overlong, Summary, Suspects
 from tokshard.core.vocabulary import Model, Tokenizer
 from tokshard.core.wording import counted
-from tokshard.rules.evidence import Evidence, Scanned
+from tokshard.dataset.members import Evidence
 
 _TELLING_TOKENS = 5000  # of text nearly always hold an id from the upper half
 
@@ -61,7 +61,7 @@ def judge_settings(settings: Settings, summaries: Iterable[Summary]) -> Iterator
         yield _exceeds(tokenizer, model, settings)
 
 
-def telling_highest_id(series: Sequence[Scanned]) -> int | None:
+def telling_highest_id(series: Sequence[Evidence]) -> int | None:
     """If there are tokens enough for it to show which tokenizer wrote them."""
     summaries = [each.summary for each in series if each.summary.runs]
     padding = sum(s.runs.zero_tokens + s.runs.constant_tokens for s in summaries if s.runs)

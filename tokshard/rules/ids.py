@@ -11,8 +11,8 @@ from tokshard.core.shard import Shard
 from tokshard.core.summary import BadIds, Tally
 from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
+from tokshard.dataset.members import Evidence
 from tokshard.formats.base import FETCH_AGAIN
-from tokshard.rules.evidence import Evidence
 from tokshard.vocab.known import tokenizers_of_size, tokenizers_reaching
 
 _MARKERS = (-1, -100)

@@ -10,6 +10,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.summary import Delimiting, Tally
 from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
+from tokshard.dataset.members import Evidence
 from tokshard.formats.base import FETCH_AGAIN
 from tokshard.rules import cuts
 from tokshard.rules.convention import (
@@ -21,7 +22,6 @@ from tokshard.rules.convention import (
     likely_closer,
     usual_closer,
 )
-from tokshard.rules.evidence import Evidence
 from tokshard.rules.ids import burst
 from tokshard.rules.stream import doubled, empty_documents, severity_for
 

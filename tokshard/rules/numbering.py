@@ -4,16 +4,14 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from tokshard.core.findings import Finding, found
-from tokshard.core.names import Numbered, numbered
+from tokshard.core.names import numbered
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
-
-# The numbered names of a folder, by what comes before and after the number.
-Listing = Mapping[tuple[str, str], Sequence[Numbered]]
+from tokshard.dataset.series import Listing
 
 _NAMED_GAPS = 3
 

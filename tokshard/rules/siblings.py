@@ -7,12 +7,14 @@ from tokshard.core.findings import MAX_EXAMPLES, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
+from tokshard.dataset.members import Evidence
 from tokshard.rules.convention import ends_with, starts_with
-from tokshard.rules.evidence import Evidence
 from tokshard.vocab.known import tokenizers_of_size
 
 
-def short_shards(series: Sequence[Shard], was_repaired: Callable[[str], bool]) -> Iterator[Finding]:
+def short_shards(
+    series: Sequence[Shard], was_repaired: Callable[[Shard], bool]
+) -> Iterator[Finding]:
     if len(series) < 3:
         return
     # A file of fixed size is padded, however much text it has.
@@ -23,7 +25,7 @@ def short_shards(series: Sequence[Shard], was_repaired: Callable[[str], bool]) -
         return
     for shard in sound:
         if shard.token_count < usual and shard is not series[-1]:
-            is_known = was_repaired(shard.path)
+            is_known = was_repaired(shard)
             yield found(
                 "short-shard",
                 shard.path,

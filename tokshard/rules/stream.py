@@ -12,6 +12,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.summary import Spot
 from tokshard.core.vocabulary import LOW_MARKERS, may_be_a_marker
 from tokshard.core.wording import counted
+from tokshard.dataset.members import Evidence
 from tokshard.rules.convention import (
     delimiting,
     ends_with,
@@ -19,7 +20,6 @@ from tokshard.rules.convention import (
     occurrences,
     starts_with,
 )
-from tokshard.rules.evidence import Evidence, Scanned
 from tokshard.vocab.known import tokenizers_reaching
 
 # As multiples of a series' mean. In web text, the longest of a thousand documents is about 20.
@@ -37,9 +37,9 @@ class Siblings(NamedTuple):
     spanned: frozenset[str]  # the shards that may lie wholly inside a long one
 
     @classmethod
-    def of(cls, series: Sequence[Scanned], token: int, padding: Collection[int]) -> "Siblings":
-        sizes = [shard.token_count for shard, _ in series]
-        counts = [occurrences(summary, token) for _, summary in series]
+    def of(cls, series: Sequence[Evidence], token: int, padding: Collection[int]) -> "Siblings":
+        sizes = [shard.token_count for shard, _, _ in series]
+        counts = [occurrences(summary, token) for _, summary, _ in series]
         finished = [ends_with(each, token, padding) for each in series]
         largest, but_last = max(sizes), len(series) - 1
         is_cut = 2 * sizes[:-1].count(largest) > but_last > 2 * sum(finished[:-1])

@@ -43,7 +43,7 @@ _RUN_BYTES = ctypes.sizeof(StoredRun)
 _CENSUS_HALO_TOKENS = (REPEATS + 1) * LONGEST_PERIOD
 
 
-class Stretch(NamedTuple):
+class KernelRange(NamedTuple):
     """The tokens for one call of the kernel, and the documents that overlap them."""
 
     start: int
@@ -117,7 +117,7 @@ class Scan:
             census.scan = self.job
             self.job, self._kernel = census.scan, (f"{dtype.name}-census", "take_census")
 
-    def run(self, source: Input, stretch: Stretch) -> None:
+    def run(self, source: Input, stretch: KernelRange) -> None:
         job = self.job
         job.start, job.stop = stretch.start, stretch.stop
         job.window_stop, job.next_document = stretch.start, 0

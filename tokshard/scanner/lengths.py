@@ -82,7 +82,7 @@ def measure_index(shard: Shard) -> tuple[Lengths, Lengths]:
     return documents, sequences
 
 
-class _Batch(NamedTuple):
+class _NumberedRows(NamedTuple):
     rows: Rows
     first_document: int
     first_sequence: int
@@ -112,9 +112,9 @@ class _Batch(NamedTuple):
         return lengths if texts is None else lengths[texts], locate
 
 
-def _batches(shard: Shard) -> Iterator[_Batch]:
+def _batches(shard: Shard) -> Iterator[_NumberedRows]:
     documents = sequences = 0
     for rows in Documents.of(shard).batches():
-        yield _Batch(rows, documents, sequences)
+        yield _NumberedRows(rows, documents, sequences)
         documents += len(rows.first_sequences) - 1
         sequences += len(rows.sequence_edges) - 1

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from tokshard.core.shard import Boundaries, Shard
 from tokshard.core.summary import Run, Summary
 from tokshard.kernels.calls import thread_buffer
-from tokshard.scanner.job import Scan, Stretch
+from tokshard.scanner.job import KernelRange, Scan
 from tokshard.scanner.query import Query
 from tokshard.tokens.source import TokenSource
 
@@ -55,12 +55,14 @@ def _usual_length(shard: Shard, index: Boundaries) -> int:
     return max(index.start_of(document + 1) - index.start_of(document) for document in documents)
 
 
-def _stretches(shard: Shard, index: Boundaries | None, start: int, stop: int) -> Iterator[Stretch]:
+def _stretches(
+    shard: Shard, index: Boundaries | None, start: int, stop: int
+) -> Iterator[KernelRange]:
     if index is None or shard.index is None:
-        yield Stretch(start, stop)
+        yield KernelRange(start, stop)
         return
     if not shard.index.text_only:
-        yield from (Stretch(*span) for span in index.text_spans(start, stop))
+        yield from (KernelRange(*span) for span in index.text_spans(start, stop))
         return
     # A document belongs to the range that holds its last token.
     count = shard.index.document_count
@@ -72,7 +74,7 @@ def _stretches(shard: Shard, index: Boundaries | None, start: int, stop: int) ->
         starts = buffer[: min(DOCUMENTS_PER_CALL, last - document) + 1]
         index.read_starts(document, starts)
         end = max(start, min(starts[-1], stop))
-        yield Stretch(start, end, document, starts, usual_length)
+        yield KernelRange(start, end, document, starts, usual_length)
         if starts[-1] > stop:
             return
         start = end

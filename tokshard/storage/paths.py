@@ -7,7 +7,7 @@ from tokshard.core.errors import RefusedError, TokshardError
 from tokshard.core.urls import is_url
 
 if TYPE_CHECKING:
-    from tokshard.storage.remote.driver import Entry
+    from tokshard.storage.remote.driver import StoreObject
 
 
 def lexists(path: str) -> bool:
@@ -84,7 +84,7 @@ def require_local_output(path: str | None) -> None:
     require_local(path, "tokshard writes only local files, so name a local path, and upload that")
 
 
-def _entry(url: str) -> "Entry | None":
+def _entry(url: str) -> "StoreObject | None":
     from tokshard.storage.remote.listings import entry_of
 
     return entry_of(url)

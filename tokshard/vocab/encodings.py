@@ -54,7 +54,7 @@ ENCODINGS = {
 
 
 @dataclass(frozen=True)
-class _Codec:
+class _TiktokenCodec:
     encoding: "tiktoken.Encoding"
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -69,7 +69,7 @@ class _Codec:
 
 def load_encoding(name: str) -> Tokenizer:
     layout = ENCODINGS[name]
-    codec = once(lambda: _Codec(_fetch(name)))
+    codec = once(lambda: _TiktokenCodec(_fetch(name)))
     spellings = {layout.eot: "<|endoftext|>"}
     if layout.bos is not None:
         spellings[layout.bos] = layout.added[layout.bos]

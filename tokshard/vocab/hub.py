@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from tokshard.core.errors import TokshardError
-from tokshard.vocab.lazy import first_line, import_extra
+from tokshard.core.wording import first_line
+from tokshard.vocab.lazy import import_extra
 
 PATIENCE_SECONDS = 10
 

@@ -37,8 +37,3 @@ def once(make: Callable[[], T]) -> Callable[[], T]:
         return outcome[0]
 
     return get
-
-
-def first_line(error: BaseException) -> str:
-    """Of a library's message, which may run to paragraphs."""
-    return str(error).strip().partition("\n")[0][:160] or type(error).__name__

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.vocabulary import Tokenizer
 from tokshard.core.wording import counted, shell_word
-from tokshard.formats.llmc import HEADER_BYTES, Header
+from tokshard.formats.llmc import HEADER_BYTES, LlmcHeader
 from tokshard.storage.atomic import replace_file, require_writable
 from tokshard.storage.files import open_file
 from tokshard.vocab.files import MAX_FILE_BYTES, MAX_IDS, read_bytes
@@ -24,7 +24,7 @@ _MAX_TOKEN_BYTES = 255
 
 
 @dataclass(frozen=True)
-class _Codec:
+class _ByteTableCodec:
     tokens: Sequence[bytes]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -40,7 +40,7 @@ class _Codec:
 def is_tokenizer_file(path: str) -> bool:
     """Whole or damaged."""
     with open_file(path) as file:
-        header = Header.read(file)
+        header = LlmcHeader.read(file)
         # A few flipped bits turn a shard's magic into this one.
         like_shard = header.type_by_size and header.rest_is_zero and header.version != 2
         return header.magic == _MAGIC and not like_shard
@@ -50,7 +50,7 @@ def read_tokenizer_file(path: str) -> Tokenizer:
     if not os.path.exists(path):
         raise _damaged(path, "is missing")
     with open_file(path) as file:
-        size, eot = _size_and_eot(path, Header.read(file))
+        size, eot = _size_and_eot(path, LlmcHeader.read(file))
     data, position = read_bytes(path), HEADER_BYTES
     tokens: list[bytes] = []
     for token in range(size):
@@ -60,7 +60,7 @@ def read_tokenizer_file(path: str) -> Tokenizer:
             raise _damaged(path, f"gives token {token} a length of 0, at byte {position:,}")
         tokens.append(data[position + 1 : position + 1 + length])
         position += 1 + length
-    codec = _Codec(tokens)
+    codec = _ByteTableCodec(tokens)
     return Tokenizer(
         name=path,
         size=size,
@@ -73,7 +73,7 @@ def read_tokenizer_file(path: str) -> Tokenizer:
     )
 
 
-def _size_and_eot(path: str, header: Header) -> tuple[int, int]:
+def _size_and_eot(path: str, header: LlmcHeader) -> tuple[int, int]:
     size, eot = header.token_count, GPT2_EOT if header.version == 1 else header.more[0]
     if header.payload_bytes < 0:
         raise _damaged(path, f"ends inside its header of {HEADER_BYTES:,} bytes")

@@ -4,7 +4,7 @@ import os
 
 from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.vocabulary import Model
-from tokshard.formats.llmc import Header
+from tokshard.formats.llmc import LlmcHeader
 from tokshard.storage.files import open_file
 from tokshard.vocab import hub
 from tokshard.vocab.config import stated_positions, stated_rows, text_config
@@ -38,7 +38,7 @@ def _from_config(name: str, path: str) -> Model:
 
 def _from_checkpoint(path: str) -> Model:
     with open_file(path) as file:
-        header = Header.read(file)
+        header = LlmcHeader.read(file)
     positions, rows = header.token_count, header.more[0]
     # Llama 3's debug state has its checkpoint's magic, but none of the model's sizes.
     if header.magic not in _CHECKPOINT_MAGICS or min(positions, *header.more[:4]) < 1:

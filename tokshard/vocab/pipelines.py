@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tokshard.core.errors import UnreadableError
+from tokshard.core.wording import first_line
 from tokshard.vocab.base import Base, Engine
 from tokshard.vocab.files import RESTORE, Json, checked_id, laid_out_as, read_json, read_lines
-from tokshard.vocab.lazy import first_line, import_extra
+from tokshard.vocab.lazy import import_extra
 from tokshard.vocab.sidecars import Sidecars
 
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}

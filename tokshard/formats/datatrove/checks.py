@@ -35,14 +35,14 @@ _BARE = TRAITS._replace(declares_size=False, documents_cross_files=True)
 _RESTORE = "restore the .ds.index from its source, or tokenise this shard again"
 
 
-class _Sidecars(NamedTuple):
+class _FilesBeside(NamedTuple):
     files: dict[str, FileState]  # by suffix
     last_end: int | None  # if the index is whole entries
     metadata: Metadata | None
     impostor: Finding | None
 
     @classmethod
-    def read(cls, path: str) -> "_Sidecars":
+    def read(cls, path: str) -> "_FilesBeside":
         files, last_end, metadata, impostor = {}, None, None, None
         for suffix in SIDECARS:
             if not lexists(path + suffix):
@@ -66,7 +66,7 @@ class _Sidecars(NamedTuple):
 def open_ds(file: File, settings: Settings) -> Shard:
     if file.path.endswith(INDEX):
         return missing_data(file, file.path.removesuffix(INDEX), TRAITS)
-    beside = _Sidecars.read(file.path)
+    beside = _FilesBeside.read(file.path)
     files, metadata = beside.files, beside.metadata
     mask = files.get(LOSS)
     shard = Shard(
@@ -129,7 +129,7 @@ def check_index(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     return shard
 
 
-def _empty(shard: Shard, beside: _Sidecars) -> Shard:
+def _empty(shard: Shard, beside: _FilesBeside) -> Shard:
     """The writer opens the next file before it knows whether there is more to write."""
     files = beside.files
     is_closed = beside.metadata is not None if METADATA in files else INDEX in files
@@ -139,7 +139,7 @@ def _empty(shard: Shard, beside: _Sidecars) -> Shard:
     return shard.with_finding(replace(note, severity="note"))
 
 
-def _with_type(shard: Shard, file: File, beside: _Sidecars, settings: Settings) -> Shard:
+def _with_type(shard: Shard, file: File, beside: _FilesBeside, settings: Settings) -> Shard:
     metadata = beside.metadata
     count = beside.last_end or (metadata.token_count if metadata else None)
     if metadata is None or metadata.width is None:
@@ -150,7 +150,7 @@ def _with_type(shard: Shard, file: File, beside: _Sidecars, settings: Settings) 
     return replace(shard, dtype=type_of_width(width, signed=False))
 
 
-def _with_index(shard: Shard, file: File, beside: _Sidecars) -> Shard:
+def _with_index(shard: Shard, file: File, beside: _FilesBeside) -> Shard:
     def bad_index(problem: str, state: FileState) -> Shard:
         place = [Example(byte_offset=max(state.size - 1, 0) // 8 * 8, file=state.path)]
         return distrusted(shard, found("bad-index", shard.path, problem, _RESTORE, place))
@@ -180,7 +180,7 @@ def _with_index(shard: Shard, file: File, beside: _Sidecars) -> Shard:
     return replace(shard, index=OffsetIndex(state, count, count))
 
 
-def _disagreement(shard: Shard, beside: _Sidecars, token_count: int) -> Finding | None:
+def _disagreement(shard: Shard, beside: _FilesBeside, token_count: int) -> Finding | None:
     """Any that has no fix comes first."""
     files, metadata = beside.files, beside.metadata
     assert shard.dtype is not None

@@ -21,7 +21,7 @@ import numpy as np
 
 from tokshard.core import limits
 from tokshard.core.errors import TokshardError, UnreadableError
-from tokshard.core.settings import parse_split
+from tokshard.core.options import parse_split
 from tokshard.core.shard import Shard
 from tokshard.formats import npy
 from tokshard.formats.trainers import split_bounds
@@ -58,7 +58,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cache:
+class SampleCache:
     key: str  # tells it from the others
     stem: str  # its files' path, up to the name of the array
     split_name: str
@@ -66,10 +66,10 @@ class Cache:
     sequence_length: int = 0
     seed: int | None = None
     split: tuple[float, ...] | None = None
-    members: tuple["Cache | None", ...] = ()  # of a blend; None for one whose files are gone
+    members: tuple["SampleCache | None", ...] = ()  # of a blend; None for one whose files are gone
 
     @property
-    def sets(self) -> list["Cache"]:
+    def sets(self) -> list["SampleCache"]:
         return [member for member in self.members if member] if self.members else [self]
 
     @property
@@ -85,19 +85,19 @@ class Cache:
         with open_file(self._path("sample_index")) as file:
             return file.state.modified_ns
 
-    def sets_read(self, numbers: range) -> list["Cache"]:
+    def sets_read(self, numbers: range) -> list["SampleCache"]:
         """Those of its sets that these samples come from."""
         if not self.members:
             return [self]
         used = set(np.unique(self._array("dataset_index")[numbers.start : numbers.stop]).tolist())
         return [member for number, member in enumerate(self.members) if member and number in used]
 
-    def sample(self, number: int) -> tuple["Cache", list[Piece]]:
+    def sample(self, number: int) -> tuple["SampleCache", list[Piece]]:
         """What training reads `number`-th: the inputs, and the token that the last predicts."""
         try:
             if not self.members:
                 return self, self._pieces(number)
-            member: Cache | None = _at(self.members, self._array("dataset_index")[number])
+            member: SampleCache | None = _at(self.members, self._array("dataset_index")[number])
             if member:
                 return member.sample(int(self._array("dataset_sample_index")[number]))
         except IndexError as error:
@@ -188,9 +188,9 @@ class Cache:
         return self._arrays[name]
 
 
-def find_caches(folders: Iterable[str]) -> list[Cache]:
+def find_caches(folders: Iterable[str]) -> list[SampleCache]:
     """Those that lie right in these folders, or where Megatron puts them under a prefix."""
-    caches: list[Cache] = []
+    caches: list[SampleCache] = []
     for top in folders:
         for below in ("", "GPTDataset_indices", "cache/GPTDataset_indices"):
             if os.path.isdir(folder := os.path.join(top, below) or "."):
@@ -198,12 +198,12 @@ def find_caches(folders: Iterable[str]) -> list[Cache]:
     return caches
 
 
-def _caches_in(folder: str) -> list[Cache]:
+def _caches_in(folder: str) -> list[SampleCache]:
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
         raise unreadable(folder, error) from error
-    sets: dict[str, Cache] = {}
+    sets: dict[str, SampleCache] = {}
     blends = []
     for name in names:
         path = os.path.normpath(os.path.join(folder, name))
@@ -211,7 +211,7 @@ def _caches_in(folder: str) -> list[Cache]:
             stem, prefix = path.removesuffix("doc_idx.npy"), os.path.join(folder, match[1])
             key = os.path.basename(stem).rstrip("_")
             prefix = os.path.abspath(prefix)
-            sets[key] = Cache(key, stem, match[2], prefix, int(match[3]), int(match[4]))
+            sets[key] = SampleCache(key, stem, match[2], prefix, int(match[3]), int(match[4]))
         elif match := _DESCRIPTION.fullmatch(name):
             named = match[1], path.removesuffix("description.txt"), match[3]
             text = read_whole(path, limits.DESCRIPTION_BYTES)
@@ -224,18 +224,20 @@ def _caches_in(folder: str) -> list[Cache]:
             except (*_MISREADINGS, TokshardError) as error:
                 raise UnreadableError(path, "is not Megatron's description", _DELETE) from error
     return [
-        *(Cache(*named, members=tuple(map(sets.get, members))) for named, members in blends),
+        *(SampleCache(*named, members=tuple(map(sets.get, members))) for named, members in blends),
         *sets.values(),
     ]
 
 
-def _described(key: str, stem: str, split_name: str, fields: object) -> Cache | None:
+def _described(key: str, stem: str, split_name: str, fields: object) -> SampleCache | None:
     prefix, length, seed, split = msgspec.structs.astuple(msgspec.convert(fields, _Description))
     if prefix is None:
         return None
     if b"\0" in os.fsencode(prefix):
         raise ValueError(prefix)
-    return Cache(key, stem, split_name, prefix, length, seed, parse_split(split) if split else None)
+    return SampleCache(
+        key, stem, split_name, prefix, length, seed, parse_split(split) if split else None
+    )
 
 
 def _at(items: Any, number: Any) -> Any:

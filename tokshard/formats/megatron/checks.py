@@ -12,7 +12,7 @@ from tokshard.core.wording import counted
 from tokshard.formats import index_kernels
 from tokshard.formats.base import Readable, Spread, distrusted
 from tokshard.formats.index_kernels import entry_ranges
-from tokshard.formats.megatron.index import MegatronIndex, Reader
+from tokshard.formats.megatron.index import MegatronIndex, MegatronReader
 from tokshard.formats.megatron.pair import RESTORE_INDEX
 from tokshard.formats.sized import check_count
 from tokshard.formats.width import check_contents, check_width, type_of_width, wrong_width
@@ -46,14 +46,14 @@ def check_index(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     return shard if shard.index or index.text_only else replace(shard, is_scannable=False)
 
 
-def _own(reader: Reader) -> AbstractContextManager[Reader]:
+def _own(reader: MegatronReader) -> AbstractContextManager[MegatronReader]:
     """A reader for one range. They cannot share one, unless there is only one range."""
     index = reader.index
     is_small = max(index.sequence_count, index.document_entries) <= index_kernels.RANGE_ENTRIES
     return nullcontext(reader) if is_small else index.open()
 
 
-def _sequences_are_sound(reader: Reader, spread: Spread) -> bool:
+def _sequences_are_sound(reader: MegatronReader, spread: Spread) -> bool:
     """Each range starts from its own first pointer; that the ranges meet makes the whole sum."""
 
     def is_sound(entries: range) -> bool:
@@ -68,7 +68,7 @@ def _sequences_are_sound(reader: Reader, spread: Spread) -> bool:
     return count > 0 and all(spread(is_sound, entry_ranges(count)))
 
 
-def _check_documents(path: str, reader: Reader, spread: Spread) -> Finding | None:
+def _check_documents(path: str, reader: MegatronReader, spread: Spread) -> Finding | None:
     index = reader.index
 
     def rises(entries: range) -> bool:
@@ -112,13 +112,15 @@ class _Diagnosis(NamedTuple):
     """For sequences that are not sound: one exact pass, then the explanation that fits."""
 
     shard: Shard
-    reader: Reader
+    reader: MegatronReader
     data: Readable
     settings: Settings
     job: IndexJob
 
     @classmethod
-    def of(cls, shard: Shard, reader: Reader, data: Readable, settings: Settings) -> "_Diagnosis":
+    def of(
+        cls, shard: Shard, reader: MegatronReader, data: Readable, settings: Settings
+    ) -> "_Diagnosis":
         job = reader.run("check_sequences", 0, reader.index.sequence_count)
         return cls(shard, reader, data, settings, job)
 
@@ -164,7 +166,7 @@ class _Diagnosis(NamedTuple):
             if not shard.has("bad-index"):  # then the type was only a guess
                 message = f"the index says {self.dtype.name}, but its own pointers say {real.name}"
                 shard = shard.with_finding(wrong_width(shard.path, 0, message, real, proven=True))
-            reader = Reader(other, self.reader.file)
+            reader = MegatronReader(other, self.reader.file)
             return self.of(shard, reader, self.data, self.settings).verdict()
         if self.promised_bytes == self.data.size:
             return None
@@ -186,7 +188,7 @@ class _Diagnosis(NamedTuple):
         # One pointer alone may just be damaged.
         if index.sequence_count < 3 and token_count * width != self.data.size:
             return None
-        other = Reader(replace(index, width=width), self.reader.file)
+        other = MegatronReader(replace(index, width=width), self.reader.file)
         job = other.run("check_sequences", 0, index.sequence_count)
         return None if job.wrong_pointers.count else width
 

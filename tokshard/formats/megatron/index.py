@@ -92,9 +92,9 @@ class MegatronIndex:
         return self.document_offset(self.document_entries) + sequence
 
     @contextmanager
-    def open(self) -> Iterator["Reader"]:
+    def open(self) -> Iterator["MegatronReader"]:
         with reopen(self.file) as file:
-            yield Reader(self, file)
+            yield MegatronReader(self, file)
 
     def rows(
         self, lengths: "ReadLengths | None" = None, ends: "ReadEnds | None" = None
@@ -133,7 +133,7 @@ class MegatronIndex:
         return np.frombuffer(data, dtype).astype(np.int64, copy=False)
 
 
-class Reader:
+class MegatronReader:
     def __init__(self, index: MegatronIndex, file: File) -> None:
         self.index, self.file = index, file
 

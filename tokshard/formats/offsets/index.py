@@ -35,9 +35,9 @@ class OffsetIndex:
         return True
 
     @contextmanager
-    def open(self) -> Iterator["Reader"]:
+    def open(self) -> Iterator["OffsetReader"]:
         with reopen(self.file) as file:
-            yield Reader(self, file)
+            yield OffsetReader(self, file)
 
     def rows(self) -> Iterator[Rows]:
         import numpy as np  # a scan does without it
@@ -53,7 +53,7 @@ class OffsetIndex:
                 yield Rows(np.append(reader.edge(begin), ends), sequences - begin)
 
 
-class Reader:
+class OffsetReader:
     def __init__(self, index: OffsetIndex, file: File) -> None:
         self.index, self.file = index, file
 

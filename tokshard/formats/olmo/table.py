@@ -16,7 +16,7 @@ from typing import Any
 
 from tokshard.core import limits
 from tokshard.core.shard import FileState
-from tokshard.formats.offsets.index import OffsetIndex, Reader
+from tokshard.formats.offsets.index import OffsetIndex, OffsetReader
 from tokshard.storage.call import per_call
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
@@ -28,7 +28,7 @@ _MORE_FIELDS = rb'(?:,[^"\r\n]*(?:"[^"]*"[^"\r\n]*)*)?'
 _ROW = rb"(?m)^(?:([0-9]{1,17}),([0-9]{1,17})(%b\r*\n)|[^\S\n]*\S)" % _MORE_FIELDS
 _BLOCK_BYTES, _LONGEST_ROW_BYTES = 1 << 20, 1 << 24
 
-Row = tuple[bytes, bytes, bytes]  # the start, the end, and the rest from its comma on
+TableRow = tuple[bytes, bytes, bytes]  # the start, the end, and the rest from its comma on
 
 
 class BadTable(Exception):
@@ -39,7 +39,7 @@ def table_path(shard_path: str) -> str:
     return os.path.splitext(shard_path)[0] + SUFFIX
 
 
-def read_rows(state: FileState) -> Iterator[list[Row]]:
+def read_rows(state: FileState) -> Iterator[list[TableRow]]:
     rest = b""
     for block in _inflated(state):
         text = rest + block
@@ -55,8 +55,8 @@ def read_rows(state: FileState) -> Iterator[list[Row]]:
     yield _parsed(rest and rest + b"\n")
 
 
-def _parsed(text: bytes) -> list[Row]:
-    rows: list[Row] = re.findall(_ROW, text)
+def _parsed(text: bytes) -> list[TableRow]:
+    rows: list[TableRow] = re.findall(_ROW, text)
     if (b"", b"", b"") in rows:
         raise BadTable("has a row that does not begin with two offsets")
     return rows
@@ -121,12 +121,12 @@ class TableIndex(OffsetIndex):
     """Its counts are 0 until the table has been checked."""
 
     @contextmanager
-    def open(self) -> Iterator[Reader]:
+    def open(self) -> Iterator[OffsetReader]:
         with reopen(self.file) as file:
             yield _TableReader(self, file)
 
 
-class _TableReader(Reader):
+class _TableReader(OffsetReader):
     def __init__(self, index: OffsetIndex, file: File) -> None:
         super().__init__(index, file)
         self._ends = memoryview(document_ends(index.file))

@@ -1,13 +1,13 @@
 """`pread` from compiled code. A mapped file that shrank would kill the process instead."""
 
-from tokshard.kernels.abi import OpenExtent, Source
+from tokshard.kernels.abi import KernelFiles, OpenExtent
 from tokshard.kernels.loops.machine import call_pread, compiled, struct_at
 
 extent_at = struct_at(OpenExtent)
 
 
 @compiled
-def read(source: Source, address: int, position: int, byte_count: int) -> bool:
+def read(source: KernelFiles, address: int, position: int, byte_count: int) -> bool:
     """Copy bytes of the joined extents to `address`, or record in `source` why not."""
     for number in range(source.extent_count):
         extent = extent_at(source.extents, number)

@@ -31,13 +31,13 @@ class Stamp(NamedTuple):
         return cls(size, int.from_bytes(digest, "little") + 1, modified_ns)
 
 
-class Entry(NamedTuple):
+class StoreObject(NamedTuple):
     is_folder: bool
     stamp: Stamp | None = None  # a web page's links have none
 
 
-class Listing(NamedTuple):
-    entries: dict[str, Entry]
+class StoreListing(NamedTuple):
+    entries: dict[str, StoreObject]
     is_complete: bool = True  # so that a name that it lacks does not exist
 
 
@@ -54,24 +54,26 @@ class Driver:
 
         self.system = fsspec.filesystem(scheme, skip_instance_cache=True, **options)
 
-    def look(self, url: str) -> Entry:
+    def look(self, url: str) -> StoreObject:
         self.system.invalidate_cache()
         return _entry(self.system.info(url))
 
-    def list_folder(self, url: str) -> Listing:
+    def list_folder(self, url: str) -> StoreListing:
         own = self.system._strip_protocol(url).rstrip("/")
         rows = self.system.ls(url, detail=True)
         # A folder wins over an empty object of its name, which some tools write to mark it.
         rows = sorted(rows, key=lambda row: row["type"] == "directory")
         named = ((row["name"].rstrip("/"), _entry(row)) for row in rows)
-        return Listing({name.rpartition("/")[2]: entry for name, entry in named if name != own})
+        return StoreListing(
+            {name.rpartition("/")[2]: entry for name, entry in named if name != own}
+        )
 
     def read(self, url: str, start: int, stop: int) -> Reply:
         return Reply([self.system.cat_file(url, start=start, end=stop)], None)
 
 
 class HubDriver(Driver):
-    def look(self, url: str) -> Entry:
+    def look(self, url: str) -> StoreObject:
         # Without its cache, it would list the whole folder again.
         return _entry(self.system.info(url, refresh=True))
 
@@ -103,8 +105,8 @@ async def collect(body: AsyncIterable[bytes], most_bytes: int) -> list[bytes]:
     return pieces
 
 
-def _entry(row: Mapping[str, Any]) -> Entry:
+def _entry(row: Mapping[str, Any]) -> StoreObject:
     if row["type"] == "directory":
-        return Entry(is_folder=True)
+        return StoreObject(is_folder=True)
     tag, date = (next(filter(None, map(row.get, keys)), None) for keys in (_VERSIONS, _DATES))
-    return Entry(False, Stamp.of(int(row["size"]), str(tag or "").strip('"'), date))
+    return StoreObject(False, Stamp.of(int(row["size"]), str(tag or "").strip('"'), date))

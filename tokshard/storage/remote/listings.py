@@ -10,26 +10,26 @@ from tokshard.core.shard import FileState
 from tokshard.core.urls import is_web
 from tokshard.storage.call import per_call
 from tokshard.storage.remote import stores
-from tokshard.storage.remote.driver import Entry, Listing
+from tokshard.storage.remote.driver import StoreListing, StoreObject
 
 Answer = TypeVar("Answer")
 
-_entries = per_call(dict[str, Entry | UnreadableError | None])
-_listings = per_call(dict[str, Listing | UnreadableError | None])
+_entries = per_call(dict[str, StoreObject | UnreadableError | None])
+_listings = per_call(dict[str, StoreListing | UnreadableError | None])
 
 
-def entry_of(url: str) -> Entry | None:
+def entry_of(url: str) -> StoreObject | None:
     url = url.rstrip("/")
     folder, _, name = url.rpartition("/")
     listing = None if url in _entries() else _listings().get(folder)
-    if isinstance(listing, Listing) and (listing.is_complete or name in listing.entries):
+    if isinstance(listing, StoreListing) and (listing.is_complete or name in listing.entries):
         return listing.entries.get(name)
     return _once(_entries(), stores.look, url)
 
 
 def is_folder(url: str) -> bool:
     """A folder may be open to listing although its own name is refused, or unknown."""
-    if isinstance(listing := _listings().get(url.rstrip("/")), Listing) and listing.entries:
+    if isinstance(listing := _listings().get(url.rstrip("/")), StoreListing) and listing.entries:
         return True
     try:
         entry = entry_of(url)
@@ -40,12 +40,12 @@ def is_folder(url: str) -> bool:
     return entry.is_folder if entry else is_web(url) and bool(children(url))
 
 
-def children(url: str) -> dict[str, Entry]:
+def children(url: str) -> dict[str, StoreObject]:
     listing = _once(_listings(), stores.list_folder, url.rstrip("/"))
     return listing.entries if listing else {}
 
 
-def children_of_listed(url: str) -> dict[str, Entry]:
+def children_of_listed(url: str) -> dict[str, StoreObject]:
     """For a folder that its parent lists. In a store, one that is empty may have no listing."""
     listing = _once(_listings(), stores.list_folder, url.rstrip("/"))
     if is_web(url) and not (listing and (listing.entries or listing.is_complete)):
@@ -78,7 +78,7 @@ def fetch_whole(state: FileState, start: int, stop: int) -> bytes:
 small_reads = per_call(lambda: functools.lru_cache(4096)(fetch_whole))
 
 
-def _state(url: str, entry: Entry | None) -> FileState:
+def _state(url: str, entry: StoreObject | None) -> FileState:
     if entry is None:
         advice = "check the URL, and that nothing is moving or deleting the object"
         raise UnreadableError(url, "cannot be read: there is no such object", advice)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tokshard.core import limits
-from tokshard.storage.remote.driver import Entry
+from tokshard.storage.remote.driver import StoreObject
 from tokshard.storage.remote.listings import children, children_of_listed
 
 
@@ -30,7 +30,7 @@ def glob(pattern: str) -> list[str]:
     return list(dict.fromkeys(_matches(top, parts[plain:], 0)))
 
 
-def _entries(folder: str, depth: int) -> dict[str, Entry]:
+def _entries(folder: str, depth: int) -> dict[str, StoreObject]:
     # A web server shows a link to a folder above as endless folders.
     limits.URL_DEPTH.require(folder, depth)
     return children_of_listed(folder) if depth else children(folder)

@@ -7,7 +7,7 @@ from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import FileState
 from tokshard.storage.call import per_call
 from tokshard.storage.local import changed
-from tokshard.storage.remote.driver import Driver, Entry, HubDriver, Listing
+from tokshard.storage.remote.driver import Driver, HubDriver, StoreListing, StoreObject
 from tokshard.storage.remote.failures import IgnoresRanges, ShortReply, persist
 
 _EXTRAS = {
@@ -28,11 +28,11 @@ def require_no_failed_read(url: str) -> None:
         raise copy.copy(failure)
 
 
-def look(url: str) -> Entry | None:
+def look(url: str) -> StoreObject | None:
     return persist(url, lambda: _driver(url).look(url))
 
 
-def list_folder(url: str) -> Listing | None:
+def list_folder(url: str) -> StoreListing | None:
     return persist(url, lambda: _driver(url).list_folder(url))
 
 

@@ -22,10 +22,10 @@ from tokshard.storage.access import secret_of
 from tokshard.storage.remote import driver
 from tokshard.storage.remote.driver import (
     Driver,
-    Entry,
-    Listing,
     Reply,
     Stamp,
+    StoreListing,
+    StoreObject,
     collect,
     size_behind,
 )
@@ -44,30 +44,30 @@ class WebDriver(Driver):
         super().__init__(scheme, client_kwargs=client)
         self._session: aiohttp.ClientSession = sync(self.system.loop, self.system.set_session)
 
-    def look(self, url: str) -> Entry:
-        entry: Entry = sync(self.system.loop, self._look, url)
+    def look(self, url: str) -> StoreObject:
+        entry: StoreObject = sync(self.system.loop, self._look, url)
         return entry
 
-    def list_folder(self, url: str) -> Listing:
+    def list_folder(self, url: str) -> StoreListing:
         folder, page = sync(self.system.loop, self._page, f"{url}/")
-        return Listing(dict(_links(folder, page)), bool(_MADE_BY_THE_SERVER.search(page)))
+        return StoreListing(dict(_links(folder, page)), bool(_MADE_BY_THE_SERVER.search(page)))
 
     def read(self, url: str, start: int, stop: int) -> Reply:
         reply: Reply = sync(self.system.loop, self._read, url, start, stop)
         return reply
 
-    async def _look(self, url: str) -> Entry:
+    async def _look(self, url: str) -> StoreObject:
         # Not HEAD: a signed link allows one method, and this also shows whether ranges work.
         async with self._get(url, Range="bytes=0-0") as reply:
             is_page = reply.ok and reply.content_type == "text/html"
             is_page &= "." not in yarl.URL(url).name
             if is_page or (reply.history and reply.url.path == reply.history[0].url.path + "/"):
-                return Entry(is_folder=True)
+                return StoreObject(is_folder=True)
             if reply.status == 416:  # not even one byte
-                return Entry(False, Stamp(0, 0))
+                return StoreObject(False, Stamp(0, 0))
             stamp = _stamp(reply, 0, 1)
             await collect(reply.content.iter_any(), 1)  # so that the connection is kept
-            return Entry(False, stamp)
+            return StoreObject(False, stamp)
 
     async def _read(self, url: str, start: int, stop: int) -> Reply:
         async with self._get(url, Range=f"bytes={start}-{stop - 1}") as reply:
@@ -107,7 +107,7 @@ def _stamp(reply: aiohttp.ClientResponse, start: int, stop: int) -> Stamp:
     return Stamp.of(size, headers.get("ETag"), date)
 
 
-def _links(folder: str, page: str) -> Iterator[tuple[str, Entry]]:
+def _links(folder: str, page: str) -> Iterator[tuple[str, StoreObject]]:
     """Those that lead right into the folder."""
     folder = folder.rstrip("/") + "/"
     for _, link in _LINK.findall(page):
@@ -118,4 +118,4 @@ def _links(folder: str, page: str) -> Iterator[tuple[str, Entry]]:
                 # Decoded, so that a copy of the file gets its true name.
                 name = unquote(spelt, errors="surrogateescape")
                 name = re.sub("[%?#/]", lambda mark: quote(mark[0], safe=""), name)
-                yield name, Entry(is_folder=target.endswith("/"))
+                yield name, StoreObject(is_folder=target.endswith("/"))

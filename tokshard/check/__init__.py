@@ -1,1 +1,0 @@
-"""One scan, from paths to a report."""

@@ -1,0 +1,1 @@
+"""From flags, keywords and config files to a `Job`."""

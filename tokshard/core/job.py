@@ -1,0 +1,54 @@
+"""What a command is to read: some sources, each with its paths and settings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from tokshard.core.errors import TokshardError
+from tokshard.core.settings import Settings
+
+# Only the judge sees these, and it takes each source's own.
+_OF_THE_JUDGE = ("expect_shards", "expect_tokens", "run_dir", "data_cache", "split")
+
+
+class Source(NamedTuple):
+    """A [[source]] table of the config, or the paths outside of any."""
+
+    name: str | None
+    paths: Sequence[str]
+    settings: Settings
+    repeated: Sequence[str] = ()  # the paths that one blend names twice
+
+
+class Job(NamedTuple):
+    sources: Sequence[Source]
+    whole: Settings  # for the run, and for the rules that span the sources
+
+    @classmethod
+    def of(cls, paths: Sequence[str], settings: Settings) -> "Job":
+        return cls([Source(None, paths, settings)], settings)
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for source in self.sources for path in source.paths]
+
+    def with_sources(self, change: Callable[[Settings], Settings]) -> "Job":
+        sources = [each._replace(settings=change(each.settings)) for each in self.sources]
+        return self._replace(sources=sources)
+
+    def with_settings(self, **changes: Any) -> "Job":
+        change = partial(replace, **changes)
+        return self.with_sources(change)._replace(whole=change(self.whole))
+
+    def common_settings(self, *may_differ: str) -> Settings:
+        """For the commands that act under one set of settings."""
+        first, *others = (
+            source.settings.without(*_OF_THE_JUDGE, *may_differ) for source in self.sources
+        )
+        if any(other != first for other in others):
+            names = ", ".join(source.name or "the paths outside them" for source in self.sources)
+            raise TokshardError(
+                f"the sources {names} differ in their settings; pick one with --source"
+            )
+        return self.sources[0].settings

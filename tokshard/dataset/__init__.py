@@ -1,0 +1,1 @@
+"""The shards of a call: finding and opening them, their series and their roles."""

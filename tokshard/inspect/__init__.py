@@ -1,0 +1,1 @@
+"""Looking at shards: `info`, `show`, `stats` and `open`."""

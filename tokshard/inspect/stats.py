@@ -1,0 +1,114 @@
+"""`stats`: a scan that also takes a census."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from heapq import nsmallest
+
+import numpy as np
+
+from tokshard.core.delimiter import Expected
+from tokshard.core.errors import TokshardError
+from tokshard.core.findings import MAX_EXAMPLES
+from tokshard.core.job import Job
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
+from tokshard.core.stats import Distribution, Frequency, Short, Stats
+from tokshard.core.summary import Spot
+from tokshard.dataset.members import Evidence, Member
+from tokshard.dataset.model import Dataset
+from tokshard.dataset.seams import edge_documents
+from tokshard.judge.verdict import judge
+from tokshard.reading.examine import examine
+from tokshard.reading.reading import Reading
+from tokshard.reading.sets import read_dataset
+from tokshard.scanner.census import Census
+from tokshard.scanner.lengths import Lengths, add_counts, measure_index
+from tokshard.workers.progress import Progress
+
+logger = logging.getLogger(__name__)
+
+
+def run_stats(job: Job, top: int, progress: Progress) -> Stats:
+    settings = job.common_settings("max_len", "trainer", "min_shard_tokens")
+    totals = _CountingReading(job.whole, progress)
+    with totals:
+        dataset = read_dataset(job, totals)
+        report = judge(dataset, totals)
+    shortest = [*totals.add_edges(dataset)]
+
+    def the_shortest(are_sequences: bool) -> tuple[Short, ...]:
+        chosen = (each for each in shortest if (each.sequence is not None) == are_sequences)
+        return tuple(nsmallest(MAX_EXAMPLES, chosen, key=lambda each: each.tokens))
+
+    counts = totals.frequencies[: settings.vocab]
+    commonest = np.argsort(-counts, kind="stable")[: min(top, np.count_nonzero(counts))].tolist()
+    return Stats(
+        scan=report,
+        documents=Distribution.of(totals.documents.counts(), the_shortest(False)),
+        sequences=Distribution.of(totals.sequences.counts(), the_shortest(True)),
+        commonest=tuple(
+            Frequency(id=token, count=int(counts[token]), text=text)
+            for token, text in zip(commonest, _spellings(commonest, settings), strict=True)
+        ),
+        distinct_ids=int(np.count_nonzero(counts)),
+        other_tokens=totals.tokens - int(counts.sum()),
+    )
+
+
+def _spellings(ids: list[int], settings: Settings) -> list[str | None]:
+    try:
+        if tokenizer := settings.tokenizer:
+            codec = tokenizer.codec()
+            return [codec.piece(token) if tokenizer.has(token) else None for token in ids]
+    except TokshardError as error:
+        logger.info("the commonest tokens come without their text: %s", error)
+    return [None] * len(ids)
+
+
+class _CountingReading(Reading):
+    """Takes in each shard's census as soon as it is done, so that memory does not grow."""
+
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        super().__init__(settings, progress)
+        self.frequencies, self.tokens = np.zeros(0, np.int64), 0
+        self.documents, self.sequences = Lengths(), Lengths()
+        self._shortest: dict[str, list[Spot]] = {}
+        self._lock = threading.Lock()
+
+    def examine(self, shard: Shard, expected: Expected | None, settings: Settings) -> Member:
+        if shard.path in self._shortest:  # read again, for another delimiter
+            return super().examine(shard, expected, settings)
+        census = Census(count_ids=True, max_len=settings.max_len)
+        spread, advance = self.workers.spread, self.progress.advance
+        examined = examine(shard, expected, settings, spread, advance, census)
+        documents, sequences = census.inner_lengths, Lengths()
+        if examined.shard.index:
+            documents, sequences = measure_index(examined.shard)
+        elif examined.shard.index_is_lost:
+            documents = Lengths()
+        with self._lock:
+            self.frequencies = add_counts(self.frequencies, census.frequencies)
+            self.tokens += census.tokens
+            self.documents.absorb(documents)
+            self.sequences.absorb(sequences)
+            self._shortest[shard.path] = documents.shortest + sequences.shortest
+        return examined
+
+    def add_edges(self, dataset: Dataset) -> Iterator[Short]:
+        """Adds the documents at the shards' edges, and yields all candidates for the shortest."""
+        lengths = []
+        for series in (each.evidence for each in dataset.series):
+            for evidence in series:
+                yield from _shorts(evidence, self._shortest[evidence.shard.path])
+            for spans in edge_documents(series):
+                lengths.append(sum(span.stop - span.start for span in spans))
+                evidence, start, _ = spans[0]
+                yield from _shorts(evidence, [evidence.edge_spot(start, lengths[-1])])
+        self.documents.add(np.array(lengths, np.int64))
+
+
+def _shorts(evidence: Evidence, spots: list[Spot]) -> Iterator[Short]:
+    for each in evidence.examples(spots):
+        path, tokens = evidence.shard.path, each.length or 0
+        yield Short(path=path, tokens=tokens, document=each.document, sequence=each.sequence)

@@ -1,0 +1,133 @@
+"""A shard as NumPy views of its mapped files: what `tokshard.open` returns."""
+
+from __future__ import annotations
+
+import mmap
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, overload
+
+from tokshard.core.delimiter import Expected
+from tokshard.core.errors import TokshardError
+from tokshard.core.settings import Settings
+from tokshard.core.shard import FileState, Shard
+from tokshard.dataset.sides import delimiter_of
+from tokshard.storage.maps import map_file
+from tokshard.tokens.source import TokenSource
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Tokens = NDArray[Any]
+
+_LARGEST_COPY_BYTES = 1 << 31
+
+
+class OpenShard:
+    """Arrays taken from it stay valid after it is closed."""
+
+    def __init__(self, shard: Shard, settings: Settings, expected: Expected | None) -> None:
+        if shard.dtype is None:
+            raise TokshardError(f"{shard.path}: holds no tokens, so there is nothing to open")
+        self.path: str = shard.path
+        self.format: str = shard.traits.name
+        self.dtype: str = shard.dtype.name
+        self._shard, self._settings, self._expected = shard, settings, expected
+        self._source = TokenSource.of(shard)
+        are_stored_as_ids = not (shard.decoder or shard.stored(0))
+        self._maps: dict[FileState, mmap.mmap] = {
+            file: map_file(file) for file in shard.token_files if file.size and are_stored_as_ids
+        }
+        self._files, self._is_closed = ExitStack(), False
+
+    def __enter__(self) -> OpenShard:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{self.format} shard {self.path!r}: {self._shard.token_count:,} {self.dtype}>"
+
+    def close(self) -> None:
+        self._maps, self._is_closed = {}, True
+        self._files.close()
+
+    @property
+    def tokens(self) -> Tokens:
+        """Every token, read-only. A copy if they lie in several places, or are stored shifted."""
+        if len(self._shard.extents) > 1 and self._shard.byte_count > _LARGEST_COPY_BYTES:
+            raise TokshardError(
+                f"{self.path}: its slices cannot be viewed as one array; use its documents"
+            )
+        return self._view(0, self._shard.token_count)
+
+    @cached_property
+    def documents(self) -> Sequence[Tokens]:
+        """Each with its delimiter. Without an index, the first use reads all the tokens."""
+        self._require_open()
+        if index := self._shard.index:
+            boundaries = self._files.enter_context(index.open())
+            return _DocumentViews(index.document_count, boundaries.span_of, self)
+        edges = self._edges_from_delimiters()
+        return _DocumentViews(len(edges) - 1, lambda n: (int(edges[n]), int(edges[n + 1])), self)
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise TokshardError(f"{self.path}: the shard is closed; take views before closing it")
+
+    def _view(self, start: int, stop: int) -> Tokens:
+        import numpy as np  # a scan does without it, and starts much sooner
+
+        self._require_open()
+        source, width = self._source, self._source.dtype.width
+        parts = [*islice(source.pieces(start * width, stop * width), 2)]
+        if len(parts) == 1 and parts[0].file in self._maps:
+            file, byte_offset, byte_count = parts[0]
+            memory, dtype = self._maps[file], source.dtype.numpy_name
+            tokens = np.frombuffer(memory, dtype, byte_count // width, byte_offset)
+        else:
+            tokens = TokenSource.of(self._shard).array(start, stop)  # one for each thread
+        tokens.flags.writeable = False
+        return tokens
+
+    def _edges_from_delimiters(self) -> Tokens:
+        import numpy as np
+
+        from tokshard.tokens.documents import Documents
+
+        shard, expected = self._shard, self._expected
+        if not shard.token_count:
+            return np.zeros(1, np.int64)
+        if expected is None or not any(map(len, TokenSource.of(shard).find(expected.id))):
+            cause = f"{expected.id} never occurs to mark" if expected else "nothing marks"
+            raise TokshardError(f"{self.path}: {cause} its documents; give the delimiter as eot=ID")
+        first, *rest = Documents.of(shard, delimiter_of(shard, expected, self._settings)).edges()
+        return np.concatenate([first, *(edges[1:] for edges in rest)])
+
+
+class _DocumentViews(Sequence["Tokens"]):
+    def __init__(
+        self, count: int, span_of: Callable[[int], tuple[int, int]], shard: OpenShard
+    ) -> None:
+        self._numbers, self._span_of, self._shard = range(count), span_of, shard
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @overload
+    def __getitem__(self, number: int) -> Tokens: ...
+
+    @overload
+    def __getitem__(self, number: slice) -> list[Tokens]: ...
+
+    def __getitem__(self, number: int | slice) -> Tokens | list[Tokens]:
+        if isinstance(number, slice):
+            return [self[each] for each in self._numbers[number]]
+        if not -len(self) <= operator.index(number) < len(self):
+            raise IndexError(f"there is no document {number:,}; the shard has {len(self):,}")
+        self._shard._require_open()
+        return self._shard._view(*self._span_of(self._numbers[number]))

@@ -1,0 +1,1 @@
+"""From a data set that has been read to its report."""

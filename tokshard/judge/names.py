@@ -1,0 +1,41 @@
+"""The rules that go by the names and sizes in each series, and by its folder."""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tokshard.core.errors import UnreadableError
+from tokshard.core.findings import Finding
+from tokshard.core.names import numbered
+from tokshard.core.shard import Shard
+from tokshard.dataset.model import Dataset
+from tokshard.formats.names import companions
+from tokshard.rules.numbering import gaps, orphans, usual_starts, validation_heads
+from tokshard.rules.siblings import short_shards
+from tokshard.storage.journal import logged_drops
+
+
+def judge_names_and_sizes(dataset: Dataset) -> Iterator[Finding]:
+    repaired = functools.cache(_repaired_in)
+
+    def was_repaired(shard: Shard) -> bool:
+        folder, name = os.path.split(shard.token_files[0].path)
+        return name in repaired(folder)
+
+    named = [series.shards for series in dataset.series]
+    for series, shards, head, start in zip(
+        dataset.series, named, validation_heads(named), usual_starts(named), strict=True
+    ):
+        folder, name = os.path.split(shards[0].path)
+        if numbered(name):
+            if not series.settings.ignores("shard-gap", shards[0].path):
+                yield from gaps(shards, dataset.listing(folder), first=1 if head else start)
+            yield from orphans(shards, dataset.listing(folder), companions)
+        yield from short_shards([head, *shards] if head else shards, was_repaired)
+
+
+def _repaired_in(folder: str) -> set[str]:
+    with suppress(UnreadableError):
+        return {drop["file"] for drop in logged_drops(folder)}
+    return set()

@@ -1,0 +1,96 @@
+"""The one judge. Every command that says whether a set is sound says it with this."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from tokshard.core.errors import UnreadableError
+from tokshard.core.findings import Finding, as_finding
+from tokshard.core.job import Job, Source
+from tokshard.core.report import Report
+from tokshard.core.settings import Settings
+from tokshard.dataset.discovery import discover
+from tokshard.dataset.members import Unread
+from tokshard.dataset.model import Dataset, Series
+from tokshard.judge.context import with_context
+from tokshard.judge.duplicate_shards import judge_duplicate_shards, named_twice
+from tokshard.judge.names import judge_names_and_sizes
+from tokshard.judge.report import make_report
+from tokshard.judge.surroundings import cross_check
+from tokshard.reading.reading import Reading
+from tokshard.reading.sets import read_dataset
+from tokshard.rules.deep import outliers
+from tokshard.rules.fit import judge_settings
+from tokshard.rules.loading import judge_loading
+from tokshard.rules.series import judge_tokens
+from tokshard.rules.siblings import mixed, unexpected_total
+from tokshard.workers.pool import Workers
+from tokshard.workers.progress import Progress
+
+
+def run_scan(job: Job, progress: Progress | None = None) -> Report:
+    with Reading(job.whole, progress) as reading:
+        return judge(read_dataset(job, reading), reading)
+
+
+def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> Report:
+    """`more` are findings of the command's own."""
+    whole, findings = dataset.job.whole, list[Finding]()
+    for source in dataset.job.sources:
+        own = _about_a_source(dataset.part(source), source, reading.workers)
+        findings += (each for each in own if not source.settings.ignores(each.rule, each.path))
+    across = [*reading.rotten.values(), *_about_totals(dataset, whole, None)]
+    try:
+        across += _about_the_set(dataset, reading)
+        across += more
+    except UnreadableError as error:  # these read again, and a store may be down by now
+        across.append(as_finding(error.path, error))
+    owners = {each.shard.path: dataset.settings_of(path) for path, each in dataset.members.items()}
+    findings += (f for f in across if not owners.get(f.path or "", whole).ignores(f.rule, f.path))
+    # Sources that share a tokenizer and a model say the same about those.
+    unique = with_context([*dict.fromkeys(findings)], dataset)
+    return make_report(dataset, unique, reading.cached)
+
+
+def _about_a_source(part: Dataset, source: Source, workers: Workers) -> Iterator[Finding]:
+    settings, shards = source.settings, part.shards
+    for shard in shards:
+        yield from shard.findings
+        yield from judge_loading(shard, settings)
+    for series in part.series:
+        yield from _about_a_series(series)
+    yield from cross_check(shards, settings, workers)
+    yield from judge_settings(settings, (m.summary for m in part.members.values() if m.summary))
+    yield from named_twice(discover(source.repeated).files)
+    yield from _about_totals(part, settings, source.name)
+
+
+def _about_a_series(series: Series) -> Iterator[Finding]:
+    findings = [*chain.from_iterable(judge_tokens(series).values())]
+    yield from findings
+    faulty = {finding.path for finding in findings if finding.severity != "note"}
+    sound = [
+        each for each in series.evidence if not (each.shard.faults or each.shard.path in faulty)
+    ]
+    yield from mixed(sound, series.settings)
+    yield from outliers(sound)
+
+
+def _about_totals(dataset: Dataset, settings: Settings, name: str | None) -> Iterator[Finding]:
+    # An incomplete scan says so, and its totals mean nothing.
+    if not any(isinstance(each, Unread) for each in dataset.outcomes.values()):
+        shards = [shard for shard in dataset.shards if shard.traits.is_for_training]
+        yield from unexpected_total(len(shards), sum(s.token_count for s in shards), settings, name)
+
+
+def _about_the_set(dataset: Dataset, reading: Reading) -> Iterator[Finding]:
+    yield from judge_names_and_sizes(dataset)
+    yield from judge_duplicate_shards(dataset, reading)
+    # A plain scan imports neither of the rest.
+    if dataset.job.whole.deep:
+        from tokshard.judge.duplicate_documents import judge_duplicate_documents
+
+        yield from judge_duplicate_documents(dataset.series, reading)
+    if path := dataset.job.whole.manifest:
+        from tokshard.records.comparison import Observed, verify
+
+        yield from verify(path, Observed.of(dataset, reading.hashes, reading.workers.spread))

@@ -1,0 +1,1 @@
+"""Reading a data set: its indexes, then a probe, then its tokens."""

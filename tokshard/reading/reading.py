@@ -1,0 +1,175 @@
+"""Reading each shard once for all that a scan needs of it, or not at all if the cache has it."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from tokshard.core.delimiter import Expected
+from tokshard.core.findings import Example, Finding, found
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard, Skipped
+from tokshard.dataset.members import Member
+from tokshard.formats.base import FETCH_AGAIN
+from tokshard.formats.detect import open_shard
+from tokshard.reading.examine import KeepHashes, check_structure, examine
+from tokshard.records.hashing import hashes_of
+from tokshard.storage.blocks import FileHashes
+from tokshard.storage.files import require_unchanged
+from tokshard.workers.pool import Workers
+from tokshard.workers.progress import Progress
+
+if TYPE_CHECKING:
+    from tokshard.records.scan_cache import CachedRead, ScanCache, Slot
+
+
+class Reading:
+    """A command's workers, its scan cache, and what its reading leaves beside the summaries.
+
+    Its tables are by the shard's own path.
+    """
+
+    def __init__(self, settings: Settings, progress: Progress | None = None) -> None:
+        """`settings` are those of the whole job."""
+        self._settings, self.progress, self._stack = settings, progress or Progress(), ExitStack()
+        self._cache: ScanCache | None = None
+        self.scratch: str | None = None  # a folder for the documents' hashes, if they are wanted
+        self.cached: set[str] = set()
+        self.hashes: dict[str, dict[str, FileHashes]] = {}
+        self.document_files: dict[str, str] = {}
+        self.rotten: dict[str, Finding] = {}
+
+    def __enter__(self) -> "Reading":
+        settings = self._settings
+        with ExitStack() as stack:
+            if settings.scan_cache:
+                from tokshard.records.scan_cache import ScanCache
+
+                self._cache = ScanCache(settings.scan_cache, settings.recheck_seconds)
+                stack.callback(self._cache.close)
+            if settings.deep:
+                import tempfile
+
+                self.scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tokshard-"))
+            self.workers = stack.enter_context(Workers(settings.jobs, settings.scheduler))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def open(self, path: str, settings: Settings) -> Shard | Skipped:
+        known = self._cache.open(path, settings) if self._cache and not settings.quick else None
+        return known or open_shard(path, settings)
+
+    def examine(self, shard: Shard, expected: Expected | None, settings: Settings) -> Member:
+        spread, advance = self.workers.spread, self.progress.advance
+        path, files, cache = shard.path, shard.files, self._cache
+        if settings.quick or not files:
+            return examine(shard, expected, settings, spread, advance)
+        slot = cache.look_up(shard, expected, settings) if cache else None
+        if slot and slot.fresh and self._has_documents(path, slot, slot.fresh):
+            self.cached.add(path)
+            self.hashes[path] = dict(
+                zip((file.path for file in files), slot.row.hashes, strict=True)
+            )
+            advance(shard.token_count)
+            checked = shard if slot.fresh.is_as_opened else check_structure(shard, settings, spread)
+            return Member(checked, slot.fresh.summary)
+        self.cached.discard(path)
+        if slot:
+            slot.wait_until_settled()
+        with self._keeping_documents(path, slot) as keep:
+            examined = examine(shard, expected, settings, spread, advance, keep_hashes=keep)
+            if settings.hashes_blocks:
+                self.hashes[path] = hashes_of(examined, files, spread)
+                require_unchanged(files)
+        if cache and slot:
+            self._store(cache, slot, shard, examined)
+        return examined
+
+    def remembered(
+        self, purpose: object, shards: Sequence[Shard], compute: Callable[[], bytes]
+    ) -> bytes:
+        """For something that reads these shards again."""
+        if self._cache is None:
+            return compute()
+        contents = [[*self.hashes[shard.path].values()] for shard in shards]
+        inputs = purpose, contents, [shard.dtype for shard in shards]
+        return self._cache.remembered((purpose, [s.path for s in shards]), inputs, compute)
+
+    def _store(self, cache: "ScanCache", slot: "Slot", opened: Shard, examined: Member) -> None:
+        from tokshard.records.scan_cache import CachedRead, Plain
+
+        path, hashes = opened.path, self.hashes[opened.path]
+        if slot.row.hashes and (rot := _rot(path, hashes, slot.row.hashes)):
+            self.rotten[path] = rot
+            cache.distrust(slot)  # the old hashes stay, so that it is reported until it is mended
+            return
+        documents_hash = _hash_of(self.document_files.get(path))
+        entry = CachedRead(
+            Plain.of(opened), examined.summary, examined.shard == opened, documents_hash
+        )
+        cache.store(slot, entry, tuple(hashes.values()))
+
+    def _has_documents(self, path: str, slot: "Slot", entry: "CachedRead") -> bool:
+        if entry.documents_hash is not None:
+            self.document_files[path] = slot.documents_file
+        return entry.documents_hash is None or entry.documents_hash == _hash_of(slot.documents_file)
+
+    @contextmanager
+    def _keeping_documents(self, path: str, slot: "Slot | None") -> Iterator[KeepHashes | None]:
+        self.document_files.pop(path, None)
+        if self.scratch is None:
+            yield None
+            return
+        from tokshard.storage.output import writing
+
+        folder = os.path.dirname(slot.documents_file) if slot else self.scratch
+        written = os.path.join(folder, f".{os.urandom(16).hex()}")
+        try:
+            with writing(folder):
+                with open(written, "xb") as file:
+                    yield lambda hashes: file.write(hashes.data)
+                self.document_files[path] = slot.documents_file if slot else f"{written}.hashes"
+                os.replace(written, self.document_files[path])
+        finally:
+            with suppress(OSError):
+                os.remove(written)
+
+
+class RepeatedReading(Reading):
+    """For a command that opens some shards twice. One that is unchanged is read only once."""
+
+    def __init__(self, settings: Settings, progress: Progress | None = None) -> None:
+        super().__init__(settings, progress)
+        self._examined: dict[tuple[Shard, Expected | None], Member] = {}
+
+    def examine(self, shard: Shard, expected: Expected | None, settings: Settings) -> Member:
+        if (member := self._examined.get((shard, expected))) is None:
+            member = self._examined[shard, expected] = super().examine(shard, expected, settings)
+        else:
+            self.progress.advance(shard.token_count)
+        return member
+
+
+def _hash_of(path: str | None) -> str | None:
+    from tokshard.storage.output import content_hash
+
+    return content_hash(path) if path and os.path.isfile(path) else None
+
+
+def _rot(path: str, now: dict[str, FileHashes], before: Sequence[FileHashes]) -> Finding | None:
+    for (file, ours), theirs in zip(now.items(), before, strict=False):
+        # A damaged header may move the blocks, but then it has a finding of its own.
+        if ours.head_bytes == theirs.head_bytes and (blocks := ours.differences(theirs)):
+            return found(
+                "bit-rot",
+                path,
+                f"bytes {blocks[0].start:,} to {blocks[0][-1]:,} of {os.path.basename(file)} read "
+                "differently than before, although nothing has written to it",
+                f"{FETCH_AGAIN}, and have the storage checked",
+                [Example(byte_offset=b.start, file=None if file == path else file) for b in blocks],
+                count=len(blocks),
+            )
+    return None

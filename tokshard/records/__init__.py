@@ -1,0 +1,1 @@
+"""What a scan keeps: its cache, manifests, and the ledger of document hashes."""

@@ -1,0 +1,1 @@
+"""Who reads: threads, or a Dask cluster."""
