@@ -26,7 +26,7 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
-from tokshard.rewrite import staging
+from tokshard.repairs import staging
 from tokshard.storage import output
 from tokshard.storage.transaction import locked
 

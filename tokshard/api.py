@@ -93,8 +93,8 @@ def repair(
 
     A fix that is declined is in the report. If this raises, no shard has been changed.
     """
-    from tokshard.rewrite.choices import parse_choices
-    from tokshard.rewrite.repair import run_repair
+    from tokshard.repairs.choices import parse_choices
+    from tokshard.repairs.repair import run_repair
 
     job = _job("repair", paths, from_file, stated)
     choices = parse_choices(
@@ -119,7 +119,7 @@ def undo(
     from_file: StrPath | None = None,
 ) -> "UndoReport":
     """Bring back what the last in-place repair of these shards replaced, or `discard` it."""
-    from tokshard.rewrite.undo import run_undo
+    from tokshard.repairs.undo import run_undo
 
     return run_undo(all_paths(_names(paths), from_file), discard=discard)
 
@@ -141,8 +141,8 @@ def convert(
     **stated: Any,
 ) -> "ConvertReport":
     """Write healthy shards anew in the folder `out`. Raises `TokshardError` for damaged ones."""
-    from tokshard.rewrite.convert import run_convert
-    from tokshard.rewrite.target import parse_target
+    from tokshard.conversion.convert import run_convert
+    from tokshard.conversion.target import parse_target
 
     target = parse_target(
         to=to,

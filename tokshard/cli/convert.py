@@ -48,9 +48,9 @@ def convert(as_json: bool, out: str, **stated: Any) -> None:
     \b
       tokshard convert data/ --vocab 50257 --to megatron --out exported/
     """
+    from tokshard.conversion.convert import run_convert
+    from tokshard.conversion.target import parse_target
     from tokshard.reports.rewrites import render_convert
-    from tokshard.rewrite.convert import run_convert
-    from tokshard.rewrite.target import parse_target
 
     target = parse_target(**{name: stated.pop(name) for name in _TARGET}, trainer=stated["trainer"])
     job = options.job(stated)

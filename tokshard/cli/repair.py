@@ -63,9 +63,9 @@ def repair(
       tokshard repair data/ --vocab 50257 --allow-loss
       tokshard repair data/ --vocab 50257 --allow-loss --in-place
     """
+    from tokshard.repairs.choices import parse_choices
+    from tokshard.repairs.repair import run_repair
     from tokshard.reports.rewrites import render_repair
-    from tokshard.rewrite.choices import parse_choices
-    from tokshard.rewrite.repair import run_repair
 
     chosen = {name: stated.pop(name) for name in _CHOICES}
     job = options.job(stated)

@@ -16,8 +16,8 @@ def undo(paths: tuple[str, ...], from_file: str | None, discard: bool, as_json: 
 
     It refuses if a file has changed since. Run it again to undo the repair before that.
     """
+    from tokshard.repairs.undo import run_undo
     from tokshard.reports.rewrites import render_undo
-    from tokshard.rewrite.undo import run_undo
 
     report = run_undo(all_paths(paths, from_file), discard=discard)
     if as_json:

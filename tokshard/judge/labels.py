@@ -176,11 +176,10 @@ class _Labels:
         return live, alike
 
     def _batches(self) -> Iterator[tuple[int, Offsets]]:
-        first_row = 0
-        for rows in Documents.of(self.shard).batches():
-            if len(edges := rows.sequence_edges) > 1:
-                yield first_row, edges
-            first_row += len(edges) - 1
+        """Here a row is a sequence."""
+        for batch in Documents.of(self.shard).batches():
+            if len(edges := batch.rows.sequence_edges) > 1:
+                yield batch.first_sequence, edges
 
     def _at(self, rows: _ChosenRows) -> list[Example]:
         assert self.shard.index is not None
@@ -194,5 +193,5 @@ class _Labels:
 
 
 def _lengths(shard: Shard) -> Iterator[int]:
-    for rows in Documents.of(shard).batches():
+    for rows in Documents.of(shard).rows():
         yield from np.diff(rows.sequence_edges).tolist()

@@ -1,18 +1,17 @@
 """How long documents and sequences are."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from heapq import nsmallest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.findings import MAX_EXAMPLES
-from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Overlong, Spot
-from tokshard.tokens.documents import Documents
+from tokshard.tokens.documents import Batch, Documents
 from tokshard.tokens.offsets import Offsets
 
 # From a place in a batch of lengths to where that is in the shard.
@@ -68,53 +67,33 @@ def add_overlong(seen: Overlong, lengths: Offsets, locate: Locate) -> Overlong:
 
 def overlong_sequences(shard: Shard, limit: int) -> Overlong:
     seen = Overlong(limit, 0, (), 0)
-    for batch in _batches(shard):
-        seen = add_overlong(seen, *batch.text_sequences())
+    for batch in Documents.of(shard).batches():
+        seen = add_overlong(seen, *_text_sequences(batch))
     return seen
 
 
 def measure_index(shard: Shard) -> tuple[Lengths, Lengths]:
     """Its documents, and its sequences of text."""
     documents, sequences = Lengths(), Lengths()
-    for batch in _batches(shard):
-        documents.add(*batch.documents())
-        sequences.add(*batch.text_sequences())
+    for batch in Documents.of(shard).batches():
+        documents.add(*_documents(batch))
+        sequences.add(*_text_sequences(batch))
     return documents, sequences
 
 
-class _NumberedRows(NamedTuple):
-    rows: Rows
-    first_document: int
-    first_sequence: int
-
-    def documents(self) -> tuple[Offsets, Locate]:
-        edges = self.rows.edges
-        lengths = np.diff(edges)
-        return lengths, lambda n: Spot(
-            int(edges[n]), None, self.first_document + n, int(lengths[n])
-        )
-
-    def text_sequences(self) -> tuple[Offsets, Locate]:
-        rows, lengths = self.rows, np.diff(self.rows.sequence_edges)
-        texts = None if rows.modes is None else np.flatnonzero(rows.modes == 0)
-
-        def locate(place: int) -> Spot:
-            number = place if texts is None else int(texts[place])
-            document = int(np.searchsorted(rows.first_sequences[1:], number, "right"))
-            return Spot(
-                int(rows.sequence_edges[number]),
-                None,
-                self.first_document + document,
-                int(lengths[number]),
-                self.first_sequence + number,
-            )
-
-        return lengths if texts is None else lengths[texts], locate
+def _documents(batch: Batch) -> tuple[Offsets, Locate]:
+    edges, lengths = batch.edges, np.diff(batch.edges)
+    return lengths, lambda n: Spot(int(edges[n]), None, batch.first_row + n, int(lengths[n]))
 
 
-def _batches(shard: Shard) -> Iterator[_NumberedRows]:
-    documents = sequences = 0
-    for rows in Documents.of(shard).batches():
-        yield _NumberedRows(rows, documents, sequences)
-        documents += len(rows.first_sequences) - 1
-        sequences += len(rows.sequence_edges) - 1
+def _text_sequences(batch: Batch) -> tuple[Offsets, Locate]:
+    rows, lengths = batch.rows, np.diff(batch.rows.sequence_edges)
+    texts = None if rows.modes is None else np.flatnonzero(rows.modes == 0)
+
+    def locate(place: int) -> Spot:
+        number = place if texts is None else int(texts[place])
+        document = batch.first_row + int(batch.rows_of(np.array(number)))
+        start, length = int(rows.sequence_edges[number]), int(lengths[number])
+        return Spot(start, None, document, length, batch.first_sequence + number)
+
+    return lengths if texts is None else lengths[texts], locate

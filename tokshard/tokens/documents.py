@@ -14,11 +14,37 @@ from tokshard.tokens.source import TokenSource
 _BLOCK_TOKENS = 1024  # stands in for a document where nothing marks them
 
 
+class Batch(NamedTuple):
+    """Some rows, and where they are in the shard."""
+
+    source: TokenSource
+    rows: Rows
+    edges: Offsets  # of its documents
+    first_row: int
+    first_sequence: int
+
+    @property
+    def is_last(self) -> bool:
+        return bool(self.edges[-1] == self.source.token_count)
+
+    def rows_at(self, offsets: Offsets) -> Offsets:
+        """The place in the batch of the document that holds each token."""
+        return np.searchsorted(self.edges[1:], offsets, "right")
+
+    def rows_of(self, sequences: Offsets) -> Offsets:
+        return np.searchsorted(self.rows.first_sequences[1:], sequences, "right")
+
+    def per_sequence(self, offsets: Offsets) -> Offsets:
+        """How many of these tokens lie in each sequence."""
+        count = len(self.rows.sequence_edges) - 1
+        return np.bincount(self.rows.sequence_at(offsets), minlength=count)
+
+
 class Documents(NamedTuple):
     """An index marks them, or else the delimiter does, or nothing does.
 
     They are numbered from 0 in each shard. Where the delimiter comes first, the tokens before the
-    first one are a row of `batches` too, but they end a document of the previous shard.
+    first one are a row too, but they end a document of the previous shard.
     """
 
     source: TokenSource
@@ -31,21 +57,13 @@ class Documents(NamedTuple):
         return cls(TokenSource.of(shard), shard.index.rows if shard.index else None, delimiter)
 
     @property
-    def are_indexed(self) -> bool:
-        return self.indexed_rows is not None
-
-    @property
-    def are_marked(self) -> bool:
-        return self.are_indexed or self.delimiter is not None
-
-    @property
     def first_number(self) -> int:
         """That of the first row: -1 if it belongs to the previous shard."""
-        if self.are_indexed or self.delimiter is None:
+        if self.indexed_rows or self.delimiter is None:
             return 0
         return self.delimiter.document_of(self.source.token_at(0), delimiters_before=0)
 
-    def batches(self) -> Iterator[Rows]:
+    def rows(self) -> Iterator[Rows]:
         """Every token is in one row, also those of a head or a tail that lacks the delimiter."""
         if self.indexed_rows:
             return self.indexed_rows()
@@ -53,10 +71,17 @@ class Documents(NamedTuple):
             return delimited_rows(self.source, self.delimiter.id, self.delimiter.position)
         return _blocks(self.source.token_count)
 
+    def batches(self) -> Iterator[Batch]:
+        row = sequence = 0
+        for rows in self.rows():
+            yield Batch(self.source, rows, rows.edges, row, sequence)
+            row += len(rows.first_sequences) - 1
+            sequence += len(rows.sequence_edges) - 1
+
     def edges(self) -> Iterator[Offsets]:
         """For each batch, the start of each numbered document, and the end of the last."""
         skipped = -self.first_number
-        for rows in self.batches():
+        for rows in self.rows():
             yield rows.edges[skipped:]
             skipped = 0
 

@@ -108,10 +108,7 @@ class SampleCache:
     def disagreement(self, shard: Shard) -> str | None:
         """How it differs from the cache that the shard's lengths would give today."""
         lengths = np.concatenate(
-            [
-                np.diff(rows.sequence_edges).astype(np.int32)
-                for rows in Documents.of(shard).batches()
-            ]
+            [np.diff(rows.sequence_edges).astype(np.int32) for rows in Documents.of(shard).rows()]
         )
         order, samples = self._array("document_index"), self._array("sample_index")
         used = range(int(order.min()), int(order.max()) + 1)

@@ -18,8 +18,7 @@ from tokshard.formats.detect import open_shard
 from tokshard.formats.names import companions
 from tokshard.reading.examine import check_structure
 from tokshard.reading.sets import with_delimiters
-from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.verify import examine_staged, require_counts, unsound
+from tokshard.repairs.plan import Plan
 from tokshard.rules.series import judge_tokens
 from tokshard.storage.files import open_file
 from tokshard.storage.local import changed
@@ -28,6 +27,8 @@ from tokshard.storage.paths import exists, getsize, is_offered, isfile
 from tokshard.storage.transaction import Transaction
 from tokshard.workers.pool import Workers
 from tokshard.workers.progress import Progress
+from tokshard.write.damage import ChangeBadIds
+from tokshard.write.verify import examine_staged, require_counts, unsound
 
 _LOG_BUFFER_LINES = 4096
 _MUST_NOT_APPEAR = {"out-of-vocab", "zero-fill"}
@@ -144,7 +145,7 @@ def verified(
         known = {finding.rule for finding in was[path]} if path in was else _MUST_NOT_APPEAR
         # A neighbour's rule may be in `mends` although this shard's own case of it is declined.
         forbidden = (set(plan.mends) | (_MUST_NOT_APPEAR - known)) - set(plan.declined)
-        if plan.recipe.bad_ids not in (None, "drop-document"):
+        if plan.recipe.edit_of(ChangeBadIds):
             forbidden.discard("empty-document")  # the bad ids may have been all of its text
         if tripped := [f.rule for f in will_be[path] if f.rule in forbidden]:
             raise unsound(path, f"it trips {', '.join(tripped)}")

@@ -8,9 +8,10 @@ from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import Shard
 from tokshard.dataset.series import adjacent_file
 from tokshard.formats.base import Mend
-from tokshard.rewrite.plan import Plan, Revision, revise_together
+from tokshard.repairs.plan import Plan, Revision, revise_together
 from tokshard.storage.files import open_file
 from tokshard.storage.paths import isfile
+from tokshard.tokens.selection import the_first, the_last
 from tokshard.tokens.source import TokenSource
 
 _WITNESSES = 8
@@ -18,21 +19,21 @@ _WITNESSES = 8
 
 def mark_shared_edges(plan: Plan, siblings: Sequence[Shard]) -> None:
     """Until a neighbour joins in, assume that it stays as it is."""
-    delimiter = plan.recipe.delimiter
-    if plan.recipe.indexed or delimiter is None:
+    delimiter = plan.delimiter
+    if plan.is_indexed or delimiter is None:
         return
-    source, is_cut = plan.source(), plan.cut_by is not None
+    source, is_cut = plan.source, plan.cut_by is not None
     if delimiter.position == "start":
         head = source.token_at(0) != delimiter.id
         tail = _has_fragment_at_the_seam(plan, 1, delimiter.id)
-        plan.revise(spare_tail_delimiter=tail and not is_cut)
+        plan.recipe = plan.recipe.with_seams(spare_tail_delimiter=tail and not is_cut)
     else:
         head = _has_fragment_at_the_seam(plan, -1, delimiter.id)
         tail = source.token_at(source.token_count - 1) != delimiter.id
         if is_cut or plan.shard.filler_tokens:
             tail = _documents_cross(plan, siblings, delimiter.id)
-        plan.revise(spare_head_delimiter=head)
-    plan.revise(head_is_shared=head, tail_is_shared=tail)
+        plan.recipe = plan.recipe.with_seams(spare_head_delimiter=head)
+    plan.recipe = plan.recipe.with_seams(head_is_shared=head, tail_is_shared=tail)
 
 
 def _documents_cross(plan: Plan, siblings: Sequence[Shard], closer: int) -> bool:
@@ -66,17 +67,19 @@ def drop_both_pieces(
     """Extends the plans, which are by real path. Yields the pairs that now depend on each other."""
     joined = set[str]()  # the shards whose last document went from the next as well
     for path, before in plans.items():
-        following = adjacent_file(path, 1) if before.recipe.tail_is_shared else None
+        following = adjacent_file(path, 1) if before.recipe.seams.tail_is_shared else None
         after = plans.get(following) if following else None
-        if not (following and after and after.recipe.delimiter):
+        if not (following and after and after.delimiter):
             continue
-        rule = _breaks_tail(before) or (after.recipe.head_is_shared and _breaks_head(after))
+        rule = _breaks_tail(before) or (after.recipe.seams.head_is_shared and _breaks_head(after))
         if not rule:
             continue
-        head = {"drop_first": rule, "spare_head_delimiter": False}
+        head = after.recipe.dropping(rule, the_first, above_all=True)
+        head = head.with_seams(spare_head_delimiter=False)
         revisions = [Revision(after, head, {rule: _for_the_sake_of(before)})]
         if not before.cut_by:
-            tail = {"drop_last": rule, "spare_tail_delimiter": False}
+            tail = before.recipe.dropping(rule, the_last, above_all=True)
+            tail = tail.with_seams(spare_tail_delimiter=False)
             revisions.append(Revision(before, tail, {rule: _for_the_sake_of(after)}))
         if revise_together(revisions, is_bearable):
             joined.add(path)
@@ -101,10 +104,10 @@ def _if_lossy(plan: Plan, rule: str | None) -> str | None:
 
 def _pieces_left(plan: Plan, next_joined_in: bool, previous_joined_in: bool) -> Iterator[str]:
     recipe, remedy = plan.recipe, "it goes too if both shards are named, and can be repaired"
-    leaves_piece = recipe.head_is_shared and _breaks_head(plan) and not previous_joined_in
+    leaves_piece = recipe.seams.head_is_shared and _breaks_head(plan) and not previous_joined_in
     if leaves_piece and adjacent_file(plan.found.path, -1):
         yield f"the shard before still ends in a piece of a dropped document; {remedy}"
-    if not (recipe.tail_is_shared and adjacent_file(plan.found.path, 1)) or next_joined_in:
+    if not (recipe.seams.tail_is_shared and adjacent_file(plan.found.path, 1)) or next_joined_in:
         return
     if _breaks_tail(plan):
         outcome = "joins the last document here" if _joins_on(plan) else "stands by itself"
@@ -115,9 +118,9 @@ def _pieces_left(plan: Plan, next_joined_in: bool, previous_joined_in: bool) -> 
 
 
 def _joins_on(plan: Plan) -> bool:
-    assert plan.recipe.delimiter is not None
-    opens = plan.recipe.delimiter.position == "start"
-    return opens and not plan.recipe.spare_tail_delimiter and plan.shard.filler is None
+    assert plan.delimiter is not None
+    opens = plan.delimiter.position == "start"
+    return opens and not plan.recipe.seams.spare_tail_delimiter and plan.shard.filler is None
 
 
 def _for_the_sake_of(other: Plan) -> Mend:

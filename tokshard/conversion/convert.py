@@ -3,6 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
+from tokshard.conversion.export import Export
+from tokshard.conversion.groups import make_groups
+from tokshard.conversion.target import Target
+from tokshard.conversion.unwanted import DUPLICATE, EXCLUDED, Unwanted, find_unwanted
 from tokshard.core import limits
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.findings import as_error
@@ -18,10 +22,6 @@ from tokshard.judge.verdict import judge
 from tokshard.reading.reading import Reading, RepeatedReading
 from tokshard.reading.sets import read_dataset
 from tokshard.reports.commands import repair_command
-from tokshard.rewrite.export import Export
-from tokshard.rewrite.groups import make_groups
-from tokshard.rewrite.target import Target
-from tokshard.rewrite.unwanted import Unwanted, find_unwanted
 from tokshard.storage.access import admit
 from tokshard.storage.destination import destination
 from tokshard.storage.files import require_unchanged
@@ -53,7 +53,7 @@ def run_convert(
     with RepeatedReading(replace(job.whole, deep=compares), progress) as reading:
         workers, progress = reading.workers, reading.progress
         dataset, unwanted = _sound_sources(job, target, reading)
-        groups = make_groups(dataset, settings, target, unwanted)
+        groups = make_groups(dataset, settings, target)
         if not groups:
             raise TokshardError(
                 f"{job.paths[0]}: holds no tokens to train on; name the token shards"
@@ -71,19 +71,19 @@ def run_convert(
             require_space({folder: size * (1 if target.seed is None else 2)})
             with all_or_nothing() as transactions:
                 transactions.append(Transaction(next(unused_records(folder)), replaces=False))
-                export = Export(transactions[0], loading, target, workers, progress, out)
+                export = Export(transactions[0], loading, target, workers, progress, out, unwanted)
                 counts = [export.write(group) for group in groups]
                 commit(transactions, lambda: require_unchanged(files))
-    every = [stretch for group in groups for stretch in group.stretches]
+    every = [stream for group in groups for stream in group.streams]
     return ConvertReport(
         format=target.traits.name,
         shards=tuple(export.written),
         tokens=sum(shard.tokens for shard in export.written),
         documents=sum(counts) if all(group.has_documents for group in groups) else None,
-        joined=sum(len(stretch.sources) - 1 for stretch in every),
-        fragments=sum(stretch.fragments for stretch in every),
-        duplicates=unwanted.copies,
-        excluded=unwanted.excluded,
+        joined=sum(len(stream.members) - 1 for stream in every),
+        fragments=sum(stream.fragments for stream in every),
+        duplicates=export.left_out[DUPLICATE],
+        excluded=export.left_out[EXCLUDED],
         passed_over=tuple(
             each.path
             for each in dataset.outcomes.values()
@@ -112,7 +112,7 @@ def _sound_sources(job: Job, target: Target, reading: Reading) -> tuple[Dataset,
 
     dataset, excluded = sound(job), None
     if not (target.dedup or target.exclude):
-        return dataset, Unwanted({}, 0, 0)
+        return dataset, {}
     if target.exclude:
         settings = job.sources[0].settings.without("expect_shards", "expect_tokens")
         whole = replace(settings, deep=False)

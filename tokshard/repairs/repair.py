@@ -19,13 +19,13 @@ from tokshard.judge.report import make_report
 from tokshard.judge.verdict import judge
 from tokshard.reading.reading import Reading, RepeatedReading
 from tokshard.reading.sets import read_dataset
-from tokshard.rewrite import links
-from tokshard.rewrite.choices import Choices
-from tokshard.rewrite.describe import describe
-from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.recipe import REPETITION
-from tokshard.rewrite.schedule import Schedule, make_schedule
-from tokshard.rewrite.staging import (
+from tokshard.repairs import links
+from tokshard.repairs.choices import Choices
+from tokshard.repairs.describe import describe
+from tokshard.repairs.kinds import REPETITION
+from tokshard.repairs.plan import Plan
+from tokshard.repairs.schedule import Schedule, make_schedule
+from tokshard.repairs.staging import (
     bytes_needed,
     committed,
     copy_files,

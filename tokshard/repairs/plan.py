@@ -1,19 +1,22 @@
 """One shard's repair: a recipe, with exact counts from a pass that writes nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tokshard.core.delimiter import Delimiter
 from tokshard.core.dtypes import TokenType
 from tokshard.core.rewrites import Drop
 from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Mend, Rewriting, Writer
-from tokshard.rewrite.edit import edit
-from tokshard.rewrite.recipe import Effect, Recipe
 from tokshard.tokens.documents import Documents
-from tokshard.tokens.offsets import Offsets
+from tokshard.tokens.offsets import Offsets, Spans
+from tokshard.tokens.selection import Picker, touching
 from tokshard.tokens.source import TokenSource
+from tokshard.write.damage import CutOut
+from tokshard.write.draft import Edit, Effect
+from tokshard.write.recipe import Recipe, follow
 
 LISTED_DROPS = 100
 
@@ -24,10 +27,12 @@ class Plan:
     shard: Shard  # as it should be read
     rewriting: Rewriting
     indexed_rows: Callable[[], Iterator[Rows]] | None
-    recipe: Recipe
+    delimiter: Delimiter | None  # only one that is certain
     dtype: TokenType
     mends: dict[str, Mend] = field(default_factory=dict)
     declined: dict[str, str] = field(default_factory=dict)
+    recipe: Recipe = field(default_factory=Recipe)
+    holes: dict[str, Spans] = field(default_factory=dict)  # by rule: what is lost already
     surplus: Drop | None = None  # lies beyond the tokens that are read
     surplus_may_be_text: bool = False  # unlike zeros or a web page
     cut_by: str | None = None  # the rule under which the shard's lost end is repaired
@@ -35,8 +40,21 @@ class Plan:
     effect: Effect = field(default_factory=Effect)
     first_drops: list[Drop] = field(default_factory=list)
 
+    @property
     def source(self) -> TokenSource:
         return TokenSource.of(self.shard)
+
+    @property
+    def delimiter_id(self) -> int | None:
+        return self.delimiter.id if self.delimiter else None
+
+    @property
+    def is_indexed(self) -> bool:
+        return self.indexed_rows is not None
+
+    @property
+    def has_documents(self) -> bool:
+        return self.is_indexed or self.delimiter is not None
 
     @property
     def token_count(self) -> int:
@@ -63,13 +81,24 @@ class Plan:
         paths = [file.path for file in with_tokens] if self.rewrites_tokens else []
         return paths + self.rewriting.sidecars(self.shard)
 
-    def revise(self, **edits: Any) -> None:
-        self.recipe = replace(self.recipe, **edits)
+    def drop(self, rule: str, picker: Picker, *, above_all: bool = False) -> None:
+        self.recipe = self.recipe.dropping(rule, picker, above_all=above_all)
+
+    def edit(self, rule: str, edit: Edit) -> None:
+        self.recipe = self.recipe.editing(rule, edit)
+
+    def drop_holes(self, rule: str, holes: Spans) -> None:
+        self.holes[rule] = holes
+        if self.has_documents:
+            self.drop(rule, touching(holes))
+        else:
+            self.edit(rule, CutOut(holes))
 
     def withdraw(self, rule: str, reason: str) -> None:
         del self.mends[rule]
         self.declined[rule] = reason
         self.recipe = self.recipe.without(rule)
+        self.holes.pop(rule, None)
         if self.surplus and self.surplus.rule == rule:
             self.surplus = None
         if self.cut_by == rule:
@@ -89,7 +118,7 @@ class Plan:
     def count(self) -> None:
         drops: list[Drop] = []
         self.effect = Effect()
-        if self.recipe.edits_anything:
+        if self.recipe:
             self.effect = self.run(drops.append, lambda: LISTED_DROPS - len(drops))
         self.first_drops = sorted(drops, key=lambda drop: drop.token_offset)
         self.first_drops += filter(None, [self.surplus])
@@ -102,10 +131,11 @@ class Plan:
         mask_writer: Writer | None = None,
     ) -> Effect:
         """`wanted` tells how many more drops are of interest."""
-        documents = Documents(self.source(), self.indexed_rows, self.recipe.delimiter)
+        documents = Documents(self.source, self.indexed_rows, self.delimiter)
         first_number = documents.first_number
 
-        def log(rule: str, starts: Offsets, stops: Offsets, rows: Offsets | None) -> None:
+        def log(rule: str, spans: Spans, rows: Offsets | None) -> None:
+            starts, stops = spans
             for n in range(len(starts))[: wanted()]:
                 document = -1 if rows is None else first_number + int(rows[n])
                 start, stop = int(starts[n]), int(stops[n])
@@ -113,14 +143,14 @@ class Plan:
 
         dtype = self.dtype if writer and self.rewrites_tokens else None
         mask = (TokenSource.of_masks(self.shard), mask_writer) if mask_writer else None
-        return edit(documents.source, documents.batches(), self.recipe, log, writer, dtype, mask)
+        return follow(self.recipe, documents, log, writer, dtype, mask)
 
 
 class Revision(NamedTuple):
     """What a plan is to do as well, for the sake of another shard."""
 
     plan: Plan
-    edits: dict[str, Any]  # of its recipe
+    recipe: Recipe
     mends: dict[str, Mend]  # for the rules that it has none of its own for
 
 
@@ -133,8 +163,8 @@ def _as_well(own: Mend | None, more: Mend) -> Mend:
 def revise_together(revisions: Sequence[Revision], is_bearable: Callable[[Plan], bool]) -> bool:
     """Makes them all; or none, if one would not be bearable."""
     before = [(plan, plan.recipe, plan.mends) for plan, _, _ in revisions]
-    for plan, edits, mends in revisions:
-        plan.revise(**edits)
+    for plan, recipe, mends in revisions:
+        plan.recipe = recipe
         plan.mends = plan.mends | {
             rule: _as_well(plan.mends.get(rule), mend) for rule, mend in mends.items()
         }

@@ -7,12 +7,12 @@ import numpy as np
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import REPEATS
-from tokshard.rewrite.recipe import Recipe
 from tokshard.scanner.deep import DeepCensus
 from tokshard.scanner.query import Query
 from tokshard.scanner.shards import long_runs, summarise
 from tokshard.tokens.offsets import Spans
 from tokshard.tokens.source import TokenSource
+from tokshard.write.damage import BadIdFinder
 
 _BURST_IDS = 4  # so many different bad ids so close together are random bytes
 _REACH_TOKENS = 64  # random bytes hardly ever give more legal ids in a row
@@ -29,13 +29,13 @@ def find_runs(shard: Shard, settings: Settings, delimiter: int | None, *, of_zer
     return Spans(*np.array(spans, np.int64).reshape(-1, 2).T)
 
 
-def find_garbage(source: TokenSource, recipe: Recipe) -> Spans:
+def find_garbage(source: TokenSource, finder: BadIdFinder, delimiter: int | None) -> Spans:
     """Most random 16-bit ids are legal, so a burst may go on past its first and last bad id."""
     bursts: list[list[int]] = []
     places, ids = np.empty(0, np.int64), np.empty(0, source.dtype.numpy_name)
-    extent = recipe.bad_range if source.dtype.width == 2 else range(0)
+    extent = finder.extent if source.dtype.width == 2 else range(0)
     for offset, tokens in source.chunks(extent.start, extent.stop):
-        found = recipe.bad_places(tokens, source.dtype)
+        found = finder.places(tokens, source.dtype)
         places = np.append(places[-_BURST_IDS:], offset + found)
         ids = np.append(ids[-_BURST_IDS:], tokens[found])
         starts, stops = places[: 1 - _BURST_IDS], places[_BURST_IDS - 1 :]
@@ -49,7 +49,6 @@ def find_garbage(source: TokenSource, recipe: Recipe) -> Spans:
                 bursts[-1][1] = int(stops[last - 1])
             else:
                 bursts.append([int(starts[first]), int(stops[last - 1])])
-    delimiter = recipe.delimiter.id if recipe.delimiter else None
     spans = [
         (_reach(source, first, -1, delimiter), _reach(source, last, 1, delimiter) + 1)
         for first, last in bursts

@@ -1,7 +1,8 @@
 """The documents that `convert --dedup` and `--exclude` leave out."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -16,11 +17,9 @@ from tokshard.records.ledger import LedgerRows
 from tokshard.storage.paths import is_offered
 from tokshard.tokens.offsets import Offsets
 
-
-class Unwanted(NamedTuple):
-    offsets: dict[str, Offsets]  # by shard: a token of each document, ascending
-    copies: int
-    excluded: int
+EXCLUDED, DUPLICATE = "excluded", "duplicate"
+# By the reason, and then by the shard: a token of each document, ascending.
+Unwanted = dict[str, dict[str, Offsets]]
 
 
 def find_unwanted(
@@ -31,32 +30,27 @@ def find_unwanted(
     shards = [each.shard for series in own for each in series.evidence]
     _require_documents([each for series in (*own, *other) for each in series.evidence])
     _require_alone([shard.path for shard in shards], dataset.job.sources[0].settings)
-    found: list[list[Offsets]] = [[] for _ in shards]
+    found = {reason: defaultdict[int, list[Offsets]](list) for reason in (EXCLUDED, DUPLICATE)}
 
-    def leave_out(entries: LedgerRows, _: object = None) -> None:
+    def leave_out(reason: str, entries: LedgerRows, _: object = None) -> None:
         entries = entries.take(np.argsort(entries["shard"], kind="stable"))
         numbers, firsts = np.unique(entries["shard"], return_index=True)
-        for number, offsets in zip(
-            numbers, np.split(entries["token_offset"], firsts[1:]), strict=False
-        ):
-            found[number].append(offsets.copy())
+        parts = np.split(entries["token_offset"], firsts[1:])
+        for number, offsets in zip(numbers.tolist(), parts, strict=False):
+            found[reason][number].append(offsets.copy())
 
-    def count() -> int:
-        for parts in found:
-            parts[:] = [np.unique(np.concatenate([np.empty(0, np.int64), *parts]))]
-        return sum(len(parts[0]) for parts in found)
+    def on_leaks(entries: LedgerRows, _: object) -> None:
+        leave_out(EXCLUDED, entries[~is_tiny(entries)])
 
     if other:
         sides = [True] * len(shards) + [False] * sum(len(series.evidence) for series in other)
-        find_copies(
-            [*own, *other], reading, sides, lambda *_: None, lambda e, _: leave_out(e[~is_tiny(e)])
-        )
-    excluded_count = count()
+        find_copies([*own, *other], reading, sides, lambda *_: None, on_leaks)
     if dedup:
-        find_copies(own, reading, held_out(own), leave_out, lambda *_: None)
-    copies = count() - excluded_count
-    offsets = {shard.path: parts[0] for shard, parts in zip(shards, found, strict=True)}
-    return Unwanted(offsets, copies, excluded_count)
+        find_copies(own, reading, held_out(own), partial(leave_out, DUPLICATE), lambda *_: None)
+    return {
+        reason: {shards[n].path: np.unique(np.concatenate(parts)) for n, parts in by_shard.items()}
+        for reason, by_shard in found.items()
+    }
 
 
 def _require_documents(members: Sequence[Evidence]) -> None:

@@ -55,8 +55,3 @@ def spliced(
         yield tokens.data
     if at_the_end := np.count_nonzero(splices.insertions == stop):
         yield np.full(at_the_end, splices.delimiter, dtype.numpy_name).data
-
-
-def per_sequence(rows: Rows, offsets: Offsets) -> Offsets:
-    """How many of these tokens lie in each sequence."""
-    return np.bincount(rows.sequence_at(offsets), minlength=len(rows.sequence_edges) - 1)

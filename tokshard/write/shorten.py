@@ -5,31 +5,50 @@ from typing import NamedTuple
 import numpy as np
 
 from tokshard.core.shard import Shard
-from tokshard.tokens.documents import text_starts, text_stops
+from tokshard.tokens.documents import Batch, text_starts, text_stops
 from tokshard.tokens.offsets import Offsets, Spans, document_lengths
+from tokshard.tokens.selection import Mask, Picker
 from tokshard.tokens.source import TokenSource
+from tokshard.write.draft import Draft
+
+
+def longer_than(limit: int) -> Picker:
+    """The documents that have such a sequence of text."""
+
+    def pick(batch: Batch) -> Mask:
+        is_long = np.diff(batch.rows.sequence_edges) > limit
+        if batch.rows.modes is not None:
+            is_long &= batch.rows.modes == 0
+        return np.isin(np.arange(len(batch.edges) - 1), batch.rows_of(np.flatnonzero(is_long)))
+
+    return pick
 
 
 class Shortening(NamedTuple):
-    how: str  # split, truncate or drop
+    """For a shard that is all text."""
+
+    how: str  # split or truncate
     limit: int
     guide: Shard  # in which to look for text and delimiters; for labels, their inputs
     delimiter: int | None
     padding: tuple[int, ...]
     shift: int = 0  # 1 for labels that were shifted in advance
 
-    def pieces(self, lengths: Offsets) -> Offsets:
-        return np.maximum(-(-lengths // self.limit), 1)
+    def apply(self, draft: Draft, reason: str) -> None:
+        is_long = (draft.lengths > self.limit) & np.repeat(draft.kept, draft.counts)
+        if self.how == "split":
+            pieces = np.where(is_long, -(-draft.lengths // self.limit), 1)
+            lengths = np.full(int(pieces.sum()), self.limit, np.int64)
+            lengths[np.cumsum(pieces) - 1] = draft.lengths - (pieces - 1) * self.limit
+            draft.effect.sequences_added += len(lengths) - len(draft.lengths)
+            draft.lengths, draft.counts = lengths, document_lengths(pieces, draft.counts)
+        elif is_long.any():
+            cuts = self._cuts(draft.batch.rows.sequence_edges, np.flatnonzero(is_long))
+            draft.lengths = np.where(is_long, self.limit, draft.lengths)
+            draft.cut(cuts)
+            draft.count_as_dropped(reason, cuts, draft.batch.rows_at(cuts.starts))
 
-    def split(self, lengths: Offsets, counts: Offsets) -> tuple[Offsets, Offsets]:
-        """The new lengths, and the new number of sequences of each document."""
-        pieces = self.pieces(lengths)
-        ends = np.cumsum(pieces)
-        new_lengths = np.full(int(pieces.sum()), self.limit, np.int64)
-        new_lengths[ends - 1] = lengths - (pieces - 1) * self.limit
-        return new_lengths, document_lengths(pieces, counts)
-
-    def cuts(self, edges: Offsets, sequences: Offsets) -> Spans:
+    def _cuts(self, edges: Offsets, sequences: Offsets) -> Spans:
         """What to leave out of these: padding first, and never the delimiter that ends one."""
         starts, stops = edges[sequences], edges[sequences + 1]
         first, end, is_closed = self._text(edges, sequences)

@@ -10,9 +10,12 @@ from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
 from tokshard.formats.base import Mend
 from tokshard.judge.labels import label_shift
-from tokshard.rewrite.plan import Plan, Revision, revise_together
-from tokshard.rewrite.recipe import TOO_LONG
+from tokshard.repairs.kinds import TOO_LONG
+from tokshard.repairs.plan import Plan, Revision, revise_together
 from tokshard.tokens.documents import Documents
+from tokshard.tokens.selection import at_rows
+from tokshard.write.damage import ChangeBadIds
+from tokshard.write.shorten import Shortening
 
 
 def keep_parallel(
@@ -56,33 +59,42 @@ def _shifts_rows(plan: Plan) -> bool:
 def _only_drop_rows(plans: Sequence[Plan]) -> bool:
     """Or shorten them."""
     return len({plan.found.declared_documents for plan in plans}) == 1 and all(
-        plan.recipe.indexed
+        plan.is_indexed
         and not _rebuilds_rows(plan)
         and not (plan.found.faults and not plan.mends)
-        and not (plan.recipe.add_delimiters or plan.recipe.single_delimiters)
-        and plan.recipe.bad_ids != "drop-token"
-        and not plan.effect.documents_dropped[plan.recipe.drop_empty or ""]
+        and not _changes_lengths(plan)
+        and not plan.effect.documents_dropped["empty-document"]
         for plan in plans
+    )
+
+
+def _changes_lengths(plan: Plan) -> bool:
+    """Otherwise than by shortening them."""
+    return any(
+        edit.replacement is None
+        if isinstance(edit, ChangeBadIds)
+        else not isinstance(edit, Shortening)
+        for edit in plan.recipe.edits.values()
     )
 
 
 def _shorten_alike(plans: Sequence[Plan], settings: Settings) -> str | None:
     """Masks hide where the text is, so labels are cut as their inputs are. Or says why not."""
-    how = next((plan.recipe.shortening.how for plan in plans if plan.recipe.shortening), "drop")
-    if how == "drop":
+    shortenings = [plan.recipe.edit_of(Shortening) for plan in plans]
+    if (how := next((each.how for each in shortenings if each), None)) is None:
         return None
     if not all(_are_row_for_row(*pair) for pair in pairwise(plans)):
         return (
             "their lengths differ, so use --too-long truncate or drop" if how == "split" else None
         )
     inputs = min(plans, key=lambda plan: settings.holds_labels(plan.found.path))
-    shortening = inputs.recipe.shortening
-    if shortening is None or not all(plan.recipe.shortening for plan in plans):
+    shortening = inputs.recipe.edit_of(Shortening)
+    if shortening is None or not all(shortenings):
         return "make the other fixes first, and then use --too-long"
     for plan in plans:
         if plan is not inputs:
             shift = label_shift(plan.found, inputs.found, settings)
-            plan.revise(shortening=shortening._replace(shift=shift))
+            plan.edit(TOO_LONG, shortening._replace(shift=shift))
             plan.count()
     return None
 
@@ -93,7 +105,7 @@ def _are_row_for_row(first: Plan, second: Plan) -> bool:
     return all(
         ours and theirs and np.array_equal(ours.sequence_edges, theirs.sequence_edges)
         for ours, theirs in zip_longest(
-            Documents.of(first.found).batches(), Documents.of(second.found).batches()
+            Documents.of(first.found).rows(), Documents.of(second.found).rows()
         )
     )
 
@@ -102,25 +114,23 @@ def _drop_same_rows(plans: Sequence[Plan], is_bearable: Callable[[Plan], bool]) 
     dropped = [(plan, rows) for plan in plans if (rows := _dropped_rows(plan))]
 
     def following(plan: Plan) -> Revision:
-        rows: dict[str, list[int | None]] = {}
-        mends: dict[str, Mend] = {}
+        recipe, mends = plan.recipe, dict[str, Mend]()
         for other, theirs in dropped:
             description = f"drop the rows that go from {os.path.basename(other.found.path)}"
-            for rule, numbers in theirs.items() if other is not plan else ():
-                rows.setdefault(rule, []).extend(numbers)
+            for rule, rows in theirs.items() if other is not plan else ():
+                recipe = recipe.dropping(rule, at_rows(rows))
                 mends.setdefault(rule, Mend("lossy", description))
-        arrays = {rule: np.array(numbers, np.int64) for rule, numbers in rows.items()}
-        return Revision(plan, {"drop_numbers": arrays}, mends)
+        return Revision(plan, recipe, mends)
 
     return revise_together([*map(following, plans)], is_bearable)
 
 
-def _dropped_rows(plan: Plan) -> dict[str, list[int | None]]:
-    rows: dict[str, list[int | None]] = {}
-    only_cuts = plan.recipe.shortening and plan.recipe.shortening.how != "drop"
+def _dropped_rows(plan: Plan) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    only_cuts = plan.recipe.edit_of(Shortening)
 
     def collect(drop: Drop) -> None:
-        if not (drop.rule == TOO_LONG and only_cuts):
+        if drop.document is not None and not (drop.rule == TOO_LONG and only_cuts):
             rows.setdefault(drop.rule, []).append(drop.document)
 
     plan.run(collect)

@@ -3,9 +3,12 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
+from tokshard.conversion.streams import Stream, streams_of
+from tokshard.conversion.target import Label, Target, label_of
 from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
@@ -14,15 +17,11 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary
 from tokshard.dataset.members import Evidence
-from tokshard.dataset.model import Dataset
+from tokshard.dataset.model import Dataset, Series
 from tokshard.dataset.roots import common_folder
-from tokshard.rewrite.sources import Readout, Stream, stretches
-from tokshard.rewrite.target import Label, Target, label_of
-from tokshard.rewrite.unwanted import Unwanted
 from tokshard.rules.convention import delimiting, documents_without
 from tokshard.rules.series import judge_tokens
 from tokshard.storage.journal import logged_drops
-from tokshard.tokens.offsets import NOWHERE
 from tokshard.tokens.source import TokenSource
 
 
@@ -30,7 +29,7 @@ class Group(NamedTuple):
     """What goes into one series of the result."""
 
     label: str
-    stretches: list[Stream]
+    streams: list[Stream]
     dtype: TokenType
     position: Position | None  # None leaves the tokens as they are
     has_documents: bool
@@ -39,51 +38,48 @@ class Group(NamedTuple):
 
     @property
     def shards(self) -> list[Shard]:
-        return [shard for stretch in self.stretches for shard in stretch.shards]
+        return [shard for stream in self.streams for shard in stream.shards]
 
     @property
     def token_count(self) -> int:
         return sum(shard.token_count for shard in self.shards)
 
 
-def make_groups(
-    dataset: Dataset, settings: Settings, target: Target, unwanted: Unwanted
-) -> list[Group]:
+def make_groups(dataset: Dataset, settings: Settings, target: Target) -> list[Group]:
     top = common_folder([*dataset.outcomes] or ["."], ())
-    found: list[tuple[Label, list[Readout]]] = []
+    found: list[tuple[Label, list[Stream]]] = []
     kinds = defaultdict[str, set[str]](set)
-    for paths, series in _sources(dataset, unwanted):
-        is_numbered = len(paths) > 1 or series[0].shard.traits.documents_cross_files
-        label = label_of(paths[0], top, target, numbered=is_numbered)
-        found.append((label, series))
+    for series, streams in _streams(dataset):
+        is_numbered = len(series.members) > 1 or streams[0].shards[0].traits.documents_cross_files
+        label = label_of(next(iter(series.members)), top, target, numbered=is_numbered)
+        found.append((label, streams))
         kinds[label.usual].add(label.apart)
     labelled: dict[str, list[Stream]] = {}
-    for (usual, apart), series in found:
+    for (usual, apart), streams in found:
         name = usual if len(kinds[usual]) == 1 else apart
-        labelled.setdefault(name, []).extend(stretches(series))
+        labelled.setdefault(name, []).extend(streams)
     return [_group(label, members, settings, target) for label, members in labelled.items()]
 
 
-def _sources(dataset: Dataset, unwanted: Unwanted) -> Iterator[tuple[list[str], list[Readout]]]:
-    """For each series that has tokens to train on: all its paths, and those shards."""
+def _streams(dataset: Dataset) -> Iterator[tuple[Series, list[Stream]]]:
+    """For each series that has tokens to train on."""
 
     @functools.cache
     def repaired_cuts(folder: str) -> dict[str, int]:
         return {drop["file"]: drop["token_offset"] for drop in logged_drops(folder, "truncated")}
 
-    def source(evidence: Evidence, findings: list[Finding]) -> Readout:
-        (shard, summary, delimiter), (folder, name) = evidence, os.path.split(evidence.shard.path)
-        is_cut = shard.token_count <= repaired_cuts(folder).get(name, 0) or any(
-            finding.rule == "unfinished-document" for finding in findings
-        )
-        offsets = unwanted.offsets.get(shard.path, NOWHERE)
-        return Readout(shard, summary, _marking(summary, delimiter), is_cut, offsets)
+    def is_cut(findings: Mapping[str, list[Finding]], member: Evidence) -> bool:
+        folder, name = os.path.split(member.shard.path)
+        is_unfinished = any(f.rule == "unfinished-document" for f in findings[member.shard.path])
+        return is_unfinished or member.shard.token_count <= repaired_cuts(folder).get(name, 0)
 
     for series in dataset.series:
-        findings = judge_tokens(series)
-        training = [each for each in series.evidence if each.shard.traits.is_for_training]
-        if training:
-            yield [*series.members], [source(each, findings[each.shard.path]) for each in training]
+        if members := [
+            Evidence(shard, summary, _marking(summary, delimiter))
+            for shard, summary, delimiter in series.evidence
+            if shard.traits.is_for_training
+        ]:
+            yield series, streams_of(members, partial(is_cut, judge_tokens(series)))
 
 
 def _marking(summary: Summary, delimiter: Delimiter | None) -> Delimiter | None:
@@ -96,7 +92,7 @@ def _marking(summary: Summary, delimiter: Delimiter | None) -> Delimiter | None:
 
 
 def _group(label: str, members: list[Stream], settings: Settings, target: Target) -> Group:
-    sources = [source for stretch in members for source in stretch.sources]
+    sources = [source for stream in members for source in stream.members]
     shards = [source.shard for source in sources]
     first, delimiter = shards[0], sources[0].delimiter
     kinds = {(each.delimiter and each.delimiter.id, _has_images(each.shard)) for each in sources}
@@ -146,7 +142,7 @@ def _can_do_without_delimiter(
         return True
     # Otherwise only if no delimiter has to move, and no two pieces of documents would meet.
     is_alike = all(shard.traits == target.traits for each in members for shard in each.shards)
-    is_seamless = target.is_indexed or all(stretch.follows for stretch in members[1:])
+    is_seamless = target.is_indexed or all(stream.follows for stream in members[1:])
     return target.position is None and (has_documents or is_alike) and is_seamless
 
 
@@ -167,7 +163,7 @@ def _carries_masks(shards: list[Shard], target: Target) -> bool:
     return False
 
 
-def _ids_in(sources: list[Readout]) -> range:
+def _ids_in(sources: list[Evidence]) -> range:
     ids = [bound for each in sources for bound in (each.summary.lowest, each.summary.highest)]
     ids += [each.delimiter.id for each in sources if each.delimiter]
     return range(min(ids), max(ids) + 1)

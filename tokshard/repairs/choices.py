@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 from tokshard.core.catalogue import find_rule
 from tokshard.core.errors import TokshardError
 from tokshard.core.options import several
 from tokshard.core.settings import Settings
 from tokshard.core.wording import unknown
-from tokshard.rewrite.recipe import TOO_LONG, BadTokens
+from tokshard.repairs.kinds import TOO_LONG
 
+BadTokens = Literal["drop-document", "drop-token"] | int  # or the id to put in their place
 _SHORTENINGS = ("split", "truncate", "drop")
 _USUAL_LOSS_LIMIT = 0.05
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from tokshard.core.rewrites import Change, Declined, ShardRepair
-from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.planner import Blocked
-
-_REGROUPING_RULES = ("missing-index", "bad-index", "bad-lengths", "bad-document-index")
+from tokshard.repairs.kinds import REGROUPING_RULES
+from tokshard.repairs.plan import Plan
+from tokshard.repairs.planner import Blocked
 
 
 def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
@@ -36,6 +35,6 @@ def _notes(plan: Plan) -> Iterator[str]:
     effect = plan.effect
     yield from dict.fromkeys(mend.doubt for mend in plan.mends.values() if mend.doubt)
     yield from plan.notes
-    has_new_rows = effect.changes_rows or plan.mends.keys() & _REGROUPING_RULES
+    has_new_rows = effect.changes_rows or plan.mends.keys() & REGROUPING_RULES
     if has_new_rows and (note := plan.rewriting.after_new_rows(plan.found)):
         yield note

@@ -7,9 +7,9 @@ from tokshard.dataset.discovery import real_path
 from tokshard.dataset.model import Dataset
 from tokshard.reading.reading import Reading
 from tokshard.reading.sets import read_dataset
-from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.planner import Blocked
-from tokshard.rewrite.schedule import Schedule
+from tokshard.repairs.plan import Plan
+from tokshard.repairs.planner import Blocked
+from tokshard.repairs.schedule import Schedule
 
 
 def has_links(dataset: Dataset) -> bool:

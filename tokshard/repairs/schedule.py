@@ -12,12 +12,12 @@ from tokshard.dataset.discovery import real_path
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.roles import label_pairs, parallel_names
 from tokshard.dataset.series import adjacent_file
-from tokshard.rewrite.choices import Choices
-from tokshard.rewrite.guard import is_bearable
-from tokshard.rewrite.neighbours import drop_both_pieces
-from tokshard.rewrite.parallel import keep_parallel
-from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.planner import Blocked, Case, plan_shard
+from tokshard.repairs.choices import Choices
+from tokshard.repairs.guard import is_bearable
+from tokshard.repairs.neighbours import drop_both_pieces
+from tokshard.repairs.parallel import keep_parallel
+from tokshard.repairs.plan import Plan
+from tokshard.repairs.planner import Blocked, Case, plan_shard
 from tokshard.rules.series import judge_tokens
 from tokshard.storage.paths import is_offered
 

@@ -22,16 +22,17 @@ from tokshard.formats.detect import format_of, open_shard
 from tokshard.reading.examine import examine
 from tokshard.reading.guess import rival_delimiter
 from tokshard.reading.sets import delimited_members
-from tokshard.rewrite import fixes
-from tokshard.rewrite.choices import Choices
-from tokshard.rewrite.fixes import CHOOSE_SHORTENING, DELIMITER_RULES, Request
-from tokshard.rewrite.guard import excessive_loss, why_unloadable
-from tokshard.rewrite.neighbours import mark_shared_edges
-from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.recipe import BAD_IDS, DAMAGE_RULES, NEW_HEADER_RULE, TOO_LONG, Recipe
+from tokshard.repairs import fixes
+from tokshard.repairs.choices import Choices
+from tokshard.repairs.fixes import CHOOSE_SHORTENING, DELIMITER_RULES, Request
+from tokshard.repairs.guard import excessive_loss, why_unloadable
+from tokshard.repairs.kinds import BAD_IDS, DAMAGE_RULES, NEW_HEADER_RULE, TOO_LONG
+from tokshard.repairs.neighbours import mark_shared_edges
+from tokshard.repairs.plan import Plan
 from tokshard.rules.convention import delimiting, occurrences
 from tokshard.rules.series import judge_tokens
 from tokshard.tokens.offsets import Spans
+from tokshard.tokens.selection import the_last
 
 _NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
 
@@ -124,9 +125,9 @@ def _plan(case: Case, request: Request) -> Plan:
     for mend in (fixes.mend_surplus, fixes.mend_cut, fixes.mend_width):
         mend(plan, request)
     structure = {rule for rule in plan.mends if plan.found.has(rule)}
+    mark_shared_edges(plan, case.sound_siblings)
     for mend in (fixes.mend_tokens, fixes.mend_delimiters, fixes.mend_lengths):
         mend(plan, request)
-    mark_shared_edges(plan, case.sound_siblings)
     plan.count()
     while excess := excessive_loss(plan, request.choices):
         _withdraw(plan, dict([excess]), structure)
@@ -165,22 +166,16 @@ def _recovered(case: Case, request: Request) -> Plan:
     assert make_rewriting is not None
     rewriting = make_rewriting()
     clues = Clues(request.rules, delimiter.id if delimiter else None, case.sound_siblings)
-    source, mends, rows, ends_in_fragment, lost_tokens = rewriting.recover(shard, clues)
-    assert source.dtype is not None
-    recipe = Recipe(
-        indexed=rows is not None,
-        delimiter=delimiter,
-        bos=settings.bos,
-        padding=tuple(settings.padding),
-        vocab=settings.vocab,
-        allowed_ids=tuple(settings.allowed_in(shard.path)),
-        drop_last=[*mends][-1] if ends_in_fragment else None,
-    )
+    recovered, mends, rows, ends_in_fragment, lost_tokens = rewriting.recover(shard, clues)
+    assert recovered.dtype is not None
+    plan = Plan(shard, recovered, rewriting, rows, delimiter, recovered.dtype, mends)
+    if ends_in_fragment:
+        plan.drop([*mends][-1], the_last)
     if lost_tokens:
-        recipe = replace(recipe, holes={NEW_HEADER_RULE: Spans(*np.array([[0], [lost_tokens]]))})
-        if not recipe.has_documents:
+        plan.drop_holes(NEW_HEADER_RULE, Spans(*np.array([[0], [lost_tokens]])))
+        if not plan.has_documents:
             mends[NEW_HEADER_RULE] = mends[NEW_HEADER_RULE]._replace(doubt=fixes.JOINED_AT_HOLES)
-    return Plan(shard, source, rewriting, rows, recipe, source.dtype, mends)
+    return plan
 
 
 def _sure_delimiter(case: Case, summary: Summary, settings: Settings) -> Delimiter | None:
@@ -233,7 +228,7 @@ def _waiting_for_damage(plan: Plan, summary: Summary) -> dict[str, str]:
     """These fixes go by the delimiters, some of which that damage may have overwritten."""
     damage = {BAD_IDS: summary.bad_ids, "zero-fill": summary.runs and summary.runs.zero_tokens}
     for cause in (rule for rule, seen in damage.items() if seen and rule not in plan.mends):
-        lists_them = not plan.recipe.indexed and plan.rewriting.sidecars(plan.shard)
+        lists_them = not plan.is_indexed and plan.rewriting.sidecars(plan.shard)
         waiting = (rule for rule in plan.mends if lists_them or rule in INSERTING_RULES)
         return dict.fromkeys(waiting, f"{cause} has to be mended first")
     return {}

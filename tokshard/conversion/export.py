@@ -2,25 +2,29 @@
 
 import itertools
 import os
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
+from tokshard.conversion.groups import Group
+from tokshard.conversion.target import Target, file_name
+from tokshard.conversion.unwanted import Unwanted
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import DamagedDataError
 from tokshard.core.rewrites import WrittenShard
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Create, Origin, Writer
-from tokshard.rewrite.groups import Group
-from tokshard.rewrite.sharding import Sharder, Shuffler
-from tokshard.rewrite.target import Target, file_name
-from tokshard.rewrite.verify import examine_staged, require_counts, unsound
 from tokshard.rules.loading import judge_loading
 from tokshard.storage.output import Output
 from tokshard.storage.transaction import Transaction, require_absent
+from tokshard.tokens.source import TokenSource
 from tokshard.workers.pool import Workers
 from tokshard.workers.progress import Progress
+from tokshard.write.recipe import follow
+from tokshard.write.sharding import Sharder, Shuffler
+from tokshard.write.verify import examine_staged, require_counts, unsound
 
 
 @dataclass
@@ -31,7 +35,9 @@ class Export:
     workers: Workers
     progress: Progress
     out: str
+    unwanted: Unwanted
     written: list[WrittenShard] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)  # documents, by the reason
 
     def write(self, group: Group) -> int:
         """Returns the number of documents."""
@@ -78,12 +84,18 @@ class Export:
         writer: Writer = sharder
         if target.seed is not None:
             writer = Shuffler(sharder, width, target.seed, self.transaction.record.path)
-        documents, padding = 0, [*self.settings.padding]
+        documents = 0
         with closing(writer):
-            for stretch in group.stretches:
-                documents += stretch.write(writer, dtype, group.position, padding, is_indexed)
+            for stream in group.streams:
+                recipe = stream.recipe(
+                    self.unwanted, group.position, self.settings.padding, for_an_index=is_indexed
+                )
+                mask = None if dtype else (TokenSource.of_masks(*stream.shards), writer)
+                effect = follow(recipe, stream.documents, writer=writer, dtype=dtype, mask=mask)
+                documents += effect.documents - effect.documents_dropped.total()
                 if dtype:
-                    self.progress.advance(sum(shard.token_count for shard in stretch.shards))
+                    self.left_out += effect.documents_dropped
+                    self.progress.advance(sum(shard.token_count for shard in stream.shards))
             writer.finish()
         return documents, sharder.token_counts
 

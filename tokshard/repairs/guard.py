@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from tokshard.core.settings import Settings
 from tokshard.core.wording import counted
-from tokshard.rewrite.choices import Choices
-from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.recipe import BAD_IDS, DAMAGE_RULES, REPETITION, TOO_LONG
+from tokshard.repairs.choices import Choices
+from tokshard.repairs.kinds import BAD_IDS, DAMAGE_RULES, REPETITION, TOO_LONG
+from tokshard.repairs.plan import Plan
 
 # A repair that stays below these is small, whatever its share.
 _FEW_DOCUMENTS, _FEW_TOKENS = 10, 1 << 15
@@ -53,11 +53,11 @@ def why_unloadable(plan: Plan, settings: Settings) -> str | None:
 
 
 def _many_documents(plan: Plan) -> Iterator[tuple[str, int, int, str]]:
-    effect, unit = plan.effect, "document" if plan.recipe.has_documents else "block"
+    effect, unit = plan.effect, "document" if plan.has_documents else "block"
     for rule in filter(plan.mends.__contains__, DAMAGE_RULES):
         hit = effect.documents_hit[rule]
         # One large hole is damage, however many documents it takes.
-        holes = plan.recipe.holes.get(rule)
+        holes = plan.holes.get(rule)
         if (min(hit, len(holes.starts)) if holes else hit) > _FEW_DOCUMENTS:
             amount = f"{hit:,} of {counted(effect.documents, unit)} are affected"
             yield rule, hit, effect.documents, amount
@@ -74,7 +74,7 @@ def _many_tokens(plan: Plan, choices: Choices) -> Iterator[tuple[str, int, int, 
         del changed[TOO_LONG]  # --too-long orders this very loss, and diagnoses nothing
     costs = {rule: changed[rule] for rule, mend in plan.mends.items() if mend.fix == "lossy"}
     # What lies in a hole is gone already.
-    gone = sum(spans.token_count for spans in plan.recipe.holes.values())
+    gone = sum(spans.token_count for spans in plan.holes.values())
     lost = sum(costs.values()) - gone
     if lost > min(_FEW_TOKENS, whole // 2) and plan.token_count > 0:
         amount = f"{lost:,} of {counted(whole, 'token')} would be lost"

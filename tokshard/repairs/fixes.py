@@ -9,21 +9,24 @@ from tokshard.core.delimiter import Delimiter
 from tokshard.core.dtypes import UINT8, TokenType
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent
-from tokshard.core.summary import Summary
+from tokshard.core.summary import BadIds, Summary
 from tokshard.core.wording import counted
 from tokshard.formats.base import AND_ITS_REST, Mend, Unmendable
 from tokshard.formats.foreign import may_be_tokens
-from tokshard.rewrite.choices import Choices
-from tokshard.rewrite.holes import find_garbage, find_repetitions, find_runs
-from tokshard.rewrite.plan import Plan
-from tokshard.rewrite.recipe import DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG
-from tokshard.rewrite.shorten import Shortening
+from tokshard.repairs.choices import Choices
+from tokshard.repairs.holes import find_garbage, find_repetitions, find_runs
+from tokshard.repairs.kinds import BAD_IDS, DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG
+from tokshard.repairs.plan import Plan
 from tokshard.rules.convention import occurrences, usual_closer
 from tokshard.rules.cuts import length_caps
 from tokshard.scanner.endings import measure_endings
 from tokshard.tokens.offsets import Spans
+from tokshard.tokens.selection import Picker, the_last, unfinished, without_text
 from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import tokenizers_of_size
+from tokshard.write.damage import BadIdFinder, ChangeBadIds
+from tokshard.write.delimiters import AddDelimiters, KeepOneDelimiter
+from tokshard.write.shorten import Shortening, longer_than
 
 DELIMITER_RULES = (*INSERTING_RULES, "eot-doubled", "empty-document")
 CHOOSE_SHORTENING = "runs only with --too-long split, truncate or drop"
@@ -54,15 +57,15 @@ def mend_surplus(plan: Plan, request: Request) -> None:
     samples = range(end, end + surplus_bytes, max(surplus_bytes // _SURPLUS_SAMPLES, 1024))
     doubt = None
     plan.surplus_may_be_text = any(may_be_tokens(files.read(at, 1024)) for at in samples)
-    if plan.surplus_may_be_text and not (plan.recipe.indexed and _ends_in_delimiter(plan)):
+    if plan.surplus_may_be_text and not (plan.is_indexed and _ends_in_delimiter(plan)):
         doubt = "the last document may be incomplete, since the surplus may be the rest of it"
-        doubt += "" if plan.recipe.indexed else AND_ITS_REST
+        doubt += "" if plan.is_indexed else AND_ITS_REST
     plan.mends[rule] = Mend("lossy", f"cut off {counted(surplus_bytes, 'byte')}", doubt)
     plan.surplus = plan.drop_at(rule, count, surplus_bytes // width, None)
 
 
 def _ends_in_delimiter(plan: Plan) -> bool:
-    delimiter, last = plan.recipe.delimiter, plan.source().token_at(plan.shard.token_count - 1)
+    delimiter, last = plan.delimiter, plan.source.token_at(plan.shard.token_count - 1)
     return delimiter is not None and (delimiter.position, delimiter.id) == ("end", last)
 
 
@@ -71,13 +74,13 @@ def mend_cut(plan: Plan, request: Request) -> None:
         if rule in plan.mends:
             continue  # the format has shown that nothing was cut
         mend = Mend("lossy", "keep the whole documents")
-        if plan.recipe.indexed:
-            plan.revise(drop_unfinished=rule)
+        if plan.is_indexed:
+            plan.drop(rule, unfinished, above_all=True)
         elif plan.shard.filler_tokens:
             mend = Mend("lossy", "fill the padding up again")
-        elif plan.recipe.delimiter:
+        elif plan.delimiter:
             if not _ends_in_delimiter(plan):
-                plan.revise(drop_last=rule)
+                plan.drop(rule, the_last, above_all=True)
         elif rule == "truncated":
             description = "keep the whole tokens; with --eot, the whole documents are kept"
             mend = Mend(
@@ -98,7 +101,7 @@ def mend_width(plan: Plan, request: Request) -> None:
     is_declared = plan.found.traits.declares_size
     if declared and _fits(declared, request) and (declared.width < real.width or not is_declared):
         plan.dtype, description = declared, f"store the tokens as {declared.name}"
-    elif is_declared and (real in plan.rewriting.types or plan.recipe.indexed):
+    elif is_declared and (real in plan.rewriting.types or plan.is_indexed):
         description = f"declare the tokens {real.name}"
     else:
         raise Unmendable(f"the ids need {real.name}; make the loader read that")
@@ -111,29 +114,44 @@ def _fits(dtype: TokenType, request: Request) -> bool:
 
 
 def mend_tokens(plan: Plan, request: Request) -> None:
-    choice, has_documents = request.choices.bad_tokens, plan.recipe.has_documents
+    choice, bad = request.choices.bad_tokens, request.summary.bad_ids
     for rule in filter(request.rules.__contains__, DAMAGE_RULES):
-        if (choice == "drop-document" or rule == REPETITION) and not has_documents:
+        if (choice == "drop-document" or rule == REPETITION) and not plan.has_documents:
             plan.declined[rule] = _why_no_documents(request.delimiter)
         elif rule in HOLE_RULES:
-            plan.revise(holes={**plan.recipe.holes, rule: _holes(plan, rule, request)})
-            what = "documents that the runs touch" if has_documents else "runs"
-            doubt = None if has_documents else JOINED_AT_HOLES
+            plan.drop_holes(rule, _holes(plan, rule, request))
+            what = "documents that the runs touch" if plan.has_documents else "runs"
+            doubt = None if plan.has_documents else JOINED_AT_HOLES
             plan.mends[rule] = Mend("lossy", f"drop the {what}", doubt)
         elif isinstance(choice, int) and not plan.dtype.holds(choice):
             plan.declined[rule] = f"the replacement {choice} does not fit {plan.dtype.name}"
-        elif (bad := request.summary.bad_ids) and bad.places.last:
-            extent = range(bad.places.first[0].token_offset, bad.places.last.token_offset + 1)
-            plan.revise(bad_ids=choice, bad_range=extent)
-            if choice == "drop-document" and bad.lowest != bad.highest:
-                plan.revise(garbage=find_garbage(plan.source(), plan.recipe))
-            descriptions = {
-                "drop-document": "drop the documents with bad ids",
-                "drop-token": "drop the bad ids",
-            }
-            description = descriptions.get(str(choice), f"replace the bad ids with {choice}")
-            doubt = None if choice == "drop-document" else _CHANGED_DOCUMENTS
-            plan.mends[rule] = Mend("lossy", description, doubt)
+        elif bad and choice == "drop-document":
+            plan.mends[rule] = Mend("lossy", "drop the documents with bad ids")
+        elif bad:
+            how = (
+                "drop the bad ids"
+                if choice == "drop-token"
+                else f"replace the bad ids with {choice}"
+            )
+            plan.mends[rule] = Mend("lossy", how, _CHANGED_DOCUMENTS)
+    # After the holes, which may take some of the bad ids along.
+    if bad and BAD_IDS in plan.mends:
+        _take_out(plan, bad, request)
+
+
+def _take_out(plan: Plan, bad: BadIds, request: Request) -> None:
+    assert bad.places.last is not None
+    choice, settings = request.choices.bad_tokens, request.settings
+    extent = range(bad.places.first[0].token_offset, bad.places.last.token_offset + 1)
+    finder = BadIdFinder(settings.vocab, settings.allowed_in(plan.found.path), extent)
+    if choice != "drop-document":
+        replacement = choice if isinstance(choice, int) else None
+        plan.edit(BAD_IDS, ChangeBadIds(finder, replacement, plan.has_documents))
+        return
+    garbage = Spans()
+    if bad.lowest != bad.highest:
+        garbage = find_garbage(plan.source, finder, plan.delimiter_id)
+    plan.drop(BAD_IDS, lambda batch: finder.documents(batch) | garbage.touch(batch.edges))
 
 
 def _why_no_documents(delimiter: Delimiter | None) -> str:
@@ -148,53 +166,60 @@ def _holes(plan: Plan, rule: str, request: Request) -> Spans:
     if rule == REPETITION:
         assert request.summary.profile is not None
         return find_repetitions(plan.shard, request.summary.profile.markers)
-    delimiter = None if plan.recipe.indexed else plan.recipe.delimiter
-    token = delimiter.id if delimiter else None
+    token = None if plan.is_indexed else plan.delimiter_id
     return find_runs(plan.shard, request.settings, token, of_zeros=rule == "zero-fill")
 
 
 def mend_delimiters(plan: Plan, request: Request) -> None:
-    wanted, delimiter = set(request.rules), plan.recipe.delimiter
+    wanted, delimiter = set(request.rules), plan.delimiter
     if plan.found.index_is_lost or "bad-lengths" in plan.mends:
         # The scan could not check these, so those that were named are done where they apply.
         wanted |= request.choices.named_rules - {"eot-mismatch"}
-    vocab = request.settings.vocab or 1 << 64
+    settings, vocab = request.settings, request.settings.vocab or 1 << 64
     for rule in filter(wanted.__contains__, DELIMITER_RULES):
-        if rule == "empty-document" and plan.recipe.has_documents:
-            plan.revise(drop_empty=rule)
+        if rule == "empty-document" and plan.has_documents:
+            plan.drop(rule, _empty(plan, settings))
             plan.mends[rule] = Mend("lossless", "drop the empty documents")
         elif delimiter is None:
             plan.declined[rule] = "the delimiter is not certain; state it with --eot"
         elif rule == "eot-doubled":
-            # Without an index, each second delimiter is an empty document.
-            plan.revise(**{"single_delimiters" if plan.recipe.indexed else "drop_empty": rule})
+            if plan.is_indexed:
+                plan.edit(rule, KeepOneDelimiter(delimiter.id, settings.padding))
+            else:  # each second delimiter is an empty document
+                plan.drop(rule, _empty(plan, settings))
             plan.mends[rule] = Mend("lossless", "keep one delimiter of each two")
         elif not (plan.dtype.holds(delimiter.id) and 0 <= delimiter.id < vocab):
             plan.declined[rule] = f"{delimiter.id} is no valid id here; check --eot"
-        elif refusal := _keep_cut_rows(plan, delimiter, request):
-            plan.declined[rule] = refusal
-        else:
-            wrong = _special_rival(delimiter.id, request) if rule == "eot-mismatch" else None
-            plan.revise(add_delimiters=rule, wrong_delimiter=wrong)
-            verb = "add" if wrong is None else f"replace {wrong} with"
-            plan.mends[rule] = Mend("lossless", f"{verb} the delimiter {delimiter.id}")
+        elif not plan.recipe.edit_of(AddDelimiters):  # once does for all the rules that add it
+            _add_delimiters(plan, rule, delimiter, request)
 
 
-def _keep_cut_rows(plan: Plan, delimiter: Delimiter, request: Request) -> str | None:
-    """Exempts the rows that were cut at a length limit, or says why no row can get a delimiter."""
-    if plan.indexed_rows is None or delimiter.position == "start":
-        return None
-    source, rows, closed = plan.source(), 0, 0
-    for batch in plan.indexed_rows():
-        ends = np.unique(batch.edges)[1:]
-        rows, closed = rows + len(ends), closed + int(source.equals(ends - 1, delimiter.id).sum())
-    endings = measure_endings(source, plan.indexed_rows(), delimiter.id, plan.recipe.padding)
-    plan.revise(length_caps=tuple(length_caps(endings, rows - closed, rows)))
-    # The scan has judged the rows of a sound index.
-    inside = occurrences(request.summary, delimiter.id) - closed
-    if plan.found.index_is_lost and 10 * inside >= rows - closed > 0:
-        return "the delimiter also stands inside its rows; scan it again after this repair"
-    return None
+def _empty(plan: Plan, settings: Settings) -> Picker:
+    seams, others = plan.recipe.seams, (settings.bos, plan.delimiter_id)
+    markers = [*settings.padding, *(token for token in others if token is not None)]
+    return without_text(markers, spare_head=seams.head_is_shared, spare_tail=seams.tail_is_shared)
+
+
+def _add_delimiters(plan: Plan, rule: str, delimiter: Delimiter, request: Request) -> None:
+    """Rows that were cut at a length limit are exempt."""
+    token, padding, caps = delimiter.id, request.settings.padding, dict[int, int]()
+    if plan.indexed_rows and delimiter.position == "end":
+        source, rows, closed = plan.source, 0, 0
+        for batch in plan.indexed_rows():
+            ends = np.unique(batch.edges)[1:]
+            rows, closed = rows + len(ends), closed + int(source.equals(ends - 1, token).sum())
+        # The scan has judged the rows of a sound index.
+        inside = occurrences(request.summary, token) - closed
+        if plan.found.index_is_lost and 10 * inside >= rows - closed > 0:
+            reason = "the delimiter also stands inside its rows; scan it again after this repair"
+            plan.declined[rule] = reason
+            return
+        endings = measure_endings(source, plan.indexed_rows(), token, padding)
+        caps = length_caps(endings, rows - closed, rows)
+    wrong = _special_rival(token, request) if rule == "eot-mismatch" else None
+    plan.edit(rule, AddDelimiters(delimiter, padding, [*caps], wrong))
+    verb = "add" if wrong is None else f"replace {wrong} with"
+    plan.mends[rule] = Mend("lossless", f"{verb} the delimiter {token}")
 
 
 def _special_rival(token: int, request: Request) -> int | None:
@@ -205,11 +230,9 @@ def _special_rival(token: int, request: Request) -> int | None:
 
 
 def mend_lengths(plan: Plan, request: Request) -> None:
-    how, limit, recipe = request.choices.too_long, request.settings.max_len, plan.recipe
+    how, limit = request.choices.too_long, request.settings.max_len
     if TOO_LONG not in request.rules or limit is None:
         return
-    edits_tokens = recipe.bad_ids not in (None, "drop-document")
-    edits_tokens |= bool(recipe.add_delimiters or recipe.single_delimiters)
     if how is None:
         plan.declined[TOO_LONG] = CHOOSE_SHORTENING
     elif how != "drop" and not (plan.found.index and plan.found.index.text_only):
@@ -219,13 +242,15 @@ def mend_lengths(plan: Plan, request: Request) -> None:
             "in this format a document is one sequence; use --too-long truncate or drop, or "
             "convert it first"
         )
-    elif how != "split" and edits_tokens:
+    elif how != "split" and plan.recipe.edits:
         plan.declined[TOO_LONG] = "other fixes change the sequences; repeat the repair after them"
+    elif how == "drop":
+        plan.drop(TOO_LONG, longer_than(limit))
+        plan.mends[TOO_LONG] = Mend("lossy", "drop the documents that have one")
     else:
-        closer = recipe.delimiter.id if recipe.delimiter else None
-        plan.revise(shortening=Shortening(how, limit, plan.shard, closer, recipe.padding))
+        closer, padding = plan.delimiter_id, tuple(request.settings.padding)
+        plan.edit(TOO_LONG, Shortening(how, limit, plan.shard, closer, padding))
         plan.mends[TOO_LONG] = {
             "split": Mend("lossless", f"split them into sequences of at most {limit:,} tokens"),
             "truncate": Mend("lossy", f"cut them to {limit:,} tokens, keeping any delimiter"),
-            "drop": Mend("lossy", "drop the documents that have one"),
         }[how]

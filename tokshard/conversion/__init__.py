@@ -1,0 +1,1 @@
+"""`convert`: healthy shards in another format, width, size or order."""

@@ -1,0 +1,1 @@
+"""`repair` and `undo`: from findings to plans, and from plans to new files."""

@@ -1,1 +1,0 @@
-"""Plans, and the streaming writer behind repair and convert. This layer imports NumPy."""

@@ -1,0 +1,1 @@
+"""The one streaming writer, behind `repair` and `convert`. From here on, NumPy is imported."""
