@@ -23,6 +23,9 @@ from tokshard.kernels.target import host_cpu, target_machine
 
 logger = logging.getLogger(__name__)
 
+# As in pyproject.toml. Each numba requires the llvmlite that goes with it.
+_OLDEST_NUMBA, _FIRST_UNTESTED_NUMBA = (0, 62), (0, 69)
+
 # Calls through this release the GIL.
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, use_errno=True)
 _locks: dict[str, threading.Lock] = {}
@@ -95,8 +98,20 @@ def _compile(library: str, cpu: str, features: str) -> bytes:
     if result.returncode:
         errors = re.findall(r"^[\w.]+Error: .*", result.stderr.decode(errors="replace"), re.M)
         cause = errors[-1] if errors else f"exit status {result.returncode}"
-        raise TokshardError(
-            f"cannot compile the kernels ({cause}); check that this works: "
-            f"{sys.executable} -c 'import numba'"
-        )
+        raise TokshardError(f"cannot compile the kernels ({cause}); {_remedy()}")
     return result.stdout
+
+
+def _remedy() -> str:
+    from importlib import metadata
+
+    tested = "numba>={}.{},<{}.{}".format(*_OLDEST_NUMBA, *_FIRST_UNTESTED_NUMBA)
+    install = f"run {sys.executable} -m pip install '{tested}'"
+    try:
+        version = metadata.version("numba")
+    except metadata.PackageNotFoundError:
+        return f"numba is not installed; {install}"
+    release = tuple(map(int, re.findall("[0-9]+", version)[:2]))
+    if _OLDEST_NUMBA <= release < _FIRST_UNTESTED_NUMBA:
+        return f"check that this works: {sys.executable} -c 'import numba'"
+    return f"tokshard is not tested with numba {version}; {install}"
