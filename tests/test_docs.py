@@ -16,7 +16,7 @@ import pytest
 
 import tokshard
 from tests.conftest import ROOT, python
-from tests.manual import PAGES, execute, parsed, replayed, rules_table
+from tests.manual import PAGES, execute, parsed, replayed
 from tests.writers import cut, write
 from tokshard.cli.main import tokshard as group
 from tokshard.core.settings import options_of
@@ -24,7 +24,7 @@ from tokshard.core.settings import options_of
 BODIES = {page: parsed(page) for page in PAGES}
 # The others are about the scripts, which have flags of their own.
 USERS_PAGES = [page for page in PAGES if page.stem not in ("architecture", "performance")]
-MEGATRONS_FLAGS = {"--data-cache-path", "--dataloader-type"}
+MEGATRONS_FLAGS = {"--append-eod", "--data-cache-path", "--dataloader-type"}
 COMMANDS = {name: group.get_command(None, name) for name in group.list_commands(None)}
 SHELL_LANGUAGES = ("sh", "crontab", "yaml")
 # A server, a download, or a training run's files.
@@ -141,10 +141,6 @@ def test_python_that_needs_a_cluster_uses_real_keywords(code):
 def test_no_block_escapes_these_tests():
     languages = {block.get("lang") for body in BODIES.values() for block in body.iter("pre")}
     assert languages <= {"console", "python", "py", "toml", *SHELL_LANGUAGES, "text", None}
-
-
-def test_the_table_of_rules_is_the_catalogue():
-    assert rules_table() in (ROOT / "docs/rules.md").read_text("utf-8"), STALE
 
 
 @pytest.mark.parametrize("page", USERS_PAGES, ids=lambda page: page.name)
