@@ -10,7 +10,7 @@ from fuzz.cases import FOLDER, Target
 from fuzz.confinement import MOST_FILE_BYTES
 from fuzz.runs import Limits, fuzz
 from tests.writers import write
-from tokshard.formats import index_kernels
+from tokshard.formats.common import index_kernels
 from tokshard.storage.files import open_file
 from tokshard.vocab.files import read_bytes
 

@@ -20,7 +20,7 @@ LAYERS = [
     ["kernels"],
     ["tokens"],
     ["formats"],
-    ["workers", "vocab"],
+    ["workers", "vocab", "trainers"],
     ["dataset"],
     ["config"],
     ["scanner"],

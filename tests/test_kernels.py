@@ -15,7 +15,8 @@ from tests.writers import TYPE_CODES, index_bytes, write
 from tokshard.core.dtypes import TOKEN_TYPES
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard
-from tokshard.formats import index_kernels, raw
+from tokshard.formats import raw
+from tokshard.formats.common import index_kernels
 from tokshard.formats.detect import FORMATS, open_shard
 from tokshard.kernels.abi import CHUNK_ENTRIES
 from tokshard.scanner import job, ranges, shards

@@ -16,7 +16,8 @@ from tests.format_writers import (
 )
 from tests.guard_pages import guarded_buffers
 from tests.writers import EOT, VOCAB, as_bytes, patch, words
-from tokshard.formats import automodel, index_kernels
+from tokshard.formats import automodel
+from tokshard.formats.common import index_kernels
 from tokshard.kernels.abi import CHUNK_ENTRIES
 
 COUNT = 5 * CHUNK_ENTRIES + 3

@@ -22,7 +22,7 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
-from tokshard.formats import index_kernels
+from tokshard.formats.common import index_kernels
 
 DOCS = documents()
 N, COUNT = len(DOCS), len(flat(DOCS))

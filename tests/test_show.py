@@ -220,7 +220,7 @@ class TestSampleCaches:
     @pytest.mark.parametrize("batch", [7, 1 << 20])
     @other_lengths
     def test_other_lengths_are_an_error(self, today, batch, monkeypatch):
-        monkeypatch.setattr("tokshard.formats.megatron.cache._BATCH", batch)
+        monkeypatch.setattr("tokshard.trainers.megatron_cache._BATCH", batch)
         assert self.scan().findings == ()
         write_megatron("data/a.bin", today)
         assert only(self.scan(), "stale-cache").path == "data/a.bin"

@@ -24,9 +24,9 @@ from tests.writers import (
     write_megatron,
 )
 from tokshard import TokshardError
-from tokshard.formats.megatron.cache import find_caches
 from tokshard.kernels import cache as kernel_cache
 from tokshard.records.manifest import read_manifest
+from tokshard.trainers.megatron_cache import find_caches
 
 _MANIFEST = f"{FOLDER}/manifest.json"
 _RECORD = Path(FOLDER, ".tokshard/000001")

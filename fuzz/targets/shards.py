@@ -15,7 +15,8 @@ from tests import format_writers as formats
 from tests.loaders import LOADERS
 from tests.writers import EOT, VOCAB, documents, flat, write_llmc, write_megatron, write_raw
 from tokshard import Report, TokshardError
-from tokshard.formats import automodel, index_kernels
+from tokshard.formats import automodel
+from tokshard.formats.common import index_kernels
 from tokshard.formats.detect import FORMATS
 from tokshard.formats.detect import TARGETS as CONVERSIONS
 from tokshard.scanner import job, ranges

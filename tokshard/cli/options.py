@@ -13,7 +13,7 @@ from tokshard.core.job import Job
 from tokshard.core.options import SWITCH, Option
 from tokshard.core.settings import options_of
 from tokshard.formats.detect import FORMATS
-from tokshard.formats.trainers import TRAINERS
+from tokshard.trainers.loaders import TRAINERS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _CHOICES = {"format": sorted(FORMATS), "dtype": [*TOKEN_TYPES], "trainer": [*TRAINERS]}

@@ -18,9 +18,9 @@ from tokshard.core.settings import Settings, options_of, parse_settings
 from tokshard.core.urls import is_url
 from tokshard.core.wording import unknown
 from tokshard.dataset.discovery import discover, real_path
-from tokshard.formats.trainers import find_trainer
 from tokshard.storage.access import admit
 from tokshard.storage.paths import require_local_output
+from tokshard.trainers.loaders import find_trainer
 
 _JOBS_FOR_URLS = 16  # they mostly wait for replies
 

@@ -17,7 +17,6 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Skipped
 from tokshard.dataset.discovery import real_path
 from tokshard.dataset.model import Dataset
-from tokshard.formats.trainers import find_trainer
 from tokshard.judge.verdict import judge
 from tokshard.reading.reading import Reading, RepeatedReading
 from tokshard.reading.sets import read_dataset
@@ -35,6 +34,7 @@ from tokshard.storage.transaction import (
     locked,
     recover,
 )
+from tokshard.trainers.loaders import find_trainer
 from tokshard.workers.progress import Progress
 
 # Even as warnings, these say that the tokens or the documents are not what they seem.

@@ -3,8 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokshard.conversion.streams import Stream, streams_of
@@ -12,7 +11,6 @@ from tokshard.conversion.target import Label, Target, label_of
 from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import TokshardError
-from tokshard.core.findings import Finding
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary
@@ -68,27 +66,41 @@ def _streams(dataset: Dataset) -> Iterator[tuple[Series, list[Stream]]]:
     def repaired_cuts(folder: str) -> dict[str, int]:
         return {drop["file"]: drop["token_offset"] for drop in logged_drops(folder, "truncated")}
 
-    def is_cut(findings: Mapping[str, list[Finding]], member: Evidence) -> bool:
-        folder, name = os.path.split(member.shard.path)
-        is_unfinished = any(f.rule == "unfinished-document" for f in findings[member.shard.path])
-        return is_unfinished or member.shard.token_count <= repaired_cuts(folder).get(name, 0)
+    def having(rule: str) -> set[str | None]:
+        return {finding.path for finding in findings if finding.rule == rule}
+
+    def is_cut(shard: Shard) -> bool:
+        folder, name = os.path.split(shard.path)
+        is_repaired = shard.token_count <= repaired_cuts(folder).get(name, 0)
+        return is_repaired or shard.path in unfinished
+
+    findings = [
+        f for series in dataset.series for own in judge_tokens(series).values() for f in own
+    ]
+    unfinished, capped = having("unfinished-document"), having("length-cap")
 
     for series in dataset.series:
         if members := [
-            Evidence(shard, summary, _marking(summary, delimiter))
+            Evidence(
+                shard,
+                summary,
+                _marking(summary, delimiter, series.settings.holds_labels(shard.path)),
+            )
             for shard, summary, delimiter in series.evidence
             if shard.traits.is_for_training
         ]:
-            yield series, streams_of(members, partial(is_cut, judge_tokens(series)))
+            streams = streams_of(members, is_cut)
+            yield series, [s._replace(is_capped=s.shards[0].path in capped) for s in streams]
 
 
-def _marking(summary: Summary, delimiter: Delimiter | None) -> Delimiter | None:
+def _marking(summary: Summary, delimiter: Delimiter | None, is_labels: bool) -> Delimiter | None:
     if delimiter is None or delimiter.source == "guess":
         return None
     seen = delimiting(summary, delimiter.id)
     # In packed rows it marks documents, but not those of the index.
-    is_packed = 2 * documents_without(seen, delimiter.position).total > seen.documents
-    return None if is_packed else delimiter
+    lacking = documents_without(seen, delimiter.position).total
+    # A label is masked where its input has the delimiter, and one more would put it out of step.
+    return None if 2 * lacking > seen.documents or (is_labels and lacking) else delimiter
 
 
 def _group(label: str, members: list[Stream], settings: Settings, target: Target) -> Group:

@@ -25,6 +25,7 @@ class Stream(NamedTuple):
 
     members: list[Evidence]  # with a delimiter only if it is certain, and marks the documents
     follows: bool = False  # no token is missing between the stream before and this one
+    is_capped: bool = False  # some documents were cut at a length limit
 
     @property
     def shards(self) -> list[Shard]:
@@ -62,17 +63,19 @@ class Stream(NamedTuple):
             recipe = recipe.dropping(reason, touching(Spans.at(np.concatenate([*own]))))
         if not (to and delimiter):
             return recipe
-        move = MoveDelimiters(delimiter, padding, to, for_an_index, shard.traits.cuts_into_chunks)
+        # Without an index, even a document that stops in mid-text needs one to mark it.
+        stop_in_text = shard.traits.cuts_into_chunks or (self.is_capped and for_an_index)
+        move = MoveDelimiters(delimiter, padding, to, for_an_index, stop_in_text)
         return recipe.editing("the target's side", move)
 
 
-def streams_of(series: Sequence[Evidence], is_cut: Callable[[Evidence], bool]) -> list[Stream]:
+def streams_of(series: Sequence[Evidence], is_cut: Callable[[Shard], bool]) -> list[Stream]:
     """The last document of a shard that `is_cut` is known not to go on in the next."""
     streams: list[Stream] = []
     for run in unbroken_runs(series):
         streams.append(Stream([run[0]]))
         for before, after in pairwise(run):
-            follows = not is_cut(before)
+            follows = not is_cut(before.shard)
             if follows and _share_a_document(before, after):
                 streams[-1].members.append(after)
             else:

@@ -15,14 +15,15 @@ from tokshard.core.wording import unknown
 from tokshard.formats.base import Rewriting
 from tokshard.formats.detect import TARGETS, find_format
 from tokshard.formats.names import stem_of
-from tokshard.formats.trainers import find_trainer
 from tokshard.storage.paths import abspath
+from tokshard.trainers.loaders import find_trainer
 
 _SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "validation"), "val")
 
 
 class Target(NamedTuple):
     traits: Traits
+    suffix: str
     rewriting: Rewriting
     shard_tokens: int | None
     name: str | None
@@ -78,6 +79,7 @@ def parse_target(
         raise TokshardError("--eot-position keep leaves the stream as it is, so it cannot shuffle")
     return Target(
         format.traits,
+        format.naming.suffix,
         rewriting,
         token_count("shard-tokens", shard_tokens, rewriting.most_tokens or 2**62)
         or rewriting.shard_tokens,
@@ -120,4 +122,4 @@ def label_of(path: str, top: str, target: Target, *, numbered: bool) -> Label:
 
 
 def file_name(label: str, number: int, target: Target) -> str:
-    return (f"{label}_{number:06}" if target.shard_tokens else label) + target.rewriting.suffix
+    return (f"{label}_{number:06}" if target.shard_tokens else label) + target.suffix

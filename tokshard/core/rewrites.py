@@ -58,6 +58,7 @@ class RepairReport:
     shards: tuple[ShardRepair, ...]
     scan: Report  # of the state that is left: as found after a plan, else as repaired
     max_loss: float | None = None  # the share that was understood, if one was given
+    further_flags: tuple[str, ...] = ()  # with which it would make fixes that it has declined
 
     @property
     def ok(self) -> bool:

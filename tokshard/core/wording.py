@@ -4,6 +4,8 @@ import os
 import shlex
 from collections.abc import Collection
 
+FETCH_AGAIN = "copy, download or tokenise it again"
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

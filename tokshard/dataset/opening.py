@@ -9,12 +9,12 @@ from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.job import Job, Source
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
+from tokshard.core.spread import Spread
 from tokshard.dataset.discovery import Discovery, discover, real_path
 from tokshard.dataset.members import Member, Unread, attempt
 from tokshard.dataset.model import Dataset, Outcome, Series
 from tokshard.dataset.pending import interrupted, pending_shards
 from tokshard.dataset.series import list_numbered, series_of
-from tokshard.formats.base import Spread
 from tokshard.formats.detect import UNKNOWN_TRAITS, find_format, format_of, open_shard, reopen_like
 from tokshard.workers.pool import Workers
 

@@ -18,8 +18,9 @@ from tokshard.core.errors import RefusedError
 from tokshard.core.findings import Example, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.formats.base import Spread, Writer
-from tokshard.formats.index_kernels import fitting_markers
+from tokshard.core.spread import Spread
+from tokshard.formats.base import Writer
+from tokshard.formats.common.index_kernels import fitting_markers
 from tokshard.storage.files import open_file, reopen
 from tokshard.storage.local import File
 from tokshard.storage.paths import lexists

@@ -1,35 +1,22 @@
-"""What a format supplies, and the findings that formats share."""
+"""What a format supplies: one `Format` object, listed in `detect.py`."""
 
-import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
-from tokshard.core.catalogue import Fix
 from tokshard.core.dtypes import TokenType
-from tokshard.core.findings import Finding, found
-from tokshard.core.rows import Rows
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
+from tokshard.core.spread import Spread
+from tokshard.formats.common.recovery import Clues, Recovery
 from tokshard.storage.local import File
+from tokshard.storage.paths import lexists
 
 if TYPE_CHECKING:
     from tokshard.storage.output import Output
     from tokshard.tokens.offsets import Offsets
 
 Create = Callable[[str], "Output"]  # makes a new file of this name
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-FETCH_AGAIN = "copy, download or tokenise it again"
-
-
-class Spread(Protocol):
-    """Like `map`, perhaps on several threads."""
-
-    def __call__(
-        self, function: Callable[[Item], Result], items: Iterable[Item], /
-    ) -> Iterator[Result]: ...
 
 
 class Readable(Protocol):
@@ -62,43 +49,6 @@ class Annotating(Protocol):
         """Before each batch of rows: whether each of the original's next documents stays."""
 
 
-class Unmendable(Exception):
-    """Says why, and what would help."""
-
-
-class Clues(NamedTuple):
-    """What a repair knows beyond the shard itself."""
-
-    rules: Collection[str]  # those that are to be mended
-    delimiter: int | None  # never a guess
-    sound_siblings: Sequence[Shard]
-
-
-class Mend(NamedTuple):
-    fix: Fix
-    description: str
-    doubt: str | None = None  # which of the documents that it keeps may not be as written, and why
-
-
-NEW_HEADER = Mend("lossless", "write the header anew")
-AND_ITS_REST = "; so may the first of the next shard, if there is one"  # follows a doubt
-COUNT_WHAT_IS_THERE = Mend(
-    "lossy",
-    "count the tokens that are there",
-    "the last document may be incomplete, since nothing shows that the job finished" + AND_ITS_REST,
-)
-
-
-class Recovery(NamedTuple):
-    """How a shard with a damaged header or index should have been read."""
-
-    shard: Shard
-    mends: dict[str, Mend]  # by rule
-    rows: Callable[[], Iterator[Rows]] | None = None  # if the format has an index
-    ends_in_fragment: bool = False
-    lost_with_header: int = 0  # so many of the first tokens
-
-
 class Origin(NamedTuple):
     """Where a writer's tokens come from."""
 
@@ -117,7 +67,6 @@ class Rewriting(NamedTuple):
     recover: Callable[[Shard, Clues], Recovery] = lambda shard, _: Recovery(shard, {})
     shard_tokens: int | None = None  # the usual size
     most_tokens: int | None = None
-    suffix: str = ".bin"
     # Raises `Unmendable` if a repair cannot leave the shard with so many tokens.
     approve: Callable[[Shard, int], None] = lambda *_: None
     sidecars: Callable[[Shard], list[str]] = lambda _: []  # that every repair writes anew
@@ -126,6 +75,27 @@ class Rewriting(NamedTuple):
     # For formats with an index:
     index_writer: MakeWriter | None = None
     holds_sequences: bool = False  # several to a document, and their modes
+
+
+@dataclass(frozen=True)
+class Naming:
+    """Which files belong together, by their names alone."""
+
+    suffix: str = ".bin"  # of the file of tokens
+    sidecars: tuple[str, ...] = ()  # what stands in place of that in the names of the others
+    index: str | None = None  # the sidecar that stands for the shard if its tokens are missing
+
+    def token_file(self, path: str) -> str | None:
+        """If this is one of a shard's other files."""
+        for sidecar in filter(path.endswith, self.sidecars):
+            if lexists(tokens := path.removesuffix(sidecar) + self.suffix):
+                return tokens
+        return None
+
+    def companions(self, path: str) -> list[str]:
+        """The other files that a file of tokens may have."""
+        stem = path.removesuffix(self.suffix)
+        return [stem + sidecar for sidecar in self.sidecars] if stem != path else []
 
 
 class Format(NamedTuple):
@@ -141,6 +111,7 @@ class Format(NamedTuple):
     is_target: bool = False  # of conversions
     # For a shard that lacks the sidecars which the rest of its series has.
     among_siblings: Callable[[Shard], Shard] = lambda shard: shard
+    naming: Naming = Naming()
 
 
 class Dialect(NamedTuple):
@@ -152,21 +123,3 @@ class Dialect(NamedTuple):
     check_index: CheckIndex
     ends_agree: Callable[[Shard], bool]
     rewriting: Callable[[], Rewriting] | None = None
-
-
-def empty_shard(path: str, cause: str) -> Finding:
-    advice = "delete it if the job had nothing to write; otherwise tokenise or download it again"
-    return found("empty-shard", path, cause, advice)
-
-
-def missing_data(index: File, data_path: str, traits: Traits) -> Shard:
-    message = f"there is an index, but no {os.path.basename(data_path)} beside it"
-    data_suffix, suffix = (os.path.splitext(path)[1] for path in (data_path, index.path))
-    advice = f"restore the {data_suffix}, or delete the {suffix} if it is left over"
-    finding = found("missing-data", data_path, message, advice)
-    return Shard(data_path, traits, companions=(index.state,), findings=(finding,))
-
-
-def distrusted(shard: Shard, cause: Finding) -> Shard:
-    """Without its index."""
-    return replace(shard, index=None, index_is_lost=True).with_finding(cause)

@@ -7,10 +7,10 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
 from tokshard.core.wording import unknown
 from tokshard.formats import containers, datatrove, litpkds, llmc, llmc_eval, npy, olmo, pairs, raw
-from tokshard.formats.base import Format, empty_shard
-from tokshard.formats.foreign import stand_in
-from tokshard.formats.likeness import require_likeness
-from tokshard.formats.names import INDEX_SUFFIXES
+from tokshard.formats.base import Format
+from tokshard.formats.common.findings import empty_shard
+from tokshard.formats.common.foreign import stand_in
+from tokshard.formats.common.likeness import require_likeness
 from tokshard.storage.files import open_file
 from tokshard.storage.local import File
 
@@ -23,6 +23,7 @@ _IN_ORDER = (
 )
 FORMATS: dict[str, Format] = {each.traits.name: each for each in _IN_ORDER}
 TARGETS = sorted(name for name, each in FORMATS.items() if each.is_target)
+INDEX_SUFFIXES = tuple({each.naming.index: None for each in _IN_ORDER if each.naming.index})
 UNKNOWN_TRAITS = raw.TRAITS
 
 

@@ -14,22 +14,25 @@ from tokshard.core.dtypes import INT32, UINT16, TokenType
 from tokshard.core.findings import Example, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Traits
-from tokshard.formats.base import (
+from tokshard.core.wording import FETCH_AGAIN
+from tokshard.formats.base import Format, Origin, Rewriting
+from tokshard.formats.common.findings import empty_shard
+from tokshard.formats.common.flat import FlatWriter
+from tokshard.formats.common.recovery import (
     COUNT_WHAT_IS_THERE,
-    FETCH_AGAIN,
     NEW_HEADER,
     Clues,
-    Format,
-    Origin,
     Recovery,
-    Rewriting,
     Unmendable,
-    empty_shard,
 )
+from tokshard.formats.common.sized import (
+    check_header,
+    cut_in_header,
+    has_successor,
+    holding_the_rest,
+)
+from tokshard.formats.common.width import check_stated
 from tokshard.formats.megatron.index import TYPE_CODES, type_code
-from tokshard.formats.raw import FlatWriter
-from tokshard.formats.sized import check_header, cut_in_header, has_successor, holding_the_rest
-from tokshard.formats.width import check_stated
 from tokshard.storage.local import File
 
 if TYPE_CHECKING:

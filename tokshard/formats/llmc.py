@@ -12,25 +12,26 @@ from tokshard.core.dtypes import UINT16, UINT32, TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
+from tokshard.core.wording import FETCH_AGAIN
 from tokshard.formats import automodel
-from tokshard.formats.base import (
+from tokshard.formats.base import Create, Format, Naming, Origin, Rewriting, Writer
+from tokshard.formats.common.flat import FlatWriter
+from tokshard.formats.common.joined import JoinedPart, Joining
+from tokshard.formats.common.recovery import (
     COUNT_WHAT_IS_THERE,
-    FETCH_AGAIN,
     NEW_HEADER,
     Clues,
-    Create,
-    Format,
     Mend,
-    Origin,
     Recovery,
-    Rewriting,
     Unmendable,
-    Writer,
 )
-from tokshard.formats.joined import JoinedPart, Joining
-from tokshard.formats.raw import FlatWriter, likely_type
-from tokshard.formats.sized import check_header, cut_in_header, has_successor, holding_the_rest
-from tokshard.formats.width import check_stated
+from tokshard.formats.common.sized import (
+    check_header,
+    cut_in_header,
+    has_successor,
+    holding_the_rest,
+)
+from tokshard.formats.common.width import check_stated, likely_type
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
 
@@ -331,4 +332,5 @@ FORMAT = Format(
     automodel.ends_agree,
     lambda: _REWRITING,
     is_target=True,
+    naming=Naming(sidecars=(automodel.SUFFIX,)),
 )

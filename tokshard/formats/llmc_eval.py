@@ -11,11 +11,12 @@ from tokshard.core.dtypes import UINT16
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard, Traits
-from tokshard.core.wording import counted
-from tokshard.formats.base import FETCH_AGAIN, Format, empty_shard
+from tokshard.core.wording import FETCH_AGAIN, counted
+from tokshard.formats.base import Format
+from tokshard.formats.common.findings import empty_shard
+from tokshard.formats.common.sized import cut_in_header
+from tokshard.formats.common.width import check_stated
 from tokshard.formats.llmc import HEADER_BYTES, LlmcHeader
-from tokshard.formats.sized import cut_in_header
-from tokshard.formats.width import check_stated
 from tokshard.storage.local import File
 
 TRAITS = Traits(

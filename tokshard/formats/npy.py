@@ -15,23 +15,20 @@ from tokshard.core.dtypes import TOKEN_TYPES, UINT16, UINT32, TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard, Skipped, Traits
+from tokshard.core.wording import FETCH_AGAIN
 from tokshard.formats import containers
-from tokshard.formats.base import (
+from tokshard.formats.base import Create, Format, Naming, Origin, Rewriting
+from tokshard.formats.common.flat import FlatWriter
+from tokshard.formats.common.joined import JoinedPart, Joining
+from tokshard.formats.common.recovery import (
     COUNT_WHAT_IS_THERE,
-    FETCH_AGAIN,
     NEW_HEADER,
     Clues,
-    Create,
-    Format,
-    Origin,
     Recovery,
-    Rewriting,
     Unmendable,
 )
-from tokshard.formats.joined import JoinedPart, Joining
-from tokshard.formats.raw import FlatWriter
-from tokshard.formats.sized import check_header, cut_in_header, holding_the_rest
-from tokshard.formats.width import check_stated
+from tokshard.formats.common.sized import check_header, cut_in_header, holding_the_rest
+from tokshard.formats.common.width import check_stated
 from tokshard.storage.files import reopen
 from tokshard.storage.local import BLOCK_BYTES, File
 from tokshard.tokens.source import TokenSource
@@ -197,7 +194,7 @@ def _writer(create: Create, name: str, dtype: TokenType, _: Origin) -> FlatWrite
 _JOINING = Joining(
     _part_at, "another NumPy array", "use the separate files: np.load reads only the first"
 )
-_REWRITING = Rewriting(
-    (UINT16, UINT32, *TOKEN_TYPES.values()), _writer, _recover, 100_000_000, suffix=SUFFIX
+_REWRITING = Rewriting((UINT16, UINT32, *TOKEN_TYPES.values()), _writer, _recover, 100_000_000)
+FORMAT = Format(
+    TRAITS, claims, open_npy, rewriting=lambda: _REWRITING, is_target=True, naming=Naming(SUFFIX)
 )
-FORMAT = Format(TRAITS, claims, open_npy, rewriting=lambda: _REWRITING, is_target=True)

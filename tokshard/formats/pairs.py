@@ -8,18 +8,20 @@ from tokshard.core.findings import Example, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
 from tokshard.formats import containers, fairseq, llmc, megatron, tntidx
-from tokshard.formats.base import Dialect, Format, missing_data
-from tokshard.formats.foreign import stand_in
+from tokshard.formats.base import Dialect, Format, Naming
+from tokshard.formats.common.findings import missing_data
+from tokshard.formats.common.foreign import stand_in
+from tokshard.formats.common.sized import holding_the_rest
 from tokshard.formats.megatron.index import MAGIC
 from tokshard.formats.megatron.pair import (
     DATA_SUFFIX,
     INDEX_SUFFIX,
     RESTORE_INDEX,
+    file_of_prefix,
     index_path,
     without_index,
 )
-from tokshard.formats.sized import holding_the_rest
-from tokshard.formats.slices import Slices, gather, odd_slice
+from tokshard.formats.megatron.slices import Slices, gather, odd_slice
 from tokshard.storage.files import open_file
 from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
@@ -28,6 +30,19 @@ from tokshard.storage.paths import lexists
 _DIALECTS = {each.traits.name: each for each in (tntidx.DIALECT, fairseq.DIALECT, megatron.DIALECT)}
 _PREPROCESSED = re.compile(r"_(document|sentence)([._-]?\d+)?\.(bin|idx)$")
 _HUFFMAN = b"HUFFIDX\0"
+
+
+class _PerhapsSliced(Naming):
+    def token_file(self, path: str) -> str | None:
+        if path.endswith(INDEX_SUFFIX):
+            file = file_of_prefix(path.removesuffix(INDEX_SUFFIX))
+            return None if file == path else file
+        return slices.first_present if (slices := Slices.of(path)) else None
+
+    def companions(self, path: str) -> list[str]:
+        if slices := Slices.of(path):
+            return [*(each for each in slices.paths if each != path), index_path(path)]
+        return super().companions(path)
 
 
 def _claims(file: File) -> bool:
@@ -110,6 +125,7 @@ FORMATS = [
         each.ends_agree,
         each.rewriting,
         is_target=each is megatron.DIALECT,
+        naming=_PerhapsSliced(DATA_SUFFIX, (INDEX_SUFFIX,), INDEX_SUFFIX),
     )
     for each in _DIALECTS.values()
 ]

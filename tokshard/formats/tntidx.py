@@ -16,14 +16,16 @@ from dataclasses import replace
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Traits
+from tokshard.core.spread import Spread
 from tokshard.core.wording import counted
-from tokshard.formats.base import Dialect, Spread, distrusted
-from tokshard.formats.index_kernels import EACH_A_DOCUMENT, entry_ranges, run_kernel
+from tokshard.formats.base import Dialect
+from tokshard.formats.common.findings import distrusted
+from tokshard.formats.common.index_kernels import EACH_A_DOCUMENT, entry_ranges, run_kernel
+from tokshard.formats.common.offsets import MOST_TOKENS, OffsetIndex, about_entries, falling_entries
+from tokshard.formats.common.sized import check_count
+from tokshard.formats.common.width import check_contents, check_stated
 from tokshard.formats.megatron.index import TYPE_CODES
 from tokshard.formats.megatron.pair import RESTORE_INDEX, without_index
-from tokshard.formats.offsets.index import MOST_TOKENS, OffsetIndex, about_entries, falling_entries
-from tokshard.formats.sized import check_count
-from tokshard.formats.width import check_contents, check_stated
 from tokshard.kernels.abi import Entries
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File

@@ -12,11 +12,11 @@ from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.dataset.discovery import discover
 from tokshard.dataset.opening import open_one
-from tokshard.formats.megatron.cache import SampleCache
 from tokshard.inspect.show import ShardViewer
 from tokshard.judge.sample_caches import Prefixes, caches_for, judge_caches
 from tokshard.reading.examine import check_structure
 from tokshard.storage.paths import lexists
+from tokshard.trainers.megatron_cache import SampleCache
 from tokshard.workers.pool import Workers
 
 _RESTORE = "restore the data as the run saw it, as with tokshard undo"

@@ -12,7 +12,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.dataset.sides import delimiter_of
-from tokshard.formats.base import Clues, Unmendable
+from tokshard.formats.common.recovery import Clues, Unmendable
 from tokshard.formats.detect import format_of
 from tokshard.reading.guess import expected_delimiter, guess_origin
 from tokshard.scanner.probe import usual_last_token

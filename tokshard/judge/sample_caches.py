@@ -9,7 +9,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Unread, attempt
-from tokshard.formats.megatron.cache import SampleCache, find_caches
+from tokshard.trainers.megatron_cache import SampleCache, find_caches
 from tokshard.workers.pool import Workers
 
 

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from tokshard.core.errors import TokshardError
+from tokshard.core.errors import UnreadableError
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import shell_word
-from tokshard.formats.trainers import find_trainer
+from tokshard.trainers.loaders import find_trainer
 from tokshard.workers.pool import Workers
 
 _ROUNDING = 128  # llm.c pads its vocabulary to a multiple of this
@@ -50,8 +50,8 @@ def _tokenizer_file(name: str, settings: Settings) -> Iterator[Finding]:
         return
     try:
         size = read_tokenizer_file(path).size
-    except TokshardError as error:
-        yield found("tokenizer-file", None, str(error).split("; ")[0], advice)
+    except UnreadableError as error:
+        yield found("tokenizer-file", None, f"{error.path}: {error.cause}", advice)
         return
     wanted = settings.tokenizer.size if settings.tokenizer else settings.vocab
     if wanted and wanted not in (size, -(-size // _ROUNDING) * _ROUNDING):

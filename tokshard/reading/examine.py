@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from tokshard.core.delimiter import Expected
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
+from tokshard.core.spread import Spread
 from tokshard.core.summary import Summary
 from tokshard.dataset.members import Member
-from tokshard.formats.base import Spread
 from tokshard.formats.detect import format_of
 from tokshard.rules.cuts import are_of_one_length, needs_endings
 from tokshard.rules.ids import vocab_overflow

@@ -7,9 +7,9 @@ from tokshard.core.delimiter import Expected
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
+from tokshard.core.spread import Spread
 from tokshard.core.stats import by_bits
 from tokshard.core.summary import Summary
-from tokshard.formats.base import Spread
 from tokshard.rules.convention import likely_closer, usual_closer
 from tokshard.rules.deep import may_be_flooded
 from tokshard.scanner.census import Census

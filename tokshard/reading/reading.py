@@ -9,8 +9,8 @@ from tokshard.core.delimiter import Expected
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
+from tokshard.core.wording import FETCH_AGAIN
 from tokshard.dataset.members import Member
-from tokshard.formats.base import FETCH_AGAIN
 from tokshard.formats.detect import open_shard
 from tokshard.reading.examine import KeepHashes, check_structure, examine
 from tokshard.records.hashing import hashes_of

@@ -9,11 +9,11 @@ from tokshard.core.errors import UnreadableError
 from tokshard.core.findings import Example, Finding, as_finding, found
 from tokshard.core.recording import Difference
 from tokshard.core.shard import Shard, Skipped
+from tokshard.core.spread import Spread
 from tokshard.core.urls import is_url
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Member, Unread
 from tokshard.dataset.model import Dataset
-from tokshard.formats.base import Spread
 from tokshard.records.hashing import hash_file
 from tokshard.records.manifest import Manifest, SetHashes, ShardRecord, read_manifest, recorded_root
 from tokshard.storage.blocks import FileHashes

@@ -2,8 +2,8 @@
 
 from tokshard.core import summary
 from tokshard.core.shard import FileState
+from tokshard.core.spread import Spread
 from tokshard.dataset.members import Member
-from tokshard.formats.base import Spread
 from tokshard.storage.blocks import FileHashes, hash_bytes
 
 

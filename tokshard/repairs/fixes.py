@@ -11,8 +11,8 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent
 from tokshard.core.summary import BadIds, Summary
 from tokshard.core.wording import counted
-from tokshard.formats.base import AND_ITS_REST, Mend, Unmendable
-from tokshard.formats.foreign import may_be_tokens
+from tokshard.formats.common.foreign import may_be_tokens
+from tokshard.formats.common.recovery import AND_ITS_REST, Mend, Unmendable
 from tokshard.repairs.choices import Choices
 from tokshard.repairs.holes import find_garbage, find_repetitions, find_runs
 from tokshard.repairs.kinds import BAD_IDS, DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG

@@ -7,7 +7,7 @@ from itertools import islice
 from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import Shard
 from tokshard.dataset.series import adjacent_file
-from tokshard.formats.base import Mend
+from tokshard.formats.common.recovery import Mend
 from tokshard.repairs.plan import Plan, Revision, revise_together
 from tokshard.storage.files import open_file
 from tokshard.storage.paths import isfile

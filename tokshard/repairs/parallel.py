@@ -8,7 +8,7 @@ import numpy as np
 
 from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
-from tokshard.formats.base import Mend
+from tokshard.formats.common.recovery import Mend
 from tokshard.judge.labels import label_shift
 from tokshard.repairs.kinds import TOO_LONG
 from tokshard.repairs.plan import Plan, Revision, revise_together

@@ -9,7 +9,8 @@ from tokshard.core.dtypes import TokenType
 from tokshard.core.rewrites import Drop
 from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
-from tokshard.formats.base import Mend, Rewriting, Writer
+from tokshard.formats.base import Rewriting, Writer
+from tokshard.formats.common.recovery import Mend
 from tokshard.tokens.documents import Documents
 from tokshard.tokens.offsets import Offsets, Spans
 from tokshard.tokens.selection import Picker, touching
@@ -31,6 +32,7 @@ class Plan:
     dtype: TokenType
     mends: dict[str, Mend] = field(default_factory=dict)
     declined: dict[str, str] = field(default_factory=dict)
+    further_flags: list[str] = field(default_factory=list)  # that would allow some of those
     recipe: Recipe = field(default_factory=Recipe)
     holes: dict[str, Spans] = field(default_factory=dict)  # by rule: what is lost already
     surplus: Drop | None = None  # lies beyond the tokens that are read

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokshard.core.catalogue import INSERTING_RULES
 from tokshard.core.delimiter import Delimiter
-from tokshard.core.findings import Finding, is_mended_by_default
+from tokshard.core.findings import Finding, is_mended_by_default, is_repair_advised
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary, Tally
@@ -17,7 +17,7 @@ from tokshard.dataset.members import Member, attempt
 from tokshard.dataset.model import Series
 from tokshard.dataset.series import adjacent_file
 from tokshard.dataset.sides import delimiter_of
-from tokshard.formats.base import Clues, Unmendable
+from tokshard.formats.common.recovery import Clues, Unmendable
 from tokshard.formats.detect import format_of, open_shard
 from tokshard.reading.examine import examine
 from tokshard.reading.guess import rival_delimiter
@@ -50,6 +50,7 @@ class Blocked(NamedTuple):
     """A shard that stays as it is, and why, by rule."""
 
     declined: dict[str, str]
+    further_flags: Sequence[str] = ()
 
 
 def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Blocked:
@@ -61,6 +62,7 @@ def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Block
         if (reason := _why_not(finding, settings, choices))
     }
     wanted = [rule for rule in findings if rule not in declined]
+    flags = [f"--fix {rule}" for rule in declined if _only_lacks_fix(findings[rule], settings)]
     # A rewrite gives the shard a sound structure, so it must not pass over a fault in that.
     stuck = [finding.rule for finding in shard.faults if finding.rule in declined]
     if not shard.traits.is_repairable:
@@ -72,13 +74,14 @@ def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Block
         return Blocked(dict.fromkeys(findings, reason))
     if stuck or not shard.token_count:
         cause = f"{stuck[0]} has to be mended first" if stuck else "no token can be read"
-        return Blocked(dict.fromkeys(wanted, cause) | declined)
+        return Blocked(dict.fromkeys(wanted, cause) | declined, flags)
     request = Request(wanted, summary or _NOTHING_SEEN, delimiter, settings, choices)
     try:
         plan = _plan(case, request)
     except Unmendable as refusal:
-        return Blocked(dict.fromkeys(wanted, str(refusal)) | declined)
+        return Blocked(dict.fromkeys(wanted, str(refusal)) | declined, flags)
     plan.declined |= declined
+    plan.further_flags += flags
     return plan
 
 
@@ -113,6 +116,12 @@ def _why_not(finding: Finding, settings: Settings, choices: Choices) -> str | No
     return CHOOSE_SHORTENING if rule == TOO_LONG else f"runs only with --fix {rule}"
 
 
+def _only_lacks_fix(finding: Finding, settings: Settings) -> bool:
+    """For one that is declined: whether to suggest --fix."""
+    is_wanted = finding.severity != "note" and not settings.ignores(finding.rule, finding.path)
+    return is_wanted and is_repair_advised(finding) and finding.rule != TOO_LONG
+
+
 def _is_asked_for(rule: str, choices: Choices) -> bool:
     """--max-loss overrules the doubt about a setting, and --format asks for the index."""
     return rule == "missing-index" or (rule in DAMAGE_RULES and choices.max_loss is not None)
@@ -131,8 +140,9 @@ def _plan(case: Case, request: Request) -> Plan:
     plan.count()
     while excess := excessive_loss(plan, request.choices):
         _withdraw(plan, dict([excess]), structure)
-    if not request.choices.allow_loss:
-        _withdraw(plan, _lossy_fixes(plan), structure)
+    if not request.choices.allow_loss and (lossy := _lossy_fixes(plan)):
+        _withdraw(plan, lossy, structure)
+        plan.further_flags.append("--allow-loss")
     _withdraw(plan, _without_evidence(plan, request), structure)
     _withdraw(plan, _waiting_for_damage(plan, request.summary), structure)
     if refusal := why_unloadable(plan, request.settings):

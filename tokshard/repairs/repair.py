@@ -105,6 +105,9 @@ def run_repair(
             ),
             scan=judge(dataset, reading),
             max_loss=choices.max_loss,
+            further_flags=tuple(
+                {f: None for p in schedule.plans.values() for f in p.further_flags}
+            ),
         )
 
 

@@ -98,22 +98,9 @@ def _next_steps(report: RepairReport, paths: Sequence[str], same: str | None) ->
             yield step("next", "--in-place", "# or --out DIR")
     elif changed and report.out is None:
         yield f"to go back: {undo_command(changed, paths)}  # or --discard, to free the originals"
-    unadvised = {
-        (each.path, each.rule)
-        for each in report.scan.findings
-        if each.explained_by or each.severity == "note"
-    }
-    withheld = {
-        flag: None
-        for shard in report.shards
-        for each in shard.declined
-        if (shard.path, each.rule) not in unadvised
-        for flag in ("--allow-loss", f"--fix {each.rule}")
-        if flag in each.reason
-    }
-    if withheld:
+    if report.further_flags:
         label = "for what is left" if changed else "next"
-        yield step(label, " ".join(withheld), ONLY_A_PLAN if same else "").rstrip()
+        yield step(label, " ".join(report.further_flags), ONLY_A_PLAN if same else "").rstrip()
 
 
 def render_undo(report: UndoReport) -> str:

@@ -10,9 +10,8 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import BadIds, Tally
 from tokshard.core.vocabulary import may_be_a_marker
-from tokshard.core.wording import counted
+from tokshard.core.wording import FETCH_AGAIN, counted
 from tokshard.dataset.members import Evidence
-from tokshard.formats.base import FETCH_AGAIN
 from tokshard.vocab.known import tokenizers_of_size, tokenizers_reaching
 
 _MARKERS = (-1, -100)

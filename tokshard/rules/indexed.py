@@ -9,9 +9,8 @@ from tokshard.core.findings import MAX_EXAMPLES, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Delimiting, Tally
 from tokshard.core.vocabulary import may_be_a_marker
-from tokshard.core.wording import counted
+from tokshard.core.wording import FETCH_AGAIN, counted
 from tokshard.dataset.members import Evidence
-from tokshard.formats.base import FETCH_AGAIN
 from tokshard.rules import cuts
 from tokshard.rules.convention import (
     closed_documents,

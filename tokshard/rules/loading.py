@@ -6,7 +6,7 @@ from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
-from tokshard.formats.trainers import Refusal, find_trainer, split_bounds
+from tokshard.trainers.loaders import Refusal, find_trainer, split_bounds
 
 _PARTS = ("training", "validation", "test")
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tokshard.core.shard import Shard
+from tokshard.core.spread import Spread
 from tokshard.core.summary import Run, Summary, Tally
-from tokshard.formats.base import Result, Spread
 from tokshard.scanner.job import run_limits
 from tokshard.scanner.merge import close_runs, join, merge
 from tokshard.scanner.query import Query
@@ -14,6 +14,8 @@ from tokshard.scanner.ranges import document_at, runs_in_range, summarise_range
 
 if TYPE_CHECKING:
     from tokshard.scanner.census import Census
+
+Result = TypeVar("Result")
 
 RANGE_BYTES = 64 << 20
 _CENSUS_RANGES = 4  # to one of a plain scan, since each document in them costs memory

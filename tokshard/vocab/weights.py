@@ -9,7 +9,7 @@ import re
 from glob import escape, glob
 
 from tokshard.core.errors import UnreadableError
-from tokshard.formats.foreign import LFS_POINTER
+from tokshard.formats.common.foreign import LFS_POINTER
 from tokshard.storage.files import open_file
 from tokshard.vocab.files import MAX_FILE_BYTES, RESTORE, laid_out_as, read_json
 

@@ -62,7 +62,7 @@ class MoveDelimiters(NamedTuple):
     padding: Collection[int]
     to: Position
     for_an_index: bool
-    only_where_present: bool  # a document that was cut into chunks may end in mid-text
+    only_where_present: bool  # for documents that may stop in mid-text
 
     def apply(self, draft: Draft, reason: str) -> None:
         batch, token, side = draft.batch, self.delimiter.id, self.delimiter.position

@@ -9,8 +9,8 @@ from tokshard.core.delimiter import Expected
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
+from tokshard.core.spread import Spread
 from tokshard.dataset.members import Member
-from tokshard.formats.base import Spread
 from tokshard.formats.detect import open_shard
 from tokshard.reading.examine import examine
 

@@ -6,7 +6,7 @@ from functools import partial
 from tokshard.core.delimiter import side_shown
 from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
-from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
+from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
 from tokshard.tokens.documents import delimited_rows
 from tokshard.tokens.source import TokenSource
 

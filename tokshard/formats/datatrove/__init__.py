@@ -1,9 +1,9 @@
 """datatrove's shards, which nanotron reads (src/datatrove/pipeline/tokens/tokenizer.py)."""
 
 from tokshard.core.dtypes import UINT16, UINT32
-from tokshard.formats.base import Format, Rewriting
+from tokshard.formats.base import Format, Naming, Rewriting
 from tokshard.formats.datatrove.checks import TRAITS, among_siblings, check_index, open_ds
-from tokshard.formats.datatrove.sidecars import INDEX, SUFFIX
+from tokshard.formats.datatrove.sidecars import INDEX, SIDECARS, SUFFIX
 
 
 def _rewriting() -> Rewriting:
@@ -14,7 +14,6 @@ def _rewriting() -> Rewriting:
         types=(UINT16, UINT32),
         writer=lambda *arguments: writer.DsWriter(*arguments, with_tokens=True),
         recover=writer.recover,
-        suffix=SUFFIX,
         sidecars=writer.rewritten_sidecars,
         after_new_rows=writer.consequences,
         index_writer=lambda *arguments: writer.DsWriter(*arguments, with_tokens=False),
@@ -30,4 +29,5 @@ FORMAT = Format(
     rewriting=_rewriting,
     is_target=True,
     among_siblings=among_siblings,
+    naming=Naming(SUFFIX, tuple(SUFFIX + each for each in SIDECARS), SUFFIX + INDEX),
 )

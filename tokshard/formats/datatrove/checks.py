@@ -8,12 +8,12 @@ from tokshard.core.catalogue import Fix
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import FileState, Shard, Traits
+from tokshard.core.spread import Spread
 from tokshard.core.wording import counted
-from tokshard.formats.base import Spread, distrusted, empty_shard, missing_data
-from tokshard.formats.datatrove.sidecars import INDEX, LOSS, METADATA, SIDECARS, Metadata
-from tokshard.formats.foreign import stand_in
-from tokshard.formats.index_kernels import first_stray_byte
-from tokshard.formats.offsets.index import (
+from tokshard.formats.common.findings import distrusted, empty_shard, missing_data
+from tokshard.formats.common.foreign import stand_in
+from tokshard.formats.common.index_kernels import first_stray_byte
+from tokshard.formats.common.offsets import (
     MOST_TOKENS,
     OffsetIndex,
     about_entries,
@@ -21,8 +21,14 @@ from tokshard.formats.offsets.index import (
     fitting_width,
     type_for_count,
 )
-from tokshard.formats.sized import check_count, check_whole_tokens, holding_the_rest
-from tokshard.formats.width import apparent_width, check_contents, check_stated, type_of_width
+from tokshard.formats.common.sized import check_count, check_whole_tokens, holding_the_rest
+from tokshard.formats.common.width import (
+    apparent_width,
+    check_contents,
+    check_stated,
+    type_of_width,
+)
+from tokshard.formats.datatrove.sidecars import INDEX, LOSS, METADATA, SIDECARS, Metadata
 from tokshard.storage.files import open_file
 from tokshard.storage.local import File
 from tokshard.storage.paths import lexists

@@ -8,10 +8,11 @@ import numpy as np
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Shard
-from tokshard.formats.base import Clues, Create, Mend, Origin, Recovery, Unmendable
+from tokshard.formats.base import Create, Origin
+from tokshard.formats.common.flat import FlatWriter
+from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.common.reindex import recover_rows
 from tokshard.formats.datatrove.sidecars import INDEX, LOSS, METADATA, UNKNOWN_TOKENIZER, Metadata
-from tokshard.formats.raw import FlatWriter
 from tokshard.storage.paths import lexists
 from tokshard.tokens.offsets import Offsets, document_lengths
 

@@ -8,14 +8,16 @@ from tokshard.core.dtypes import TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
+from tokshard.core.spread import Spread
 from tokshard.core.wording import counted
-from tokshard.formats import index_kernels
-from tokshard.formats.base import Readable, Spread, distrusted
-from tokshard.formats.index_kernels import entry_ranges
+from tokshard.formats.base import Readable
+from tokshard.formats.common import index_kernels
+from tokshard.formats.common.findings import distrusted
+from tokshard.formats.common.index_kernels import entry_ranges
+from tokshard.formats.common.sized import check_count
+from tokshard.formats.common.width import check_contents, check_width, type_of_width, wrong_width
 from tokshard.formats.megatron.index import MegatronIndex, MegatronReader
 from tokshard.formats.megatron.pair import RESTORE_INDEX
-from tokshard.formats.sized import check_count
-from tokshard.formats.width import check_contents, check_width, type_of_width, wrong_width
 from tokshard.kernels.abi import Entries, IndexJob
 from tokshard.tokens.source import TokenSource
 

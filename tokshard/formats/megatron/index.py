@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING
 from tokshard.core import dtypes
 from tokshard.core.rows import Rows, batches_of
 from tokshard.core.shard import FileState
-from tokshard.formats.index_kernels import EACH_A_DOCUMENT, contradiction, run_kernel
+from tokshard.formats.common.index_kernels import EACH_A_DOCUMENT, contradiction, run_kernel
 from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob
 from tokshard.kernels.calls import address_of
 from tokshard.storage.files import reopen

@@ -8,7 +8,8 @@ from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Traits
 from tokshard.core.wording import counted
-from tokshard.formats.base import distrusted
+from tokshard.formats.common.findings import distrusted
+from tokshard.formats.common.width import check_stated, likely_type
 from tokshard.formats.megatron.index import (
     HEADER,
     MAGIC,
@@ -17,10 +18,9 @@ from tokshard.formats.megatron.index import (
     MegatronIndex,
     has_traces_of_magic,
 )
-from tokshard.formats.raw import likely_type
-from tokshard.formats.slices import Slices
-from tokshard.formats.width import check_stated
+from tokshard.formats.megatron.slices import Slices
 from tokshard.storage.local import File
+from tokshard.storage.paths import lexists
 from tokshard.tokens.source import TokenSource
 
 TRAITS = Traits("megatron", "end", declares_size=True, documents_cross_files=False)
@@ -37,6 +37,16 @@ def prefix_of(data_path: str) -> str:
 
 def index_path(data_path: str) -> str:
     return prefix_of(data_path) + INDEX_SUFFIX
+
+
+def file_of_prefix(prefix: str) -> str | None:
+    """The file that stands for the pair, if any of it exists."""
+    if lexists(data := prefix + DATA_SUFFIX):
+        return slices.first_present if (slices := Slices.of(data)) else data
+    if not lexists(prefix + INDEX_SUFFIX):
+        return None
+    slices = Slices.under(prefix)
+    return slices.first_present if slices else prefix + INDEX_SUFFIX
 
 
 def without_index(

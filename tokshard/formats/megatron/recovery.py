@@ -15,7 +15,7 @@ from tokshard.core.rows import Rows, batches_of
 from tokshard.core.shard import Shard
 from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
-from tokshard.formats.base import Clues, Mend, Recovery, Unmendable
+from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.common.reindex import open_end, rows_for_a_new_index
 from tokshard.formats.megatron.index import (
     HEADER,

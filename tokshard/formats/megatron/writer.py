@@ -11,7 +11,7 @@ from tokshard.core.errors import TokshardError
 from tokshard.formats.base import Create, Origin
 from tokshard.formats.megatron.index import HEADER, MAGIC, SHORT_HEADER, VERSION, type_code
 from tokshard.formats.megatron.pair import DATA_SUFFIX, INDEX_SUFFIX, index_path
-from tokshard.formats.slices import SlicedOutput
+from tokshard.formats.megatron.slices import SlicedOutput
 from tokshard.storage.output import Output
 from tokshard.tokens.offsets import Offsets
 

@@ -2,11 +2,21 @@
 
 from tokshard.core.dtypes import UINT16, UINT32
 from tokshard.formats import llmc, npy
-from tokshard.formats.base import Format, Rewriting
+from tokshard.formats.base import Format, Naming, Rewriting
+from tokshard.formats.olmo import mask, table
 from tokshard.formats.olmo.checks import TRAITS, check_sidecars, open_olmo
 from tokshard.formats.olmo.table import table_path
 from tokshard.storage.local import File
-from tokshard.storage.paths import is_offered
+from tokshard.storage.paths import is_offered, lexists
+
+
+class _WithMask(Naming):
+    def token_file(self, path: str) -> str | None:
+        tokens = mask.tokens_path(path)
+        return tokens if tokens and lexists(tokens) else super().token_file(path)
+
+    def companions(self, path: str) -> list[str]:
+        return [*super().companions(path), *filter(None, [mask.mask_path(path)])]
 
 
 def _claims(file: File) -> bool:
@@ -23,7 +33,6 @@ def _rewriting() -> Rewriting:
         types=(UINT16, UINT32),
         writer=lambda *arguments: OlmoWriter(*arguments, with_tokens=True),
         recover=recover,
-        suffix=npy.SUFFIX,
         sidecars=lambda shard: [table_path(shard.path)] if shard.index else [],
         index_writer=lambda *arguments: OlmoWriter(*arguments, with_tokens=False),
     )
@@ -31,5 +40,12 @@ def _rewriting() -> Rewriting:
 
 # A compressed table shows its end only to whoever reads all of it.
 FORMAT = Format(
-    TRAITS, _claims, open_olmo, check_sidecars, lambda _: False, _rewriting, is_target=True
+    TRAITS,
+    _claims,
+    open_olmo,
+    check_sidecars,
+    lambda _: False,
+    _rewriting,
+    is_target=True,
+    naming=_WithMask(npy.SUFFIX, (table.SUFFIX,)),
 )

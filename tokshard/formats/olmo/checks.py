@@ -6,14 +6,15 @@ from dataclasses import replace
 from tokshard.core.findings import Example, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Traits
+from tokshard.core.spread import Spread
 from tokshard.formats import npy
-from tokshard.formats.base import Spread, distrusted, empty_shard
-from tokshard.formats.offsets.index import type_for_count
+from tokshard.formats.common.findings import distrusted, empty_shard
+from tokshard.formats.common.offsets import type_for_count
+from tokshard.formats.common.sized import check_count, holding_the_rest
+from tokshard.formats.common.width import check_stated, likely_type
 from tokshard.formats.olmo import mask
 from tokshard.formats.olmo.table import BadTable, TableIndex, document_ends, table_path
-from tokshard.formats.raw import likely_type, open_raw
-from tokshard.formats.sized import check_count, holding_the_rest
-from tokshard.formats.width import check_stated
+from tokshard.formats.raw import open_raw
 from tokshard.storage.files import open_file, reopen
 from tokshard.storage.local import File
 from tokshard.storage.paths import lexists

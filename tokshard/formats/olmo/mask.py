@@ -10,9 +10,9 @@ from dataclasses import replace
 from tokshard.core.findings import Example, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Traits
+from tokshard.core.spread import Spread
 from tokshard.core.wording import counted
-from tokshard.formats.base import Spread
-from tokshard.formats.index_kernels import first_stray_byte
+from tokshard.formats.common.index_kernels import first_stray_byte
 from tokshard.storage.files import open_file
 from tokshard.storage.local import File
 from tokshard.storage.paths import lexists

@@ -16,7 +16,7 @@ from typing import Any
 
 from tokshard.core import limits
 from tokshard.core.shard import FileState
-from tokshard.formats.offsets.index import OffsetIndex, OffsetReader
+from tokshard.formats.common.offsets import OffsetIndex, OffsetReader
 from tokshard.storage.call import per_call
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File

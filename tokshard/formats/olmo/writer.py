@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Shard
-from tokshard.formats.base import Clues, Create, Mend, Origin, Recovery, Unmendable
+from tokshard.formats.base import Create, Origin
+from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.common.reindex import recover_rows
 from tokshard.formats.olmo.table import TableIndex, read_rows, table_path
 from tokshard.tokens.offsets import Offsets, document_lengths

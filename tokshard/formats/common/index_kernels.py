@@ -2,8 +2,8 @@
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.shard import FileState
+from tokshard.core.spread import Spread
 from tokshard.core.wording import shell_word
-from tokshard.formats.base import Spread
 from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob, MarkerJob
 from tokshard.kernels.calls import Input, thread_buffer
 from tokshard.storage.files import reopen

@@ -10,10 +10,14 @@ from tokshard.core.findings import Example, Finding, found
 from tokshard.core.rows import Rows, batches_of
 from tokshard.core.settings import Settings
 from tokshard.core.shard import FileState
-from tokshard.formats.base import Spread
-from tokshard.formats.index_kernels import EACH_A_DOCUMENT, contradiction, entry_ranges, run_kernel
-from tokshard.formats.raw import likely_type
-from tokshard.formats.width import apparent_width, type_of_width
+from tokshard.core.spread import Spread
+from tokshard.formats.common.index_kernels import (
+    EACH_A_DOCUMENT,
+    contradiction,
+    entry_ranges,
+    run_kernel,
+)
+from tokshard.formats.common.width import apparent_width, likely_type, type_of_width
 from tokshard.kernels.abi import Entries
 from tokshard.kernels.calls import address_of
 from tokshard.storage.files import reopen

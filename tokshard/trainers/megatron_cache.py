@@ -24,13 +24,13 @@ from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.options import parse_split
 from tokshard.core.shard import Shard
 from tokshard.formats import npy
-from tokshard.formats.trainers import split_bounds
 from tokshard.storage.files import open_file
 from tokshard.storage.local import unreadable
 from tokshard.storage.maps import map_file
 from tokshard.storage.text import read_whole
 from tokshard.tokens.documents import Documents
 from tokshard.tokens.offsets import Offsets
+from tokshard.trainers.loaders import split_bounds
 
 _DESCRIPTION = re.compile(r"(\w{32})-\w*(GPT|Blended)\w*-(train|valid|test)-description\.txt")
 # Megatron-DeepSpeed, gpt-neox and Megatron before 2023 have no description but the name.

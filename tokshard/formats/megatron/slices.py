@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.shard import Extent, Shard
 from tokshard.core.urls import is_url
-from tokshard.formats.base import FETCH_AGAIN, Create
-from tokshard.formats.foreign import stand_in
+from tokshard.core.wording import FETCH_AGAIN
+from tokshard.formats.base import Create
+from tokshard.formats.common.foreign import stand_in
 from tokshard.storage.call import per_call
 from tokshard.storage.files import open_file
 from tokshard.storage.paths import abspath, lexists, listdir

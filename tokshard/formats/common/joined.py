@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tokshard.core.catalogue import Fix
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Extent
-from tokshard.formats.base import FETCH_AGAIN, Mend, Recovery
+from tokshard.core.wording import FETCH_AGAIN
+from tokshard.formats.common.recovery import Mend, Recovery
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
 

@@ -8,11 +8,12 @@ from tokshard.core.findings import Example, Finding, found
 from tokshard.core.names import numbered
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent, Shard
-from tokshard.core.wording import counted
-from tokshard.formats.base import FETCH_AGAIN, Readable, empty_shard
-from tokshard.formats.foreign import describe_surplus
-from tokshard.formats.joined import Joining, Surplus
-from tokshard.formats.width import check_contents, check_width
+from tokshard.core.wording import FETCH_AGAIN, counted
+from tokshard.formats.base import Readable
+from tokshard.formats.common.findings import empty_shard
+from tokshard.formats.common.foreign import describe_surplus
+from tokshard.formats.common.joined import Joining, Surplus
+from tokshard.formats.common.width import check_contents, check_width
 from tokshard.storage.local import File
 from tokshard.storage.paths import is_offered
 

@@ -3,7 +3,7 @@
 import struct
 from dataclasses import replace
 
-from tokshard.core.dtypes import INT64, UINT16, TokenType
+from tokshard.core.dtypes import INT64, UINT16, UINT32, TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
@@ -137,3 +137,17 @@ def _distinct(sample: bytes, code: str) -> set[int]:
 
 def _share_below(values: set[int], limit: int) -> float:
     return len([value for value in values if value < limit]) / max(len(values), 1)
+
+
+def likely_type(
+    file: Readable, header_bytes: int, settings: Settings, *, signed: bool
+) -> TokenType:
+    """For tokens that nothing describes: what the user, the bytes or the vocabulary says."""
+    if settings.dtype:
+        return settings.dtype
+    width = apparent_width(file, header_bytes, settings.vocab) or needed_type(settings).width
+    return type_of_width(width, signed=signed)
+
+
+def needed_type(settings: Settings) -> TokenType:
+    return UINT16 if UINT16.holds((settings.vocab or 1) - 1) else UINT32

@@ -1,0 +1,49 @@
+"""What a repair asks of a format whose header or index is damaged, and what it gets."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from tokshard.core.catalogue import Fix
+from tokshard.core.rows import Rows
+from tokshard.core.shard import Shard
+
+
+class Unmendable(Exception):
+    """Says why, and what would help."""
+
+
+class Clues(NamedTuple):
+    """What a repair knows beyond the shard itself."""
+
+    rules: Collection[str]  # those that are to be mended
+    delimiter: int | None  # never a guess
+    sound_siblings: Sequence[Shard]
+
+
+class Mend(NamedTuple):
+    fix: Fix
+    description: str
+    doubt: str | None = None  # which of the documents that it keeps may not be as written, and why
+
+
+NEW_HEADER = Mend("lossless", "write the header anew")
+
+
+AND_ITS_REST = "; so may the first of the next shard, if there is one"  # follows a doubt
+
+
+COUNT_WHAT_IS_THERE = Mend(
+    "lossy",
+    "count the tokens that are there",
+    "the last document may be incomplete, since nothing shows that the job finished" + AND_ITS_REST,
+)
+
+
+class Recovery(NamedTuple):
+    """How a shard with a damaged header or index should have been read."""
+
+    shard: Shard
+    mends: dict[str, Mend]  # by rule
+    rows: Callable[[], Iterator[Rows]] | None = None  # if the format has an index
+    ends_in_fragment: bool = False
+    lost_with_header: int = 0  # so many of the first tokens

@@ -1,1 +1,0 @@
-"""What the formats share whose index is a table of int64 token offsets."""

@@ -1,0 +1,1 @@
+"""Each trainer's loader: its limits, its caches and the order in which it reads."""
