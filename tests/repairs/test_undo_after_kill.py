@@ -11,7 +11,7 @@ import pytest
 
 import tokshard
 from tests.readers import snapshot
-from tests.test_safety import OPTIONS, interruptions
+from tests.storage.test_safety import OPTIONS, interruptions
 from tests.writers import EOT, as_bytes, documents, flat, patch, write, write_raw
 from tokshard.storage import output
 

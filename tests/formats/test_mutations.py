@@ -13,9 +13,9 @@ import pytest
 
 import tokshard
 from tests import format_writers as formats
+from tests.formats.test_every_format import CASES, STATED, Case, stream
 from tests.loaders import LOADERS, REFUSALS
 from tests.readers import snapshot
-from tests.test_every_format import CASES, STATED, Case, stream
 from tests.writers import EOT, documents, write, write_llmc, write_megatron
 
 TEXTS = [text[: 6 + number] for number, text in enumerate(documents(4, after=()))]
