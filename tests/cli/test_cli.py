@@ -70,7 +70,7 @@ def test_exit_status(cli, arguments, status):
         ("scan", "name files"),
         ("scan good.bin --vocab 0", "at least 1"),
         ("scan good.bin --jobs 0", "at least 1"),
-        ("scan good.bin --eot eos", "neither"),
+        ("scan good.bin --eot eos", "not a whole number or 'none'"),
         ("scan good.bin --ignore zero-fil", "did you mean zero-fill?"),
         ("scan good.bin --ignore unreadable", "cannot be ignored"),
         ("scan --from typo.txt", "typo.txt"),

@@ -1,6 +1,7 @@
 """What keeps the package small: formats stay behind their interface, and no name is dead."""
 
 import ast
+from collections import Counter
 
 from tests.conftest import ROOT
 
@@ -9,14 +10,9 @@ TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
     for path in sorted(PACKAGE.rglob("*.py"))
 }
-NEUTRAL = {"base", "detect", "foreign", "names", "stream", "trainers"}
-# These read a trainer's other files, and no shard: Megatron's sample cache, and llm.c's header.
-EXCEPTIONS = {
-    ("check/caches.py", "megatron.cache"),
-    ("check/samples.py", "megatron.cache"),
-    ("vocab/llmc.py", "llmc"),
-    ("vocab/model.py", "llmc"),
-}
+NEUTRAL = {"base", "detect", "names", "common.foreign", "common.recovery"}
+# A trainer's loader is tied to its format. llm.c's tokenizer and model files share its header.
+MAY_KNOW_FORMATS = ("formats/", "trainers/", "vocab/llmc.py", "vocab/model.py")
 USED_FROM_OUTSIDE = {"BlockModel"}  # by numba
 
 
@@ -33,11 +29,11 @@ def test_no_other_layer_imports_a_particular_format():
     imports = {
         (path, module)
         for path, tree in TREES.items()
-        if not path.startswith("formats/")
+        if not path.startswith(MAY_KNOW_FORMATS)
         for module in format_modules(tree)
     }
     assert len(imports) > 20
-    assert {(path, module) for path, module in imports if module not in NEUTRAL} <= EXCEPTIONS
+    assert {(path, module) for path, module in imports if module not in NEUTRAL} == set()
 
 
 def defined(tree):
@@ -70,3 +66,19 @@ def test_every_name_that_a_module_defines_is_used():
         if not name.startswith("__")
     ]
     assert unused == []
+
+
+def test_a_class_name_means_one_thing():
+    names = Counter(
+        node.name.lstrip("_")
+        for tree in TREES.values()
+        for node in tree.body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_folders_of_the_tests_mirror_the_source():
+    folders = {path.parent.name for path in (ROOT / "tests").glob("*/test_*.py")}
+    assert folders - {path.stem for path in PACKAGE.iterdir()} == {"project", "release"}

@@ -23,7 +23,9 @@ from tokshard.core.settings import options_of
 
 BODIES = {page: parsed(page) for page in PAGES}
 # The others are about the scripts, which have flags of their own.
-USERS_PAGES = [page for page in PAGES if page.stem not in ("architecture", "performance")]
+USERS_PAGES = [
+    page for page in PAGES if page.stem not in ("architecture", "development", "performance")
+]
 MEGATRONS_FLAGS = {"--append-eod", "--data-cache-path", "--dataloader-type"}
 COMMANDS = {name: group.get_command(None, name) for name in group.list_commands(None)}
 SHELL_LANGUAGES = ("sh", "crontab", "yaml")
@@ -66,7 +68,7 @@ def flags_in(text):
 
 def parse(line):
     _, name, *arguments = shlex.split(line)
-    COMMANDS[name].make_context(name, arguments)
+    COMMANDS[name].make_context(name, arguments, **group.context_settings)
 
 
 @pytest.fixture

@@ -177,7 +177,7 @@ class TestTokenizerAgainstModel:
 
 
 def test_gaps_in_a_tiktoken_encoding(monkeypatch):
-    monkeypatch.setattr("tokshard.check.merging.with_context", lambda report, *_: report)
+    monkeypatch.setattr("tokshard.judge.verdict.with_context", lambda findings, _: findings)
     docs = documents(below=100000, after=[100257])
     write_raw("a.bin", flat(docs), "uint32")
     assert tokshard.scan("a.bin", tokenizer="cl100k_base").findings == ()

@@ -3,12 +3,12 @@
 import importlib
 import os
 import sys
-import time
 import traceback
 from collections.abc import Sequence
 
 import click
 
+from tokshard.cli.attempt import Attempt
 from tokshard.cli.terminal import complain, notices
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.urls import without_secrets
@@ -38,14 +38,6 @@ _OTHER_COMMANDS = {
     "export": "convert",
     "help": "--help",
 }
-
-
-class Attempt:
-    """What a scan tells `run`, so that its report files can show a failure."""
-
-    def __init__(self) -> None:
-        self.began = time.time()
-        self.owed: list[str] | None = None  # the reports not yet written, once they are known
 
 
 class _Commands(click.Group):

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from tokshard.cli import options
-from tokshard.cli.main import Attempt
+from tokshard.cli.attempt import Attempt
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
 from tokshard.config.file import USUAL_FILES
 from tokshard.core.report import Report

@@ -27,13 +27,7 @@ from tokshard.storage.files import require_unchanged
 from tokshard.storage.journal import unused_records
 from tokshard.storage.output import require_space, writing
 from tokshard.storage.paths import require_local_output
-from tokshard.storage.transaction import (
-    Transaction,
-    all_or_nothing,
-    commit,
-    locked,
-    recover,
-)
+from tokshard.storage.transaction import Transaction, all_or_nothing, commit, locked, recover
 from tokshard.trainers.loaders import find_trainer
 from tokshard.workers.progress import Progress
 

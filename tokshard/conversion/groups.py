@@ -100,7 +100,8 @@ def _marking(summary: Summary, delimiter: Delimiter | None, is_labels: bool) -> 
     # In packed rows it marks documents, but not those of the index.
     lacking = documents_without(seen, delimiter.position).total
     # A label is masked where its input has the delimiter, and one more would put it out of step.
-    return None if 2 * lacking > seen.documents or (is_labels and lacking) else delimiter
+    is_masked = is_labels and (lacking or seen.only_markers.total)
+    return None if 2 * lacking > seen.documents or is_masked else delimiter
 
 
 def _group(label: str, members: list[Stream], settings: Settings, target: Target) -> Group:
@@ -184,9 +185,8 @@ def _ids_in(sources: list[Evidence]) -> range:
 def _choose_type(shards: list[Shard], ids: range, settings: Settings, target: Target) -> TokenType:
     own, types = shards[0], target.rewriting.types
     ids = range(ids.start, max(ids.stop, settings.written_ids or 0))
-    assert own.dtype is not None
     if _has_images(own):
-        choices = [target.dtype or own.dtype]
+        choices = [target.dtype or own.token_type]
         for shard in shards:
             if shard.dtype not in choices:  # image data fills the whole type
                 raise TokshardError(
@@ -196,7 +196,7 @@ def _choose_type(shards: list[Shard], ids: range, settings: Settings, target: Ta
     elif target.dtype:
         choices = [target.dtype]
     else:
-        choices = [*dict.fromkeys(dtype for dtype in (own.dtype, *types) if dtype in types)]
+        choices = [*dict.fromkeys(dtype for dtype in (own.token_type, *types) if dtype in types)]
     for dtype in choices:
         if dtype.holds(ids.start) and dtype.holds(ids[-1]):
             return dtype

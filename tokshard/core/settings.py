@@ -40,6 +40,10 @@ def _setting(
 
 # For a setting under which the same tokens are read in the same way.
 _judged = partial(_setting, changes_reading=False)
+_depth = partial(_setting, scope=Scope.JOB)
+_total, _of_job, _record = (
+    partial(_judged, scope=s) for s in (Scope.TOTAL, Scope.JOB, Scope.RECORD)
+)
 
 
 @dataclass(frozen=True)
@@ -105,81 +109,56 @@ class Settings:
     val_globs: tuple[str, ...] = _judged(
         "val", kinds.GLOBS, _SCAN, "The validation shards, for --deep."
     )
-    expect_shards: int | None = _judged(
-        "expect_shards",
-        kinds.COUNT,
-        _JUDGING,
-        "The shards that the set should have.",
-        scope=Scope.TOTAL,
+    expect_shards: int | None = _total(
+        "expect_shards", kinds.COUNT, _JUDGING, "The shards that the set should have."
     )
-    expect_tokens: range | None = _judged(
+    expect_tokens: range | None = _total(
         "expect_tokens",
         kinds.ROUNDED_COUNT,
         _JUDGING,
         "The tokens that it should have: exactly, or rounded, as 10.3B.",
-        scope=Scope.TOTAL,
     )
     ignored_rules: frozenset[str] = _judged(
         "ignore", kinds.RULE_NAMES, _JUDGING, "Leave out one of tokshard rules."
     )
-    ignored_by_glob: tuple[tuple[str, frozenset[str]], ...] = _judged(
-        "per_file_ignores", kinds.RULES_BY_GLOB, _JUDGING, None, scope=Scope.JOB
+    ignored_by_glob: tuple[tuple[str, frozenset[str]], ...] = _of_job(
+        "per_file_ignores", kinds.RULES_BY_GLOB, _JUDGING, None
     )
-    quick: bool = _setting(
-        "quick", kinds.SWITCH, _SCAN, "Check headers, sizes and indexes only.", scope=Scope.JOB
+    quick: bool = _depth("quick", kinds.SWITCH, _SCAN, "Check headers, sizes and indexes only.")
+    deep: bool = _depth(
+        "deep", kinds.SWITCH, _SCAN, "Add the costly rules: duplicates, leaks and frequencies."
     )
-    deep: bool = _setting(
-        "deep",
-        kinds.SWITCH,
-        _SCAN,
-        "Add the costly rules: duplicates, leaks and frequencies.",
-        scope=Scope.JOB,
+    strict: bool = _of_job(
+        "strict", kinds.SWITCH, _SCAN, "Fail on warnings, and if the range is unchecked."
     )
-    strict: bool = _judged(
-        "strict",
-        kinds.SWITCH,
-        _SCAN,
-        "Fail on warnings, and if the range is unchecked.",
-        scope=Scope.JOB,
+    manifest: str | None = _record(
+        "manifest", kinds.FILE, _SCAN, "Verify the set against a file that tokshard manifest wrote."
     )
-    manifest: str | None = _judged(
-        "manifest",
-        kinds.FILE,
-        _SCAN,
-        "Verify the set against a file that tokshard manifest wrote.",
-        scope=Scope.RECORD,
-    )
-    reports: tuple[str, ...] = _judged(
+    reports: tuple[str, ...] = _record(
         "report",
         kinds.FILE.repeated(),
         _SCAN,
         "Also write a .json, .xml (JUnit), .prom, .md or .html file.",
-        scope=Scope.RECORD,
     )
-    scan_cache: str | None = _judged(
+    scan_cache: str | None = _of_job(
         "scan_cache",
         kinds.FOLDER,
         _CACHING,
         "Remember results there, and read only what has changed.",
-        scope=Scope.JOB,
     )
-    recheck_seconds: float | None = _judged(
+    recheck_seconds: float | None = _of_job(
         "recheck",
         kinds.AGE,
         _CACHING,
         "With --scan-cache, also reread what was last read this long ago, such as 7d.",
-        scope=Scope.JOB,
     )
-    jobs: int | None = _judged(
-        "jobs", kinds.THREADS, _JUDGING, "Threads; by default, one a core.", scope=Scope.JOB
-    )
+    jobs: int | None = _of_job("jobs", kinds.THREADS, _JUDGING, "Threads; by default, one a core.")
     # The library also takes a Dask client.
-    scheduler: Any = _judged(
+    scheduler: Any = _of_job(
         "scheduler",
         Kind("ADDRESS"),
         (*_CACHING, "stats"),
         "Read on a Dask cluster, such as tcp://node0:8786.",
-        scope=Scope.JOB,
     )
     # Not stated, but needed by a command.
     records_hashes: bool = False

@@ -1,5 +1,6 @@
 """The one shape that every format reduces to."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -43,6 +44,8 @@ class Traits(NamedTuple):
 class Boundaries(Protocol):
     """An open index. Document i is the tokens from `start_of(i)` to `start_of(i + 1)`."""
 
+    index: "Index"
+
     def start_of(self, document: int) -> int: ...
 
     def span_of(self, document: int) -> tuple[int, int]:
@@ -51,13 +54,25 @@ class Boundaries(Protocol):
     def sequence_span(self, sequence: int) -> tuple[int, int]:
         """Its start and stop as a loader would take them, whether or not they make sense."""
 
-    def document_of(self, sequence: int) -> int: ...
+    def first_sequence(self, document: int) -> int: ...
+
+    def document_of(self, sequence: int) -> int:
+        return bisect_right(
+            range(1, self.index.document_count + 1), sequence, key=self.first_sequence
+        )
+
+    def document_at(self, token_offset: int) -> int:
+        """The number of documents that end at or before this offset."""
+        return bisect_right(
+            range(1, self.index.document_count + 1), token_offset, key=self.start_of
+        )
 
     def read_starts(self, first: int, starts: memoryview) -> None:
         """Fill an int64 buffer with `start_of(first)`, `start_of(first + 1)` and so on."""
 
     def text_spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The parts of a token range that hold tokens, and not, say, image bytes."""
+        yield start, stop
 
 
 class Index(Protocol):
@@ -109,6 +124,12 @@ class Shard:
         object.__setattr__(self, "byte_count", sum([extent[2] for extent in self.extents]))
 
     @property
+    def token_type(self) -> TokenType:
+        """For a shard that has tokens."""
+        assert self.dtype is not None
+        return self.dtype
+
+    @property
     def token_count(self) -> int:
         return self.byte_count // self.dtype.width if self.dtype else 0
 
@@ -158,8 +179,7 @@ class Shard:
         length: int | None = None,
         sequence: int | None = None,
     ) -> Example:
-        assert self.dtype is not None
-        file, byte_offset = _locate(self.extents, token_offset * self.dtype.width)
+        file, byte_offset = _locate(self.extents, token_offset * self.token_type.width)
         return Example(
             token_offset=token_offset,
             byte_offset=None if self.decoder else byte_offset,

@@ -1,8 +1,11 @@
 """What a tokenizer and a model say about ids, whatever files they came from."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from tokshard.core.errors import TokshardError
 
 MARKERS = ("eos", "bos", "pad", "unk")
 LOW_MARKERS, _HIGH_MARKERS = 4, 256
@@ -46,6 +49,12 @@ class Tokenizer:
 
     def has(self, token: int) -> bool:
         return 0 <= token < self.size and not any(token in gap for gap in self.gaps)
+
+    def spelling(self, token: int) -> str | None:
+        """None if the id has no token, or the tokenizer's text cannot be loaded."""
+        with suppress(TokshardError):
+            return self.codec().piece(token) if self.has(token) else None
+        return None
 
 
 class Model(NamedTuple):

@@ -1,15 +1,14 @@
 """One shard of a data set, and what is known of it so far."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tokshard.core.delimiter import Delimiter
 from tokshard.core.errors import UnreadableError
 from tokshard.core.findings import Example
 from tokshard.core.shard import Shard
+from tokshard.core.spread import Result
 from tokshard.core.summary import Spot, Summary
-
-Result = TypeVar("Result")
 
 
 class Member(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 
-from tokshard.core.errors import RefusedError
+from tokshard.core.errors import RefusedError, UnreadableError
 from tokshard.core.names import Numbered, numbered
 from tokshard.core.shard import Shard
 from tokshard.storage.paths import exists, is_offered, listdir
@@ -40,7 +40,10 @@ def whole_series(paths: Sequence[str], listing: Callable[[str], Listing]) -> Seq
     folder, name = os.path.split(paths[0])
     if (own := numbered(name)) is None:
         return paths
-    on_disk = listing(folder).get((own.before, own.after), ())
+    try:
+        on_disk = listing(folder).get((own.before, own.after), ())
+    except UnreadableError:  # the search for gaps reports that
+        return paths
     named = {os.path.basename(path): path for path in paths}
     if all(each.name in named for each in on_disk):
         return paths

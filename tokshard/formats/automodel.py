@@ -27,7 +27,6 @@ from tokshard.storage.paths import lexists
 
 if TYPE_CHECKING:
     from tokshard.storage.output import Output
-    from tokshard.tokens.offsets import Offsets
 
 SUFFIX = ".bos.idx"
 
@@ -106,8 +105,7 @@ def renewable_table(shard: Shard) -> BosTable | None:
     """Its unit, and the id that most of its entries point at, if a sample shows them."""
     if not (shard.companions and (count := shard.companions[0].size // 4)):
         return None
-    assert shard.dtype is not None
-    start, width, votes = shard.extents[0].byte_offset, shard.dtype.width, Counter[BosTable]()
+    start, width, votes = shard.extents[0].byte_offset, shard.token_type.width, Counter[BosTable]()
     with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
         numbers = range(0, count, max(count // _SAMPLE_ENTRIES, 1))
         entries = [file.integer(4 * number, 4) % 2**32 for number in numbers]
@@ -125,19 +123,17 @@ def renewable_table(shard: Shard) -> BosTable | None:
 
 
 def _id_at(shard: Shard, data: File, offset: int) -> int | None:
-    assert shard.dtype is not None
     if not 0 <= offset < shard.token_count:
         return None
-    width = shard.dtype.width
-    return shard.dtype.decode(data.read(shard.extents[0].byte_offset + offset * width, width))
+    width = shard.token_type.width
+    return shard.token_type.decode(data.read(shard.extents[0].byte_offset + offset * width, width))
 
 
 def _misfit_in_all(shard: Shard) -> int | None:
     """A kernel passes over the plain entries. Python takes on from the last of those."""
     if (table := renewable_table(shard)) is None:
         return 0
-    assert shard.dtype is not None
-    start, width = shard.extents[0].byte_offset, shard.dtype.width
+    start, width = shard.extents[0].byte_offset, shard.token_type.width
     marker, (origin, scale) = table.bos % (1 << 8 * width), table.unit(start, width)
     layout = {"origin": origin, "scale": scale, "previous": start - 1, "width": width}
     with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
@@ -149,8 +145,7 @@ def _first_misfit(shard: Shard, first: int) -> int | None:
     """The number of the first entry from `first` on that is wrong or missing."""
     if (table := renewable_table(shard)) is None:
         return first
-    assert shard.dtype is not None
-    start, width = shard.extents[0].byte_offset, shard.dtype.width
+    start, width = shard.extents[0].byte_offset, shard.token_type.width
     marker, (origin, scale) = table.marker(width), table.unit(start, width)
     # Places are byte offsets in the file of the tokens.
     previous, previous_entry, window, window_start, window_stop = start - 1, None, b"", 0, 0
@@ -177,8 +172,7 @@ def _first_misfit(shard: Shard, first: int) -> int | None:
 
 def _is_overwritten(shard: Shard, table: BosTable, misfit: int) -> bool:
     """Whether the entries from the misfit on lie in order before the next BOS, and then list it."""
-    assert shard.dtype is not None
-    start, width = shard.extents[0].byte_offset, shard.dtype.width
+    start, width = shard.extents[0].byte_offset, shard.token_type.width
     origin, scale = table.unit(start, width)
     with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
         entries = chain.from_iterable(_entries(file, max(misfit - 1, 0)))
@@ -211,7 +205,7 @@ def _find(data: File, token: bytes, start: int, stop: int) -> int | None:
     return None
 
 
-class TableWriter:
+class TableWriter(Writer):
     """Lists each BOS that it passes on to the writer of the tokens."""
 
     def __init__(
@@ -229,12 +223,6 @@ class TableWriter:
         self._next += self._step * len(tokens)
         self._tokens.add_tokens(data)
 
-    def add_rows(self, lengths: "Offsets", counts: "Offsets", modes: object) -> None:
-        """Only delimiters mark the documents."""
-
     def finish(self) -> None:
         self._tokens.finish()
         self._output.finish()
-
-    def close(self) -> None:
-        self._tokens.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.settings import Settings
@@ -28,25 +28,23 @@ class Readable(Protocol):
     def read(self, byte_offset: int, byte_count: int) -> bytes: ...
 
 
-class Writer(Protocol):
+class Writer:
     """Takes a shard's tokens and rows, each in order, however they are interleaved."""
 
-    def add_tokens(self, data: memoryview) -> None: ...
+    def add_tokens(self, data: memoryview) -> None:
+        raise NotImplementedError
+
+    def keep_documents(self, kept: Any) -> None:
+        """Before each batch of rows: whether each of the original's next documents stays."""
 
     def add_rows(self, lengths: "Offsets", counts: "Offsets", modes: Any) -> None:
         """The length and mode of each sequence, and the number of sequences of each document."""
 
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        raise NotImplementedError
 
-    def close(self) -> None: ...
-
-
-@runtime_checkable
-class Annotating(Protocol):
-    """A writer that carries over what the original says about each document."""
-
-    def keep_documents(self, kept: Any) -> None:
-        """Before each batch of rows: whether each of the original's next documents stays."""
+    def close(self) -> None:
+        """Its own files. Those from `Create` are their creator's to close."""
 
 
 class Origin(NamedTuple):

@@ -18,13 +18,7 @@ from tokshard.core.wording import FETCH_AGAIN
 from tokshard.formats.base import Format, Origin, Rewriting
 from tokshard.formats.common.findings import empty_shard
 from tokshard.formats.common.flat import FlatWriter
-from tokshard.formats.common.recovery import (
-    COUNT_WHAT_IS_THERE,
-    NEW_HEADER,
-    Clues,
-    Recovery,
-    Unmendable,
-)
+from tokshard.formats.common.recovery import Clues, Recovery, Unmendable, header_mends
 from tokshard.formats.common.sized import (
     check_header,
     cut_in_header,
@@ -82,8 +76,7 @@ def open_packed(file: File, settings: Settings) -> Shard:
 
 
 def _without_padding(shard: Shard, file: File, settings: Settings) -> Shard:
-    assert shard.dtype is not None
-    dtype, count = shard.dtype, shard.token_count
+    dtype, count = shard.token_type, shard.token_count
     last = file.read(HEADER.size + (count - 1) * dtype.width, dtype.width)
     text_tokens = count - _run_length(file, last, count)
     if not _is_padding(file, dtype, dtype.decode(last), range(text_tokens, count), settings):
@@ -152,10 +145,9 @@ def _recover(shard: Shard, clues: Clues) -> Recovery:
             "most of it would be padding, so the count may be what is damaged; name a healthy "
             "shard of its series too, to confirm the size"
         )
-    mends = {"bad-magic": NEW_HEADER, "unfinished-header": COUNT_WHAT_IS_THERE}
     return Recovery(
         replace(shard, filler=clues.delimiter if shard.filler is None else shard.filler),
-        {rule: mend for rule, mend in mends.items() if shard.has(rule)},
+        header_mends(shard),
     )
 
 

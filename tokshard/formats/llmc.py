@@ -18,12 +18,12 @@ from tokshard.formats.base import Create, Format, Naming, Origin, Rewriting, Wri
 from tokshard.formats.common.flat import FlatWriter
 from tokshard.formats.common.joined import JoinedPart, Joining
 from tokshard.formats.common.recovery import (
-    COUNT_WHAT_IS_THERE,
     NEW_HEADER,
     Clues,
     Mend,
     Recovery,
     Unmendable,
+    header_mends,
 )
 from tokshard.formats.common.sized import (
     check_header,
@@ -188,8 +188,7 @@ def _bad_magic(path: str, header: LlmcHeader) -> Finding:
 
 def _check_size(shard: Shard, file: File, header: LlmcHeader, settings: Settings) -> Shard:
     shard, count = holding_the_rest(shard, file, HEADER_BYTES), header.token_count
-    assert shard.dtype is not None
-    if count > MAX_TOKENS and header.payload_bytes == count * shard.dtype.width:
+    if count > MAX_TOKENS and header.payload_bytes == count * shard.token_type.width:
         message = f"the count {count:,} overflows int32; loaders read it as negative"
         advice = f"write shards of at most {MAX_TOKENS:,} tokens"
         slot = [Example(byte_offset=8)]
@@ -205,7 +204,7 @@ def _part_at(file: File, byte_offset: int) -> JoinedPart | None:
 
 
 def recover(shard: Shard, clues: Clues) -> Recovery:
-    mends, lost_tokens = {}, 0
+    mends, lost_tokens = header_mends(shard), 0
     if shard.has("bad-magic"):
         with reopen(shard.extents[0].file) as file:
             shard = replace(shard, header=_proven_header(shard, LlmcHeader.read(file), clues))
@@ -213,9 +212,7 @@ def recover(shard: Shard, clues: Clues) -> Recovery:
     elif whole := _with_true_count(shard, clues):
         count = f"correct the count to {whole.token_count:,}, which the size and its siblings have"
         rules = filter(shard.has, ("truncated", "trailing-data"))
-        shard, mends = whole, dict.fromkeys(rules, Mend("lossless", count))
-    if shard.has("unfinished-header"):
-        mends["unfinished-header"] = COUNT_WHAT_IS_THERE
+        shard, mends = whole, mends | dict.fromkeys(rules, Mend("lossless", count))
     for fix in (each.fix for each in shard.findings if each.rule == "bad-sidecar"):
         mends["bad-sidecar"] = Mend(fix, "list the starts of the documents anew")
     recovery = _JOINING.rejoined(Recovery(shard, mends, lost_with_header=lost_tokens))
@@ -272,7 +269,6 @@ def _proven_header(
 
 def _new_header(shard: Shard, file: File) -> tuple[Mend, int]:
     """Also how many of the first tokens went the way of the header."""
-    assert shard.dtype is not None
     if any(file.head[HEADER_BYTES - 8 : HEADER_BYTES]):
         doubt = "the first document may hold wrong tokens, since the damage may go past the header"
         return Mend("lossy", NEW_HEADER.description, doubt), 0
@@ -280,9 +276,9 @@ def _new_header(shard: Shard, file: File) -> tuple[Mend, int]:
     while (block := file.read(HEADER_BYTES + zero_bytes, 1 << 20)) and not block[0]:
         zero_bytes += len(block) - len(block.lstrip(b"\0"))
     # One id may be 0, and a damaged magic beside a sound count has no hole behind it.
-    if zero_bytes < 2 * shard.dtype.width or any(file.head[8:12]):
+    if zero_bytes < 2 * shard.token_type.width or any(file.head[8:12]):
         return NEW_HEADER, 0
-    lost_tokens = min(-(-zero_bytes // shard.dtype.width), shard.token_count)
+    lost_tokens = min(-(-zero_bytes // shard.token_type.width), shard.token_count)
     return Mend("lossy", f"{NEW_HEADER.description}, and drop what was zeroed with it"), lost_tokens
 
 

@@ -20,13 +20,7 @@ from tokshard.formats import containers
 from tokshard.formats.base import Create, Format, Naming, Origin, Rewriting
 from tokshard.formats.common.flat import FlatWriter
 from tokshard.formats.common.joined import JoinedPart, Joining
-from tokshard.formats.common.recovery import (
-    COUNT_WHAT_IS_THERE,
-    NEW_HEADER,
-    Clues,
-    Recovery,
-    Unmendable,
-)
+from tokshard.formats.common.recovery import Clues, Recovery, Unmendable, header_mends
 from tokshard.formats.common.sized import check_header, cut_in_header, holding_the_rest
 from tokshard.formats.common.width import check_stated
 from tokshard.storage.files import reopen
@@ -162,8 +156,7 @@ def _recover(shard: Shard, clues: Clues) -> Recovery:
         header = read_header(file)
     if header is None or len(header.shape) != 1:
         raise Unmendable("a rewrite would lose the array's shape; flatten it with NumPy first")
-    mends = {"bad-magic": NEW_HEADER, "unfinished-header": COUNT_WHAT_IS_THERE}
-    recovery = Recovery(shard, {rule: mend for rule, mend in mends.items() if shard.has(rule)})
+    recovery = Recovery(shard, header_mends(shard))
     recovery = _JOINING.rejoined(recovery)
     if not all(_goes_on(shard, part, clues) for part in recovery.shard.extents[1:]):
         raise Unmendable("its further arrays may not be tokens; save each in a file of its own")
@@ -172,8 +165,7 @@ def _recover(shard: Shard, clues: Clues) -> Recovery:
 
 def _goes_on(first: Shard, part: Extent, clues: Clues) -> bool:
     """np.save also puts several arrays in one file, such as the ids and then their lengths."""
-    assert first.dtype is not None
-    source = TokenSource([part], first.dtype)
+    source = TokenSource([part], first.token_type)
     if clues.delimiter is not None:
         return source.count(clues.delimiter) > 0
     total = sum(int(chunk.sum()) for _, chunk in source.chunks(0, source.token_count))

@@ -8,12 +8,7 @@ from tokshard.core.shard import Extent, Shard, Traits
 from tokshard.formats.base import Format, Rewriting
 from tokshard.formats.common.flat import FlatWriter
 from tokshard.formats.common.sized import check_whole_tokens
-from tokshard.formats.common.width import (
-    check_contents,
-    likely_type,
-    needed_type,
-    wrong_width,
-)
+from tokshard.formats.common.width import check_contents, likely_type, needed_type, wrong_width
 from tokshard.storage.local import File
 
 TRAITS = Traits("raw", "end", declares_size=False, documents_cross_files=False)

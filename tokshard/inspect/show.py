@@ -16,7 +16,6 @@ from tokshard.formats.common.recovery import Clues, Unmendable
 from tokshard.formats.detect import format_of
 from tokshard.reading.guess import expected_delimiter, guess_origin
 from tokshard.scanner.probe import usual_last_token
-from tokshard.scanner.ranges import document_at
 from tokshard.tokens.source import TokenSource
 from tokshard.vocab.text import as_text
 
@@ -57,7 +56,7 @@ class ShardViewer:
         self._require("token", offset - (offset == shard.token_count), shard.token_count)
         if shard.index and offset < shard.token_count:
             with shard.index.open() as boundaries:
-                document = document_at(shard, boundaries, offset)
+                document = boundaries.document_at(offset)
         start, stop = max(offset - context, 0), min(offset + context + 1, shard.token_count)
         return self.excerpt([self.part(start, stop, document=document)], at=offset)
 

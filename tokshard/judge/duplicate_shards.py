@@ -1,16 +1,14 @@
 """Shards that hold the same tokens."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from tokshard.core.findings import Finding, as_finding, found
 from tokshard.core.shard import Shard
+from tokshard.core.spread import Item
 from tokshard.dataset.members import Evidence, Unread, attempt
 from tokshard.dataset.model import Dataset
 from tokshard.reading.reading import Reading
 from tokshard.tokens.source import TokenSource
-
-Item = TypeVar("Item")
 
 _GLANCE_TOKENS, _PROBE_TOKENS = 32, 2048
 _DOUBLED = (

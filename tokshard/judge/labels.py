@@ -61,10 +61,9 @@ class _ChosenRows:
 
 class _Labels:
     def __init__(self, shard: Shard, settings: Settings) -> None:
-        assert shard.dtype is not None
         self.shard, self.source = shard, TokenSource.of(shard)
         self.is_stated, self.is_quick = matches(shard.path, settings.label_globs), settings.quick
-        self.masks = [*filter(shard.dtype.holds, settings.allowed_in(shard.path))]
+        self.masks = [*filter(shard.token_type.holds, settings.allowed_in(shard.path))]
 
     def judge(self, inputs: Shard | None) -> Iterator[Finding]:
         if unlike := inputs and self._unlike(inputs):

@@ -10,10 +10,9 @@ from tokshard.core.job import Source
 from tokshard.core.report import Report, ShardReport, Status
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
-from tokshard.dataset.members import Member, Unread
+from tokshard.dataset.members import Evidence, Member, Unread
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.seams import edge_documents
-from tokshard.rules.convention import occurrences
 
 _RULE_ORDER = {name: number for number, name in enumerate(RULES)}
 _UNREAD = ("range", "runs", "delimiters")
@@ -92,7 +91,7 @@ def _describe(
     )
     documents = shard.declared_documents if shard.token_count or shard.faults else 0
     if documents is None and summary and delimiter:
-        documents = occurrences(summary, delimiter.id)
+        documents = Evidence(shard, summary, delimiter).document_count
     saw_ids = summary is not None and summary.runs is not None
     return ShardReport(
         path=shard.path,

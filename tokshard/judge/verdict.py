@@ -45,9 +45,9 @@ def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> R
     except UnreadableError as error:  # these read again, and a store may be down by now
         across.append(as_finding(error.path, error))
     owners = {each.shard.path: dataset.settings_of(path) for path, each in dataset.members.items()}
-    findings += (f for f in across if not owners.get(f.path or "", whole).ignores(f.rule, f.path))
+    across = [f for f in across if not owners.get(f.path or "", whole).ignores(f.rule, f.path)]
     # Sources that share a tokenizer and a model say the same about those.
-    unique = with_context([*dict.fromkeys(findings)], dataset)
+    unique = with_context([*dict.fromkeys(across + findings)], dataset)
     return make_report(dataset, unique, reading.cached)
 
 

@@ -81,10 +81,9 @@ def _limit(shard: Shard, settings: Settings) -> int | None:
 
 def _is_read_whole(shard: Shard) -> bool:
     """Whether the scan sees all of one file but its head, so that it can hash it on the way."""
-    assert shard.dtype is not None
     file, head_bytes, _ = shard.extents[0]
     is_text = shard.index is None or shard.index.text_only
-    is_all = head_bytes + shard.token_count * shard.dtype.width == file.size
+    is_all = head_bytes + shard.token_count * shard.token_type.width == file.size
     return len(shard.extents) == 1 and is_text and is_all and not shard.decoder
 
 

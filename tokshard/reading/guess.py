@@ -82,8 +82,9 @@ def _sample(shard: Shard) -> list[int]:
 
 
 def _highest(ids: list[int], shard: Shard) -> int:
-    assert shard.dtype is not None
-    return max(set(ids) - {shard.dtype.wrap(-1), shard.dtype.wrap(IGNORE_INDEX)}, default=0)
+    return max(
+        set(ids) - {shard.token_type.wrap(-1), shard.token_type.wrap(IGNORE_INDEX)}, default=0
+    )
 
 
 def expected_delimiter(series: Sequence[Shard], settings: Settings) -> Expected | None:

@@ -49,8 +49,7 @@ def mend_surplus(plan: Plan, request: Request) -> None:
     rule, shard = "trailing-data", plan.shard
     if rule not in request.rules or rule in plan.mends:
         return
-    assert shard.dtype is not None
-    count, width = shard.token_count + shard.filler_tokens, shard.dtype.width
+    count, width = shard.token_count + shard.filler_tokens, shard.token_type.width
     end = shard.extents[0].byte_offset + count * width
     surplus_bytes = sum(file.size for file in shard.token_files) - end
     files = TokenSource([Extent(file, 0, file.size) for file in shard.token_files], UINT8)

@@ -67,14 +67,13 @@ class Plan:
     @property
     def rewrites_tokens(self) -> bool:
         """Otherwise only the index is written."""
-        assert self.shard.dtype is not None
         if self.rewriting.index_writer is None or self.effect.changes_tokens:
             return True
         stored_bytes = sum(file.size for file in self.shard.token_files)
-        is_whole = stored_bytes == self.token_count * self.shard.dtype.width
+        is_whole = stored_bytes == self.token_count * self.shard.token_type.width
         if (mask := self.shard.mask) and mask.size != self.token_count:
             return True
-        return not is_whole or self.dtype.width != self.shard.dtype.width
+        return not is_whole or self.dtype.width != self.shard.token_type.width
 
     @property
     def files(self) -> list[str]:

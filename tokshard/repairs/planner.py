@@ -177,8 +177,7 @@ def _recovered(case: Case, request: Request) -> Plan:
     rewriting = make_rewriting()
     clues = Clues(request.rules, delimiter.id if delimiter else None, case.sound_siblings)
     recovered, mends, rows, ends_in_fragment, lost_tokens = rewriting.recover(shard, clues)
-    assert recovered.dtype is not None
-    plan = Plan(shard, recovered, rewriting, rows, delimiter, recovered.dtype, mends)
+    plan = Plan(shard, recovered, rewriting, rows, delimiter, recovered.token_type, mends)
     if ends_in_fragment:
         plan.drop([*mends][-1], the_last)
     if lost_tokens:

@@ -1,10 +1,11 @@
 """`repair`, from paths to a report."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from tokshard.core.errors import TokshardError
@@ -87,7 +88,7 @@ def run_repair(
             schedule = links.sparing_other_shards(schedule, dataset)
         members = dataset.members
         repairs = [describe(members[p].shard.path, plan) for p, plan in schedule.plans.items()]
-        work, logs = _Work(dataset, schedule, reading), dict[str, str | None]()
+        work, logs = _Work(dataset, schedule, reading), dict[str, str]()
         if in_place:
             with writing(job.paths[0]):
                 dataset, logs = _in_place(work)
@@ -120,7 +121,7 @@ def _roll_back_interrupted(dataset: Dataset) -> list[str]:
     return rolled_back
 
 
-def _in_place(work: _Work) -> tuple[Dataset, dict[str, str | None]]:
+def _in_place(work: _Work) -> tuple[Dataset, dict[str, str]]:
     # A transaction is of one folder, so a group that spans several has one in each.
     by_folder: dict[str, list[list[str]]] = {}
     for group in work.schedule.groups:
@@ -138,20 +139,13 @@ def _in_place(work: _Work) -> tuple[Dataset, dict[str, str | None]]:
             folder = os.path.dirname(parts[0][0])
             stack.enter_context(locked(folder))
             to_write += zip(parts, journal.unused_records(folder), strict=False)
-        transactions = stack.enter_context(all_or_nothing())
-        staged, logs = {}, {}
-        _begin_writing(work)
-        for members, record in to_write:
-            transactions.append(Transaction(record, replaces=True))
-            log = write_plans([*map(work.plan, members)], transactions[-1], work.reading.progress)
-            for path in members:
-                staged[path], logs[path] = (work.plan(path), transactions[-1]), log
-        after = _verify_and_commit(work, [*staged], staged, transactions)
-    written = {path: (work.plan(path), path) for path in staged}
-    return committed(after, written, work.reading.workers), logs
+        after, logs = _write_and_commit(work, to_write, replaces=True)
+    return committed(
+        after, {p: (work.plan(p), p) for p in work.changing}, work.reading.workers
+    ), logs
 
 
-def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str | None]]:
+def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
     dataset = work.dataset
     interrupted = (f for s in dataset.shards for f in s.findings if f.rule == "interrupted-repair")
     for finding in make_report(dataset, interrupted).findings:  # with all that is unreadable
@@ -176,19 +170,14 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str | None]]:
         )
         require_space({top: size + sum(bytes_needed(work.plan(path)) for path in changing)})
 
-        transactions = stack.enter_context(all_or_nothing())
-        staged, logs = {}, {}
-        _begin_writing(work)
-        for folder, members in by_folder.items():
-            transactions.append(Transaction(next(journal.unused_records(folder)), replaces=False))
-            repaired = [path for path in members if path in changing]
-            log = write_plans([*map(work.plan, repaired)], transactions[-1], work.reading.progress)
-            copy_files([file for path in members for file in files_of(path)], transactions[-1])
-            for path in repaired:
-                staged[path] = work.plan(path), transactions[-1]
-                logs[path] = log and os.path.join(out, os.path.relpath(log, top))
-        after = _verify_and_commit(work, shards, staged, transactions)
-    written = {p: (work.plan(p), os.path.join(out, os.path.relpath(p, root))) for p in staged}
+        to_write = [
+            (each, next(journal.unused_records(folder))) for folder, each in by_folder.items()
+        ]
+        after, logs = _write_and_commit(work, to_write, replaces=False)
+    logs = {path: os.path.join(out, os.path.relpath(log, top)) for path, log in logs.items()}
+    written = {
+        p: (work.plan(p), os.path.join(out, os.path.relpath(p, root))) for p in work.changing
+    }
     return committed(after, written, work.reading.workers), logs
 
 
@@ -199,24 +188,30 @@ def _by(folder_of: Callable[[str], str], paths: Iterable[str]) -> dict[str, list
     return folders
 
 
-def _begin_writing(work: _Work) -> None:
-    work.reading.progress.begin(sum(work.plan(path).shard.token_count for path in work.changing))
-
-
-def _verify_and_commit(
-    work: _Work,
-    sources: list[str],
-    staged: dict[str, tuple[Plan, Transaction]],
-    transactions: list[Transaction],
-) -> Dataset:
-    after = verified(work.dataset, staged, work.reading.workers)
+def _write_and_commit(
+    work: _Work, parts: Sequence[tuple[list[str], journal.Record]], *, replaces: bool
+) -> tuple[Dataset, dict[str, str]]:
+    """Each part is one transaction. Also returns the log of each shard that has one."""
+    changing, progress = set(work.changing), work.reading.progress
+    staged, logs = dict[str, tuple[Plan, Transaction]](), dict[str, str]()
+    progress.begin(sum(work.plan(path).shard.token_count for path in changing))
 
     def require_sources() -> None:
-        for path in sources:
-            _require_as_scanned(work.dataset, path, staged[path][0] if path in staged else None)
+        for path in chain.from_iterable(paths for paths, _ in parts):
+            _require_as_scanned(work.dataset, path, work.plan(path) if path in changing else None)
 
-    commit(transactions, require_sources)
-    return after
+    with all_or_nothing() as transactions:
+        for paths, record in parts:
+            transactions.append(transaction := Transaction(record, replaces=replaces))
+            plans = {path: work.plan(path) for path in paths if path in changing}
+            if log := write_plans([*plans.values()], transaction, progress):
+                logs |= dict.fromkeys(plans, log)
+            if not replaces:
+                copy_files([file for path in paths for file in files_of(path)], transaction)
+            staged |= {path: (plan, transaction) for path, plan in plans.items()}
+        after = verified(work.dataset, staged, work.reading.workers)
+        commit(transactions, require_sources)
+    return after, logs
 
 
 def _require_as_scanned(dataset: Dataset, path: str, plan: Plan | None) -> None:

@@ -43,7 +43,8 @@ def _title(excerpt: Excerpt) -> str:
         return f"sample {excerpt.sample:,}  {excerpt.prefix}  {tokens} from {noun} {listed}{more}"
     numbers = {"token": excerpt.at, "sequence": first.sequence, "document": first.document}
     place = ", ".join(f"{name} {value:,}" for name, value in numbers.items() if value is not None)
-    start = f"token {first.token_offset:,}, byte {first.byte_offset:,}"
+    start = f"token {first.token_offset:,}"
+    start += "" if first.byte_offset is None else f", byte {first.byte_offset:,}"
     start += f" of {first.file}" if first.file else ""
     return f"{excerpt.path}  {place}: {tokens} from {start}"
 

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import zip_longest
 
-from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.summary import REPEATS, Profile
@@ -79,9 +77,8 @@ def _dominant(evidence: Evidence, profile: Profile, settings: Settings) -> Itera
 
 
 def _is_blank(token: int, evidence: Evidence, settings: Settings) -> bool:
-    if settings.tokenizer and settings.tokenizer.has(token):
-        with suppress(TokshardError):
-            return settings.tokenizer.codec().piece(token).isspace()
+    if settings.tokenizer and (text := settings.tokenizer.spelling(token)) is not None:
+        return text.isspace()
     return token == GPT2_SPACE and evidence.summary.highest == GPT2_EOT
 
 

@@ -1,10 +1,8 @@
 """Rules about how sound data fits the tokenizer and the model."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 
 from tokshard.core.catalogue import Severity
-from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
@@ -116,10 +114,7 @@ def _listed(seen: Suspects, tokenizer: Tokenizer | None) -> str:
 
 
 def _named(token: int, tokenizer: Tokenizer | None) -> str:
-    text = tokenizer.added.get(token) if tokenizer else None
-    if text is None and tokenizer and tokenizer.has(token):
-        with suppress(TokshardError):
-            text = tokenizer.codec().piece(token)
+    text = (tokenizer.added.get(token) or tokenizer.spelling(token)) if tokenizer else None
     return f"id {token}" if text is None else f'{token} "{text[:40]}"'
 
 

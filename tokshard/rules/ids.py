@@ -80,14 +80,16 @@ def burst(shard: Shard, bad: BadIds) -> range | None:
 
 
 def _as_markers(shard: Shard, bad: BadIds) -> _Cause | None:
-    assert shard.dtype is not None
-    as_stored, span = {shard.dtype.wrap(marker): marker for marker in _MARKERS}, burst(shard, bad)
+    as_stored, span = (
+        {shard.token_type.wrap(marker): marker for marker in _MARKERS},
+        burst(shard, bad),
+    )
     if not {bad.lowest, bad.highest} <= as_stored.keys():
         return None
     # Erased flash and failed RAID reads give 0xFF, in whole sectors and not at the ends of rows.
     first = [spot.token_offset for spot in bad.places.first]
     is_erased = as_stored[bad.lowest] == -1 and first[-1] - first[0] == len(first) - 1
-    fills_sector = bad.places.total * shard.dtype.width >= _SECTOR_BYTES
+    fills_sector = bad.places.total * shard.token_type.width >= _SECTOR_BYTES
     if is_erased and fills_sector and _is_on_a_sector(shard, first[0]):
         return None
     if span and len(span) == bad.places.total >= 256 and span.stop < shard.token_count:
@@ -97,7 +99,7 @@ def _as_markers(shard: Shard, bad: BadIds) -> _Cause | None:
     flags = " ".join(f"--allow-id {token}" for token in ids)
     return _Cause(
         "that is a padding or label marker"
-        if shard.dtype.signed
+        if shard.token_type.signed
         else f"that is {markers} stored unsigned",
         f"if the loader masks it, allow it with {flags}; if not, mend the writer's padding",
         flags if bad.places.total > _STRAY_IDS else None,
@@ -141,8 +143,7 @@ def _is_size_confirmed(evidence: Evidence, settings: Settings) -> bool:
 
 def _fit_a_larger_vocabulary(shard: Shard, bad: BadIds, near: range, *, is_confirmed: bool) -> bool:
     """Damage fills the whole type. Real ids start `near` the limit, and end well before that."""
-    assert shard.dtype is not None
-    vocab, room = near.start, min(shard.dtype.highest, _PLAUSIBLE_IDS) - near.start
+    vocab, room = near.start, min(shard.token_type.highest, _PLAUSIBLE_IDS) - near.start
     if not near or bad.lowest < 0:
         return False
     if bad.places.total > _STRAY_IDS and bad.lowest in near and bad.highest - vocab < 0.6 * room:

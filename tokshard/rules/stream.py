@@ -13,13 +13,7 @@ from tokshard.core.summary import Spot
 from tokshard.core.vocabulary import LOW_MARKERS, may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Evidence
-from tokshard.rules.convention import (
-    delimiting,
-    ends_with,
-    known_markers,
-    occurrences,
-    starts_with,
-)
+from tokshard.rules.convention import delimiting, ends_with, known_markers, occurrences, starts_with
 from tokshard.vocab.known import tokenizers_reaching
 
 # As multiples of a series' mean. In web text, the longest of a thousand documents is about 20.

@@ -130,8 +130,7 @@ class DeepCensus(Census):
 def hash_spans(spans: Sequence[tuple[Shard, int, int]], markers: Sequence[int]) -> Hashes:
     """Of one document, in pieces from shards of one type: one row, or none if it has no text."""
     shard, start, _ = spans[0]
-    assert shard.dtype is not None
-    width, stored = shard.dtype.width, _stored(shard, markers)
+    width, stored = shard.token_type.width, _stored(shard, markers)
     extents = (
         part for each, a, b in spans for part in TokenSource.of(each).pieces(a * width, b * width)
     )
@@ -145,7 +144,7 @@ def hash_spans(spans: Sequence[tuple[Shard, int, int]], markers: Sequence[int]) 
     with TokenSource.of(replace(shard, extents=tuple(extents))) as source:
         if source.token_count:
             source.for_kernel(0, source.token_count).run(
-                f"{shard.dtype.name}-census", "hash_span", job.scan
+                f"{shard.token_type.name}-census", "hash_span", job.scan
             )
     hashes["token_offset"] += start
     return hashes[: job.hash_count]

@@ -22,14 +22,7 @@ from tokshard.core.summary import (
     Suspects,
     Tally,
 )
-from tokshard.kernels.abi import (
-    HALO_BYTES,
-    CensusJob,
-    Spots,
-    StoredRun,
-    TokenJob,
-    Watch,
-)
+from tokshard.kernels.abi import HALO_BYTES, CensusJob, Spots, StoredRun, TokenJob, Watch
 from tokshard.kernels.calls import Input, address_of, thread_buffer
 from tokshard.scanner.merge import RunLimits, tallied
 from tokshard.scanner.query import Query
@@ -54,10 +47,9 @@ class KernelRange(NamedTuple):
 
 
 def run_limits(shard: Shard, query: Query) -> RunLimits:
-    assert shard.dtype is not None
     is_excused = query.pad is not None and not (query.pad_is_assumed and query.pad == 0)
     padding = {query.pad or 0} if is_excused else set()
-    return RunLimits(shard.dtype.width, -shard.id_bias, query.allowed_ids | padding)
+    return RunLimits(shard.token_type.width, -shard.id_bias, query.allowed_ids | padding)
 
 
 class Scan:
@@ -66,10 +58,9 @@ class Scan:
     def __init__(
         self, shard: Shard, query: Query, token_count: int, census: CensusJob | None = None
     ) -> None:
-        assert shard.dtype is not None
         self.shard, self.limits = shard, run_limits(shard, query)
-        self.dtype: TokenType = shard.dtype
-        dtype, bias = shard.dtype, shard.id_bias
+        self.dtype: TokenType = shard.token_type
+        dtype, bias = shard.token_type, shard.id_bias
 
         def stored(token: int | None, otherwise: int) -> int:
             return token + bias if token is not None and dtype.holds(token + bias) else otherwise

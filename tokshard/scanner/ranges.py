@@ -1,6 +1,5 @@
 """One range of one shard, through the token kernel, to a `Summary`."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import nullcontext
 
@@ -42,16 +41,9 @@ def _run(scan: Scan, start: int, stop: int) -> Scan:
     return scan
 
 
-def document_at(shard: Shard, index: Boundaries, token_offset: int) -> int:
-    """The number of documents that end at or before this offset."""
-    assert shard.index is not None
-    return bisect_right(range(1, shard.index.document_count + 1), token_offset, key=index.start_of)
-
-
-def _usual_length(shard: Shard, index: Boundaries) -> int:
+def _usual_length(index: Boundaries) -> int:
     """If rows are packed to one length, this is it: a remainder is shorter, and rare."""
-    assert shard.index is not None
-    documents = {0, shard.index.document_count // 2}
+    documents = {0, index.index.document_count // 2}
     return max(index.start_of(document + 1) - index.start_of(document) for document in documents)
 
 
@@ -66,9 +58,9 @@ def _stretches(
         return
     # A document belongs to the range that holds its last token.
     count = shard.index.document_count
-    first = document_at(shard, index, start) if start else 0
-    last = count if stop == shard.token_count else min(document_at(shard, index, stop) + 1, count)
-    usual_length = _usual_length(shard, index) if count else 0
+    first = index.document_at(start) if start else 0
+    last = count if stop == shard.token_count else min(index.document_at(stop) + 1, count)
+    usual_length = _usual_length(index) if count else 0
     buffer = thread_buffer("documents", 8 * (DOCUMENTS_PER_CALL + 1)).memory.cast("q")
     for document in range(first, last, DOCUMENTS_PER_CALL):
         starts = buffer[: min(DOCUMENTS_PER_CALL, last - document) + 1]

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from tokshard.core.shard import Shard
-from tokshard.core.spread import Spread
+from tokshard.core.spread import Result, Spread
 from tokshard.core.summary import Run, Summary, Tally
 from tokshard.scanner.job import run_limits
 from tokshard.scanner.merge import close_runs, join, merge
 from tokshard.scanner.query import Query
-from tokshard.scanner.ranges import document_at, runs_in_range, summarise_range
+from tokshard.scanner.ranges import runs_in_range, summarise_range
 
 if TYPE_CHECKING:
     from tokshard.scanner.census import Census
 
-Result = TypeVar("Result")
 
 RANGE_BYTES = 64 << 20
 _CENSUS_RANGES = 4  # to one of a plain scan, since each document in them costs memory
@@ -29,9 +28,8 @@ def summarise(
     census: "Census | None" = None,
 ) -> Summary:
     """For a shard with tokens and a checked index. `advance` hears of each range's tokens."""
-    assert shard.dtype is not None
     limits, token_count = run_limits(shard, query), shard.token_count
-    range_tokens = RANGE_BYTES // shard.dtype.width // (_CENSUS_RANGES if census else 1)
+    range_tokens = RANGE_BYTES // shard.token_type.width // (_CENSUS_RANGES if census else 1)
 
     def each_range(read: Callable[[Shard, Query, int, int], Result]) -> Iterator[Result]:
         starts = range(0, token_count, range_tokens)
@@ -61,8 +59,7 @@ def _read_range(
 
 def long_runs(shard: Shard, query: Query) -> Iterator[tuple[Run, bool]]:
     """Every run that a summary counts, and whether it is a zero fill."""
-    assert shard.dtype is not None
-    limits, range_tokens = run_limits(shard, query), RANGE_BYTES // shard.dtype.width
+    limits, range_tokens = run_limits(shard, query), RANGE_BYTES // shard.token_type.width
     runs: list[Run] = []
     for start in range(0, shard.token_count, range_tokens):
         for run in runs_in_range(shard, query, start, min(start + range_tokens, shard.token_count)):
@@ -92,7 +89,7 @@ def numbered_by_index(shard: Shard, tally: Tally) -> Tally:
         return tally
     with shard.index.open() as index:
         *first, last = (
-            spot._replace(document=document_at(shard, index, spot.token_offset))
+            spot._replace(document=index.document_at(spot.token_offset))
             for spot in (*tally.first, tally.last)
         )
     return Tally(tally.total, tuple(first), last)

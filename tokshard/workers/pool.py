@@ -9,14 +9,13 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from tokshard.core.spread import Item, Result
 from tokshard.storage.call import thread_pool
 from tokshard.storage.system import usable_cores
 
 if TYPE_CHECKING:
     from distributed import Client
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Outcome = TypeVar("Outcome", covariant=True)
 
 _QUICK_SECONDS = 0.002

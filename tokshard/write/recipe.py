@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from tokshard.core.dtypes import UINT8, TokenType
-from tokshard.formats.base import Annotating, Writer
+from tokshard.formats.base import Writer
 from tokshard.tokens.documents import Documents
 from tokshard.tokens.selection import Picker, Selection
 from tokshard.tokens.source import TokenSource
@@ -74,9 +74,8 @@ def follow(
             draft.drop(reason, picked, seams.spare_head_delimiter, seams.spare_tail_delimiter)
         for reason, edit in recipe.edits.items():
             edit.apply(draft, reason)
-        if isinstance(writer, Annotating):
-            writer.keep_documents(draft.kept)
         if writer:
+            writer.keep_documents(draft.kept)
             writer.add_rows(*draft.kept_rows())
         if writer and dtype:
             for data in spliced(batch.source, batch.rows, draft.splices, dtype):

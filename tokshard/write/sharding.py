@@ -15,7 +15,7 @@ from tokshard.tokens.offsets import Offsets, edges_of
 _BLOCK_BYTES = 1 << 21
 
 
-class Sharder:
+class Sharder(Writer):
     """Rows must come before their tokens."""
 
     def __init__(
@@ -94,7 +94,7 @@ class Sharder:
             self._writer = None
 
 
-class Shuffler:
+class Shuffler(Writer):
     """Holds the tokens in a nameless file and the rows in memory, until it has them all."""
 
     def __init__(self, writer: Writer, width: int, seed: int, folder: str) -> None:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tokshard.formats.base import Writer
+
 if TYPE_CHECKING:
     from tokshard.storage.output import Output
 
 
-class FlatWriter:
+class FlatWriter(Writer):
     """Tokens after a header that depends on their number."""
 
     def __init__(self, output: "Output", width: int, header: Callable[[int], bytes]) -> None:
@@ -18,13 +20,7 @@ class FlatWriter:
     def add_tokens(self, data: memoryview) -> None:
         self._output.write(data)
 
-    def add_rows(self, lengths: object, counts: object, modes: object) -> None:
-        """Only delimiters mark the documents."""
-
     def finish(self) -> None:
         token_count = (self._output.size - self._header_bytes) // self._width
         self._output.overwrite(0, self._header(token_count))
         self._output.finish()
-
-    def close(self) -> None:
-        """The file is its creator's to close."""

@@ -1,6 +1,5 @@
 """An index of the offsets at which sequences end, perhaps with a second table of documents."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from tokshard.core.dtypes import TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.rows import Rows, batches_of
 from tokshard.core.settings import Settings
-from tokshard.core.shard import FileState
+from tokshard.core.shard import Boundaries, FileState
 from tokshard.core.spread import Spread
 from tokshard.formats.common.index_kernels import (
     EACH_A_DOCUMENT,
@@ -57,7 +56,9 @@ class OffsetIndex:
                 yield Rows(np.append(reader.edge(begin), ends), sequences - begin)
 
 
-class OffsetReader:
+class OffsetReader(Boundaries):
+    index: OffsetIndex
+
     def __init__(self, index: OffsetIndex, file: File) -> None:
         self.index, self.file = index, file
 
@@ -90,10 +91,6 @@ class OffsetReader:
     def sequence_span(self, sequence: int) -> tuple[int, int]:
         return self.edge(sequence), self.edge(sequence + 1)
 
-    def document_of(self, sequence: int) -> int:
-        documents = range(1, self.index.document_count + 1)
-        return bisect_right(documents, sequence, key=self.first_sequence)
-
     def read_starts(self, first: int, starts: memoryview) -> None:
         index = self.index
         if first == 0 and index.ends_offset == 0:  # no 0 is stored before the first end
@@ -111,9 +108,6 @@ class OffsetReader:
         )
         if job.wrong_documents.count:
             raise changed(self.file.path)
-
-    def text_spans(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        yield start, stop
 
 
 def falling_entries(

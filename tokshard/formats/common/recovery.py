@@ -32,11 +32,20 @@ NEW_HEADER = Mend("lossless", "write the header anew")
 AND_ITS_REST = "; so may the first of the next shard, if there is one"  # follows a doubt
 
 
-COUNT_WHAT_IS_THERE = Mend(
-    "lossy",
-    "count the tokens that are there",
-    "the last document may be incomplete, since nothing shows that the job finished" + AND_ITS_REST,
-)
+_HEADER_MENDS = {
+    "bad-magic": NEW_HEADER,
+    "unfinished-header": Mend(
+        "lossy",
+        "count the tokens that are there",
+        "the last document may be incomplete, since nothing shows that the job finished"
+        + AND_ITS_REST,
+    ),
+}
+
+
+def header_mends(shard: Shard) -> dict[str, Mend]:
+    """For a format whose header has a magic and a count."""
+    return {rule: mend for rule, mend in _HEADER_MENDS.items() if shard.has(rule)}
 
 
 class Recovery(NamedTuple):

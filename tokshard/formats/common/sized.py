@@ -47,8 +47,7 @@ def check_header(
     joining: Joining | None = None,
 ) -> Shard:
     """For a shard that holds all that follows its header, which has the count at `count_at`."""
-    dtype, held = shard.dtype, shard.byte_count
-    assert dtype is not None
+    dtype, held = shard.token_type, shard.byte_count
     if not count and not held:
         cause = empty_shard(file.path, "the file is a header with no tokens")
         return replace(shard, extents=()).with_finding(cause)
@@ -70,8 +69,7 @@ def check_count(
     shard: Shard, data: Readable, count: int, promiser: str, surplus: Surplus | None = None
 ) -> Shard:
     """Leaves any surplus out of the extents."""
-    dtype, start = shard.dtype, shard.extents[0].byte_offset
-    assert dtype is not None
+    dtype, start = shard.token_type, shard.extents[0].byte_offset
     held, promised = shard.byte_count, count * dtype.width
     promise = f"{promiser} promises {counted(count, 'token')}"
     if held < promised:
@@ -97,11 +95,10 @@ def check_count(
 
 def check_whole_tokens(shard: Shard) -> Shard:
     """All that can be asked of a size that nothing declares."""
-    assert shard.dtype is not None
-    if not (odd_bytes := shard.byte_count % shard.dtype.width):
+    if not (odd_bytes := shard.byte_count % shard.token_type.width):
         return shard
-    missing = counted(shard.dtype.width - odd_bytes, "byte")
-    message = f"the file ends inside a {shard.dtype.name} token (at least {missing} missing)"
+    missing = counted(shard.token_type.width - odd_bytes, "byte")
+    message = f"the file ends inside a {shard.token_type.name} token (at least {missing} missing)"
     end = Example(token_offset=shard.token_count, byte_offset=shard.extents[-1].file.size)
     return shard.with_finding(found("truncated", shard.path, message, FETCH_AGAIN, [end]))
 

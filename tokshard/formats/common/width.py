@@ -61,8 +61,7 @@ def check_width(
     shard: Shard, data: Readable, count: int, settings: Settings, declarer: str, *, signed: bool
 ) -> Shard:
     """For a shard that has not the size of `count` tokens: are they of another width?"""
-    assert shard.dtype is not None
-    declared, start, held = shard.dtype, shard.extents[0].byte_offset, shard.byte_count
+    declared, start, held = shard.token_type, shard.extents[0].byte_offset, shard.byte_count
     width = apparent_width(data, start, settings.vocab)
     if width is None or width == declared.width:
         return shard

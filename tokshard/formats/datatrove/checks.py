@@ -173,8 +173,7 @@ def _with_index(shard: Shard, file: File, beside: _FilesBeside) -> Shard:
     if (end := beside.last_end) is None:
         return bad_index(f"its index ends inside an entry, after {state.size:,} bytes", state)
 
-    assert shard.dtype is not None
-    count, width = state.size // 8, shard.dtype.width
+    count, width = state.size // 8, shard.token_type.width
     shard = replace(shard, declared_documents=count)
     if end * width != file.size and end not in beside.counts:
         # With no witness, more tokens are likelier to have lost their entries than to be junk.
@@ -189,7 +188,6 @@ def _with_index(shard: Shard, file: File, beside: _FilesBeside) -> Shard:
 def _disagreement(shard: Shard, beside: _FilesBeside, token_count: int) -> Finding | None:
     """Any that has no fix comes first."""
     files, metadata = beside.files, beside.metadata
-    assert shard.dtype is not None
     if shard.mask and shard.mask.size != token_count:
         problem = f"has {counted(shard.mask.size, 'byte')} for {counted(token_count, 'token')}"
         return _bad_sidecar(shard, shard.mask, problem, "none", min(shard.mask.size, token_count))
@@ -199,8 +197,8 @@ def _disagreement(shard: Shard, beside: _FilesBeside, token_count: int) -> Findi
     if metadata and metadata.token_count != token_count:
         problem = f"counts {counted(metadata.token_count, 'token')}, not {token_count:,}"
         return _bad_sidecar(shard, files[METADATA], problem, "lossless")
-    if metadata and metadata.width not in (None, shard.dtype.width):
-        problem = f"gives a token {metadata.width} bytes, but they are {shard.dtype.name}"
+    if metadata and metadata.width not in (None, shard.token_type.width):
+        problem = f"gives a token {metadata.width} bytes, but they are {shard.token_type.name}"
         return _bad_sidecar(shard, files[METADATA], problem, "lossless")
     return None
 

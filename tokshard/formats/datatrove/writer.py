@@ -8,7 +8,7 @@ import numpy as np
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Shard
-from tokshard.formats.base import Create, Origin
+from tokshard.formats.base import Create, Origin, Writer
 from tokshard.formats.common.flat import FlatWriter
 from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.common.reindex import recover_rows
@@ -49,7 +49,7 @@ def mask_writer(create: Create, name: str) -> FlatWriter:
     return FlatWriter(create(name + LOSS), 1, lambda _: b"")
 
 
-class DsWriter:
+class DsWriter(Writer):
     def __init__(
         self, create: Create, name: str, dtype: TokenType, origin: Origin, *, with_tokens: bool
     ) -> None:
@@ -75,6 +75,3 @@ class DsWriter:
             self._outputs[METADATA].write(self._metadata._replace(token_count=self._end).encode())
         for output in self._outputs.values():
             output.finish()
-
-    def close(self) -> None:
-        """The files are their creator's to close."""

@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
-from tokshard.core.dtypes import TokenType
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
@@ -127,11 +126,6 @@ class _Diagnosis(NamedTuple):
         return cls(shard, reader, data, settings, job)
 
     @property
-    def dtype(self) -> TokenType:
-        assert self.shard.dtype is not None
-        return self.shard.dtype
-
-    @property
     def promised_bytes(self) -> int:
         return self.job.expected
 
@@ -166,7 +160,8 @@ class _Diagnosis(NamedTuple):
             other, real = replace(index, width=width), type_of_width(width, signed=True)
             shard = replace(self.shard, index=other, dtype=real)
             if not shard.has("bad-index"):  # then the type was only a guess
-                message = f"the index says {self.dtype.name}, but its own pointers say {real.name}"
+                declared = self.shard.token_type
+                message = f"the index says {declared.name}, but its own pointers say {real.name}"
                 shard = shard.with_finding(wrong_width(shard.path, 0, message, real, proven=True))
             reader = MegatronReader(other, self.reader.file)
             return self.of(shard, reader, self.data, self.settings).verdict()
@@ -211,7 +206,7 @@ class _Diagnosis(NamedTuple):
         return replace(self._of_another_size(), index=index)
 
     def _of_another_size(self) -> Shard:
-        count = self.promised_bytes // self.dtype.width
+        count = self.promised_bytes // self.shard.token_type.width
         return check_count(self.shard, self.data, count, "the index")
 
     def _ends_like_the_file(self, byte_offset: int) -> bool:

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING
 
 from tokshard.core import dtypes
 from tokshard.core.rows import Rows, batches_of
-from tokshard.core.shard import FileState
+from tokshard.core.shard import Boundaries, FileState
 from tokshard.formats.common.index_kernels import EACH_A_DOCUMENT, contradiction, run_kernel
 from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob
 from tokshard.kernels.calls import address_of
@@ -133,7 +133,9 @@ class MegatronIndex:
         return np.frombuffer(data, dtype).astype(np.int64, copy=False)
 
 
-class MegatronReader:
+class MegatronReader(Boundaries):
+    index: MegatronIndex
+
     def __init__(self, index: MegatronIndex, file: File) -> None:
         self.index, self.file = index, file
 
@@ -167,10 +169,6 @@ class MegatronReader:
     def sequence_span(self, sequence: int) -> tuple[int, int]:
         start = self.pointer(sequence) // self.index.width
         return start, start + self.length(sequence)
-
-    def document_of(self, sequence: int) -> int:
-        documents = range(1, self.index.document_count + 1)
-        return bisect_right(documents, sequence, key=self.first_sequence)
 
     def read_starts(self, first: int, starts: memoryview) -> None:
         job = self.run("gather_starts", first, first + len(starts), starts=address_of(starts))

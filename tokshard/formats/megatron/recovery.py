@@ -50,7 +50,6 @@ _INDEX_RULES = ("missing-index", "bad-index", "bad-pointers", "bad-lengths", "ba
 
 
 def recover(shard: Shard, clues: Clues, *, lists_documents: bool) -> Recovery:
-    assert shard.dtype is not None
     if len(shard.extents) > 1 and lexists(whole := f"{prefix_of(shard.path)}.bin"):
         raise Unmendable(f"{whole} has the same index; move either it or the slices away")
     mends = {}
@@ -62,14 +61,16 @@ def recover(shard: Shard, clues: Clues, *, lists_documents: bool) -> Recovery:
                     "its series too, to confirm it"
                 )
         mends["bad-magic"] = Mend("lossless", "write the index's magic and version anew")
-    if "vocab-overflow" in clues.rules and shard.dtype == INT16:
+    if "vocab-overflow" in clues.rules and shard.token_type == INT16:
         mends["vocab-overflow"] = Mend("lossless", "declare the tokens uint16 in the index")
         shard = replace(shard, dtype=UINT16)
 
     faults = [rule for rule in _INDEX_RULES if rule in clues.rules]
     if shard.index and not {"bad-lengths", "bad-document-index"} & {*faults}:
-        assert shard.dtype is not None
-        mends |= dict.fromkeys(faults, Mend("lossless", f"declare the tokens {shard.dtype.name}"))
+        assert shard.token_type is not None
+        mends |= dict.fromkeys(
+            faults, Mend("lossless", f"declare the tokens {shard.token_type.name}")
+        )
         return Recovery(shard, mends, shard.index.rows)
     index = _surviving_header(shard, lists_documents)
     if faults == ["bad-pointers"] and index and _have_only_wrapped(index):
@@ -144,8 +145,7 @@ class _Salvage:
     def __init__(
         self, shard: Shard, clues: Clues, index: MegatronIndex | None, lists_documents: bool
     ) -> None:
-        assert shard.dtype is not None
-        self.shard, self.clues, self.dtype, self.index = shard, clues, shard.dtype, index
+        self.shard, self.clues, self.dtype, self.index = shard, clues, shard.token_type, index
         self.source = TokenSource.of(shard)
         self.counts = _header_counts(shard, lists_documents)
         first_token, last_token = self.source.first_and_last
@@ -411,10 +411,9 @@ def _surviving_header(shard: Shard, lists_documents: bool) -> MegatronIndex | No
     """The index as its header describes it, if at least the lengths are all there."""
     if (counts := _header_counts(shard, lists_documents)) is None:
         return None
-    assert shard.dtype is not None
     sequences, entries = counts
     with open_file(index_path(shard.path)) as file:
-        sizes = sequences, entries, shard.dtype.width, shard.byte_count
+        sizes = sequences, entries, shard.token_type.width, shard.byte_count
         index = MegatronIndex(file.state, *sizes, True, lists_documents)
         if not lists_documents:
             # If the first pointer stands where the size says, the count is what is damaged.

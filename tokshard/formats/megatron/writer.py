@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tokshard.core.dtypes import INT32, TokenType
 from tokshard.core.errors import TokshardError
-from tokshard.formats.base import Create, Origin
+from tokshard.formats.base import Create, Origin, Writer
 from tokshard.formats.megatron.index import HEADER, MAGIC, SHORT_HEADER, VERSION, type_code
 from tokshard.formats.megatron.pair import DATA_SUFFIX, INDEX_SUFFIX, index_path
 from tokshard.formats.megatron.slices import SlicedOutput
@@ -18,7 +18,7 @@ from tokshard.tokens.offsets import Offsets
 _BLOCK_BYTES = 1 << 20
 
 
-class PairWriter:
+class PairWriter(Writer):
     def __init__(
         self,
         create: Create,

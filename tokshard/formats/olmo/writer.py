@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Shard
-from tokshard.formats.base import Create, Origin
+from tokshard.formats.base import Create, Origin, Writer
 from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
 from tokshard.formats.common.reindex import recover_rows
 from tokshard.formats.olmo.table import TableIndex, read_rows, table_path
@@ -26,7 +26,7 @@ def recover(shard: Shard, clues: Clues) -> Recovery:
     return recovery
 
 
-class OlmoWriter:
+class OlmoWriter(Writer):
     def __init__(
         self, create: Create, name: str, _: TokenType, origin: Origin, *, with_tokens: bool
     ) -> None:
