@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 
 import numpy as np
@@ -120,7 +121,7 @@ def _drop_same_rows(plans: Sequence[Plan], is_bearable: Callable[[Plan], bool]) 
             for rule, rows in theirs.items() if other is not plan else ():
                 recipe = recipe.dropping(rule, at_rows(rows))
                 mends.setdefault(rule, Mend("lossy", description))
-        return Revision(plan, recipe, mends)
+        return Revision(plan, replace(recipe, drop=recipe.drop.below_all(TOO_LONG)), mends)
 
     return revise_together([*map(following, plans)], is_bearable)
 

@@ -31,6 +31,10 @@ class Selection:
     def above_all(self, reason: str, picker: Picker) -> "Selection":
         return Selection(((reason, picker), *self.picks))
 
+    def below_all(self, reason: str) -> "Selection":
+        """This reason counts only for the documents that have no other."""
+        return Selection(tuple(sorted(self.picks, key=lambda pick: pick[0] == reason)))
+
     def without(self, reason: str) -> "Selection":
         return Selection(tuple(pick for pick in self.picks if pick[0] != reason))
 
