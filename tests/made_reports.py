@@ -75,7 +75,7 @@ def large(count, damaged_every=1):
                 Example(token_offset=at, byte_offset=2 * at, token=7, context=f"text near {at}")
                 for at in sorted(draw.sample(range(TOKENS), 5))
             ]
-            findings.append(found(rule.name, path, rule.summary, "mend it", examples, count=1234))
+            findings.append(found(rule.name, path, rule.summary, "fix it", examples, count=1234))
         severities = {rule.severity for rule in fired}
         status = next((each for each in ("error", "warning") if each in severities), "ok")
         shards.append(shard_at(path, status, source=source, cached=number % 3 == 1))

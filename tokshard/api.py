@@ -43,7 +43,7 @@ def scan(
     paths lead to no shard at all. With a Dask `client`, which stays open, its cluster reads.
     """
     if client is not None and stated.get("scheduler") is not None:
-        raise TokshardError("client and scheduler both name a cluster; give one of them")
+        raise TokshardError("client and scheduler both name a cluster; use only one of them")
     cluster = {} if client is None else {"scheduler": client}
     report = run_scan(_job("scan", paths, from_file, stated | cluster))
     _require_shards(report)
@@ -140,7 +140,7 @@ def convert(
     from_file: StrPath | None = None,
     **stated: Any,
 ) -> "ConvertReport":
-    """Write healthy shards anew in the folder `out`. Raises `TokshardError` for damaged ones."""
+    """Write healthy shards again in the folder `out`. Raises `TokshardError` for damaged ones."""
     from tokshard.conversion.convert import run_convert
     from tokshard.conversion.target import parse_target
 

@@ -128,7 +128,7 @@ def test_short_reads_are_continued(monkeypatch):
     [
         (lambda: os.mkfifo("a.bin"), "pipe"),
         (lambda: os.symlink(os.devnull, "a.bin"), "device"),
-        (lambda: os.symlink("nowhere", "a.bin"), "link to nothing"),
+        (lambda: os.symlink("nowhere", "a.bin"), "broken link"),
         (lambda: os.symlink("a.bin", "a.bin"), "cannot be read"),
         (lambda: (write("a.bin", b"ab"), os.mkfifo("a.idx")), "a.idx is a pipe"),
     ],

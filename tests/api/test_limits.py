@@ -75,7 +75,7 @@ def test_a_huge_file_is_not_read(refusal, monkeypatch, flag, limit):
 
 @pytest.mark.parametrize(
     ("flag", "cause"),
-    [("--config", "binary"), ("--from", "binary"), ("--manifest", "is no manifest")],
+    [("--config", "binary"), ("--from", "binary"), ("--manifest", "is not a manifest")],
 )
 def test_a_shard_in_place_of_a_text_file(refusal, flag, cause):
     assert cause in refusal("scan", "data", flag, "data/t_0.bin")

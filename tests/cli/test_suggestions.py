@@ -13,7 +13,7 @@ from tests.writers import EOT, VOCAB, write, write_llmc
 from tokshard.core.catalogue import RULES
 
 DAMAGED = ROOT / "fixtures/damaged"
-MENDABLE = [
+FIXABLE = [
     name
     for name, rule in RULES.items()
     if rule.fix != "none" and rule.severity != "note" and (DAMAGED / name).exists()
@@ -34,8 +34,8 @@ def bad_shards(*names):
         write_llmc(name, [EOT, number, EOT, 60000, EOT, 7])
 
 
-@pytest.mark.parametrize("rule", MENDABLE)
-def test_following_them_mends_the_set_and_goes_back(cli, rule):
+@pytest.mark.parametrize("rule", FIXABLE)
+def test_following_them_fixes_the_set_and_goes_back(cli, rule):
     shutil.copytree(DAMAGED / rule, "my data")
     config = Path("my data/tokshard.toml")
     flags = ["--config", config] if config.exists() else ["--vocab", VOCAB, "--eot", EOT]
@@ -111,7 +111,7 @@ def test_a_url_is_not_repaired_in_place(cli, web):
     url = web.put("a.bin", Path("a.bin").read_bytes())
     plan = cli("repair", url, "--vocab", VOCAB, "--allow-loss")
     assert cli(*suggested(plan, "next")).status == 0
-    assert cli("scan", "mended", "--vocab", VOCAB).status == 0
+    assert cli("scan", "repaired", "--vocab", VOCAB).status == 0
 
 
 def test_the_scan_that_verifies_a_manifest(cli):

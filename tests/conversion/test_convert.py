@@ -269,7 +269,7 @@ def test_the_command(cli):
     assert cli("convert", "in", "--to", "llmc", "--out", "other").status == 1
 
 
-@pytest.mark.parametrize("how", [{"in_place": True}, {"out": "mended"}])
+@pytest.mark.parametrize("how", [{"in_place": True}, {"out": "fixed"}])
 def test_a_repaired_cut_in_the_largest_shard(how):
     (
         write_llmc("in/t_2.bin", flat(OPENED)[1200:]),

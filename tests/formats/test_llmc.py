@@ -117,8 +117,8 @@ def test_what_is_left_of_a_truncated_shard_is_scanned():
         (b"\x07", "stray bytes", "lossy"),
         (b"<html>Gateway timeout</html>", "a web page", "lossy"),
         (as_bytes(TOKENS, "uint16"), f"more tokens ({COUNT:,})", "lossy"),
-        (2 * (llmc_header(20240520, 1, 1) + b"ab"), "joined on with cat", "lossless"),
-        (llmc_header(20240520, 1, 2) + b"ab", "joined on with cat", "lossy"),
+        (2 * (llmc_header(20240520, 1, 1) + b"ab"), "appended with cat", "lossless"),
+        (llmc_header(20240520, 1, 2) + b"ab", "appended with cat", "lossy"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -147,7 +147,7 @@ class TestFairseq:
         write_fairseq("a.bin", DOCS)
         healthy = snapshot()
         os.truncate("a.idx", 30)
-        assert "fairseq's: --format" in only(tokshard.scan("a"), "bad-index").message
+        assert "fairseq's: choose with --format" in only(tokshard.scan("a"), "bad-index").message
         assert tokshard.repair("a", format="fairseq", vocab=VOCAB, in_place=True).ok
         assert snapshot() == healthy
 
@@ -256,7 +256,7 @@ class TestLitpkds:
     def test_a_full_file_keeps_its_size_or_stays(self):
         write_litpkds("a.bin", [EOT, 60_000, *TOKENS])
         report = tokshard.repair(".", bad_tokens="drop-token", **LOSSY | {"vocab": 55_000})
-        assert "give --eot" in report.shards[0].declined[0].reason
+        assert "pass --eot" in report.shards[0].declined[0].reason
         assert tokshard.repair(".", **LOSSY).ok
         expected = write_litpkds("b.bin", TOKENS, len(TOKENS) + 2)
         assert Path("a.bin").read_bytes() == expected.read_bytes()

@@ -67,7 +67,7 @@ class Shard:
         try:
             report = tokshard.scan("data", jobs=1, **STATED)
         except tokshard.TokshardError as error:
-            if "yields no shard" in str(error):
+            if "contains no shard" in str(error):
                 return "skipped"
             raise
         assert report.exit_status != 2, report.findings

@@ -119,7 +119,7 @@ def test_a_known_kind_is_named_and_never_touched(name, cli):
     assert (report.ok, report.findings, kind in skipped.reason) == (True, (), True)
     strict = cli("scan", "d", "--vocab", VOCAB, "--strict")
     assert strict.status == holds_tokens
-    assert ("1 file of token data went unchecked" in strict.out.splitlines()[-1]) == holds_tokens
+    assert ("1 file of token data was not checked" in strict.out.splitlines()[-1]) == holds_tokens
     tokshard.repair("d", vocab=VOCAB, **EVERYTHING)
     tokshard.repair("d", vocab=VOCAB, format="raw", **EVERYTHING)
     assert snapshot() == before

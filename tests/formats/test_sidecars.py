@@ -46,7 +46,7 @@ def masks_of(docs):
     return [[int(token % 3 > 0) for token in doc] for doc in docs]
 
 
-def mends_to_what_it_was(damage, rule, severity="error", **options):
+def repairs_to_what_it_was(damage, rule, severity="error", **options):
     healthy = snapshot()
     damage()
     finding = only(tokshard.scan(".", vocab=VOCAB), rule, severity)
@@ -86,7 +86,9 @@ class TestDatatrove:
     def test_stale_metadata(self, text):
         write_datatrove("a.ds", DOCS, masks=masks_of(DOCS))
         inode = os.stat("a.ds").st_ino
-        finding = mends_to_what_it_was(lambda: write("a.ds.metadata", text.encode()), "bad-sidecar")
+        finding = repairs_to_what_it_was(
+            lambda: write("a.ds.metadata", text.encode()), "bad-sidecar"
+        )
         assert (finding.fix, os.stat("a.ds").st_ino) == ("lossless", inode)
 
     @pytest.mark.parametrize(
@@ -114,7 +116,7 @@ class TestDatatrove:
     )
     def test_the_index_is_rebuilt_from_delimiters(self, damage, rule, options):
         write_datatrove("a.ds", DOCS, masks=masks_of(DOCS))
-        mends_to_what_it_was(damage, rule, **options)
+        repairs_to_what_it_was(damage, rule, **options)
 
     def test_no_index_is_a_note_and_a_repair_makes_one_only_on_request(self):
         write_datatrove("a.ds", DOCS)
@@ -215,8 +217,11 @@ class TestOlmo:
         ("damage", "told"),
         [
             (lambda: cut("a.csv.gz", 3), "cut short"),
-            (lambda: write("a.csv.gz", b"version https://git-lfs"), "no gzip"),
-            (lambda: write_table("a.npy", read_table("a.npy")[1:]), "row 0, where those from 0"),
+            (lambda: write("a.csv.gz", b"version https://git-lfs"), "not a gzip"),
+            (
+                lambda: write_table("a.npy", read_table("a.npy")[1:]),
+                "row 0, but should have those from 0",
+            ),
             (lambda: write_table("a.npy", read_table("a.npy") * 2), "row 50"),
             (lambda: write_table("a.npy", [*read_table("a.npy"), ["junk"]]), "two offsets"),
             (lambda: write_table("a.npy", [["junk"], *read_table("a.npy")]), "two offsets"),
@@ -269,16 +274,16 @@ class TestAutomodel:
         write_automodel("a.bin", OPENED, dtype, in_bytes)
         stale = Path("a.bos.idx").read_bytes()
         write_automodel("a.bin", OPENED[:missing] + OPENED[missing + 1 :], dtype, in_bytes)
-        mends_to_what_it_was(lambda: write("a.bos.idx", stale), "bad-sidecar")
+        repairs_to_what_it_was(lambda: write("a.bos.idx", stale), "bad-sidecar")
 
     @pytest.mark.parametrize("damage", [lambda path: cut(path, 40), lambda p: append(p, b"\0")])
     def test_a_table_of_the_wrong_length(self, dtype, in_bytes, damage):
         write_automodel("a.bin", OPENED, dtype, in_bytes)
-        mends_to_what_it_was(lambda: damage("a.bos.idx"), "bad-sidecar")
+        repairs_to_what_it_was(lambda: damage("a.bos.idx"), "bad-sidecar")
 
     def test_its_header_comes_back_as_its_own(self, dtype, in_bytes):
         write_automodel("a.bin", OPENED, dtype, in_bytes)
-        mends_to_what_it_was(lambda: patch("a.bin", 1, b"\0"), "bad-magic")
+        repairs_to_what_it_was(lambda: patch("a.bin", 1, b"\0"), "bad-magic")
 
     @pytest.mark.parametrize("entry", [0, 1, 777, 2999])
     @pytest.mark.parametrize("error", [-4, 1, 4, 1 << 30])
@@ -288,7 +293,9 @@ class TestAutomodel:
             "a.bin", [[EOT, *range(11, 18 + n % 9)] for n in range(3000)], dtype, in_bytes
         )
         wrong = as_bytes([int(np.fromfile("a.bos.idx", "<i4")[entry]) + error], "int32")
-        finding = mends_to_what_it_was(lambda: patch("a.bos.idx", 4 * entry, wrong), "bad-sidecar")
+        finding = repairs_to_what_it_was(
+            lambda: patch("a.bos.idx", 4 * entry, wrong), "bad-sidecar"
+        )
         assert finding.examples[0].byte_offset == 4 * entry
 
     @pytest.mark.parametrize("lists_them", [True, False])

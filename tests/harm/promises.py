@@ -99,9 +99,9 @@ def _admitted(data, report, failing):
             "any document|may be wrongly divided": [(path, "any")],
             "the first document may": [(path, "first")],
             "the last document may": [(path, "last")],
-            "the shard before still ends": [(before, "last")],
+            "the previous shard still ends": [(before, "last")],
             "the next shard still begins|first of the next shard": [(after, "first")],
-            "padding now parts": [(path, "last"), (after, "first")],
+            "padding now separates": [(path, "last"), (after, "first")],
         }
         places.update(each for words in said if re.search(words, notes) for each in said[words])
         if path in failing and not data.layout.index:

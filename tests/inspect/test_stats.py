@@ -82,4 +82,4 @@ def test_ids_outside_the_vocabulary_are_counted_apart(stats, dtype):
 def test_damage_is_shown_and_sets_the_status(cli):
     cut(write_llmc("a.bin", flat(CLOSED)), 100)
     status, out, _ = cli("stats", "a.bin")
-    assert (status, "truncated" in out, "give --eot" in out) == (1, True, True)
+    assert (status, "truncated" in out, "pass --eot" in out) == (1, True, True)

@@ -317,7 +317,7 @@ class TestConvertingWithout:
 @pytest.mark.parametrize(
     ("other", "stated", "said"),
     [
-        ("d/b.bin", {"dedup": True}, "give the delimiter"),
+        ("d/b.bin", {"dedup": True}, "pass the delimiter"),
         ("d/a_labels.bin", {"dedup": True, "eot": EOT}, "runs parallel"),
         ("d/b.bin", {"exclude": "nowhere", "eot": EOT}, "no such file"),
     ],

@@ -31,7 +31,7 @@ COMMANDS = {name: group.get_command(None, name) for name in group.list_commands(
 SHELL_LANGUAGES = ("sh", "crontab", "yaml")
 # A server, a download, or a training run's files.
 NEEDS_MORE = re.compile(r"://|tokenizer|--model|--step|--sample|\$")
-STALE = "if the change is meant, run scripts/refresh-docs"
+STALE = "if the change is intended, run scripts/refresh-docs"
 
 
 def blocks(*languages):

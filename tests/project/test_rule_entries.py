@@ -8,7 +8,7 @@ from tests.manual import ENTRIES, RULES_PAGE, example, rules_page
 from tokshard.core.catalogue import RULES
 
 PARTS = ["What it finds", "Why it matters", "Example", "What to do", "Exceptions"]
-STALE = "if the change is meant, run scripts/refresh-docs"
+STALE = "if the change is intended, run scripts/refresh-docs"
 
 
 def words(text: str) -> list[str]:

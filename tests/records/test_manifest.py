@@ -149,7 +149,7 @@ def edited(old, new):
     [
         (lambda: os.remove("m.json"), "No such file"),
         (lambda: cut("m.json", 30), "damaged"),
-        (lambda: write("m.json", b"[]"), "is no manifest"),
+        (lambda: write("m.json", b"[]"), "is not a manifest"),
         (edited(b'"version": 1', b'"version": 2'), "upgrade tokshard"),
         (edited(b'"head_bytes": 0', b'"head_bytes": "0"'), "head_bytes"),
         (edited(b'"blocks": [', b'"blocks": ["00",'), "blocks of books.bin"),

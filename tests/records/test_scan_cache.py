@@ -128,7 +128,7 @@ def test_recheck_reads_the_oldest(monkeypatch):
     assert reread(scan(recheck="7d")) == []
 
 
-def test_rot_is_reported_until_it_is_mended(monkeypatch):
+def test_rot_is_reported_until_it_is_fixed(monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr("tokshard.records.scan_cache._states", lambda _: (b"never changes", 1))
         scan(), scan(eot=EOT)

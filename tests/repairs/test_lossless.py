@@ -113,7 +113,7 @@ def test_two_lengths_whose_errors_cancel():
     write_megatron("a.bin", BARE)
     patch("a.idx", LENGTHS + 4 * 9, struct.pack("<i", lengths[9] + 4))
     patch("a.idx", LENGTHS + 4 * 70, struct.pack("<i", lengths[70] - 4))
-    assert "each make sense" in repair(allow_loss=True).shards[0].declined[0].reason
+    assert "are both plausible" in repair(allow_loss=True).shards[0].declined[0].reason
 
 
 @either

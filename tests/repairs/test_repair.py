@@ -241,8 +241,8 @@ class TestHeaders:
 
     def test_an_incomplete_file_is_not_made_to_look_complete(self):
         cut(patch(write_llmc("a.bin", self.TOKENS), 0, b"\0"), 99)
-        assert "truncated has to be mended first" in declined(vocab=VOCAB)
-        assert "mended first" in declined(ignore="truncated", **LOSSY)
+        assert "truncated must be fixed first" in declined(vocab=VOCAB)
+        assert "must be fixed first" in declined(ignore="truncated", **LOSSY)
 
 
 FORMATS = {
@@ -276,8 +276,8 @@ class TestInEveryFormat:
     def test_other_choices(self, docs, store, load, how, instead):
         store(spoilt(docs, 3, 40))
         repaired(bad_tokens=how, **LOSSY)
-        mended = [[*d[:5], *instead, *d[6:]] if n in (3, 40) else d for n, d in enumerate(docs)]
-        assert load() == flat(mended).tolist()
+        fixed = [[*d[:5], *instead, *d[6:]] if n in (3, 40) else d for n, d in enumerate(docs)]
+        assert load() == flat(fixed).tolist()
 
     def test_truncated_keeps_whole_documents(self, docs, store, load):
         cut(store(docs), 2 * len(docs[-1]) + 11)
@@ -340,7 +340,7 @@ def test_lossless_fixes_go_ahead_while_lossy_ones_wait():
     assert (report.exit_status, read_megatron("a.bin")) == (1, spoilt(DOCS, 3))
 
 
-def test_faults_that_the_index_hid_are_mended_too():
+def test_faults_that_the_index_hid_are_fixed_too():
     write_megatron("a.bin", spoilt(DOCS[:9] + BARE[9:10] + DOCS[10:], 3), pointers=[0] * N)
     repaired(eot=EOT, fix="eot-missing", **LOSSY)
     assert read_megatron("a.bin") == without(DOCS, 3)
@@ -351,7 +351,9 @@ class TestDelimiters:
         write_megatron("a.bin", DOCS), write_megatron("b.bin", BARE)
         reasons = declined(eot=50265, allow_loss=True)
         assert ("--fix eot-mismatch" in reasons, "--fix eot-absent" in reasons) == (True, True)
-        assert "no valid id" in declined(eot=50265, vocab=VOCAB, fix=["eot-mismatch", "eot-absent"])
+        assert "not a valid id" in declined(
+            eot=50265, vocab=VOCAB, fix=["eot-mismatch", "eot-absent"]
+        )
 
     def test_appended_to_the_last_sentence(self):
         write_sentences([[doc[:7], doc[7:]] for doc in BARE])
@@ -559,7 +561,7 @@ def test_losing_the_places_of_empty_documents_is_lossy():
     assert "2 empty documents" in declined(eot=EOT)
 
 
-def test_a_surplus_is_not_taken_into_the_last_document():
+def test_extra_data_is_not_taken_into_the_last_document():
     write_megatron("a.bin", DOCS), cut("a.idx", 16), append("a.bin", b"\7\0" * 15)
     assert repaired(eot=EOT, **LOSSY).shards[0].tokens_dropped == 15
     assert read_megatron("a.bin") == DOCS
@@ -574,4 +576,6 @@ def test_a_wrong_width_beside_another_fault():
 
 def test_a_table_of_nemos_that_cannot_be_renewed_holds_a_repair_up():
     cut(write_llmc("a.bin", flat(OPENED)), 9), write("a.bos.idx", bytes(range(1, 81)))
-    assert "a.bos.idx fits" in tokshard.repair("a.bin", **LOSSY).shards[0].declined[0].reason
+    assert (
+        "a.bos.idx does not match" in tokshard.repair("a.bin", **LOSSY).shards[0].declined[0].reason
+    )

@@ -127,7 +127,7 @@ def test_an_undo_stopped_at_every_step(first, how, monkeypatch):
 def test_it_says_that_earlier_repairs_stand(cli, paths):
     killed(lambda: repair(["x/b.bin"]), "replace", "b.bin")
     status, out, _ = cli("undo", *paths)
-    assert (status, "restored data/x/b.bin\n" in out, "earlier repairs stand" in out) == (
+    assert (status, "restored data/x/b.bin\n" in out, "earlier repairs remain" in out) == (
         0,
         True,
         True,

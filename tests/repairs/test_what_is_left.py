@@ -70,7 +70,7 @@ class TestACutMiddleShard:
 def test_padding_that_parts_a_document_is_admitted():
     tokens = flat([[EOT, 60_000], *OPENED])
     write_litpkds("t_0.bin", tokens[:2000]), write_litpkds("t_1.bin", tokens[2000:], 2000)
-    assert "padding now parts" in tokshard.repair(".", **LOSSY).shards[0].notes[0]
+    assert "padding now separates" in tokshard.repair(".", **LOSSY).shards[0].notes[0]
 
 
 class TestLinks:

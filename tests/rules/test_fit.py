@@ -140,7 +140,7 @@ class TestTokenizerAgainstModel:
         write_megatron("a.bin", [*self.DOCS, [20, *ids, 999]])
         return tokshard.scan("a", tokenizer=numbers(size, 999), model=model(rows), **stated)
 
-    def test_unused_surplus_is_a_warning_about_the_set(self):
+    def test_unused_extra_ids_is_a_warning_about_the_set(self):
         finding = only(self.scan(1000, size=1003), "tokenizer-exceeds-model", "warning")
         assert (finding.path, finding.count) == (None, 3)
 

@@ -160,13 +160,13 @@ class TestAnyStore:
         cut("set/sub/cut.idx", 100)
         for source, out in (("set", "local"), (store.upload("set"), "remote")):
             loss = {"allow_loss": True, "max_loss": "100%"}
-            assert tokshard.repair(source, **STATED, **loss, out=f"{out}/mended").scan.ok
+            assert tokshard.repair(source, **STATED, **loss, out=f"{out}/fixed").scan.ok
             tokshard.convert(f"{source}/sub/sound", **STATED, to="llmc", out=f"{out}/converted")
             stats = cli("stats", f"{source}/sub/sound", "--json").out
             write(f"{out}/stats", stats.replace(f'"{source}', '"').encode())
         assert files_in("remote") == files_in("local")
-        assert files_in("remote/mended").keys() == files_in("set").keys()
-        assert files_in("remote/mended") != files_in("set")
+        assert files_in("remote/fixed").keys() == files_in("set").keys()
+        assert files_in("remote/fixed") != files_in("set")
 
 
 def unavailable(request, answer):
@@ -340,7 +340,7 @@ class TestSecrets:
             (0, "convert", pair, "--to", "llmc", "--out", "converted"),
             (0, "convert", "clean.bin", "--exclude", pair, "--to", "llmc", "--out", "rest", *FLAGS),
             (1, "repair", pair, "--vocab", 49000),
-            (0, "repair", pair, "--out", "mended"),
+            (0, "repair", pair, "--out", "fixed"),
             (2, "repair", pair, "--out", pair),
             (2, "scan", f"s3://{self.LOGIN}/more@bucket/a.bin"),
         ):
@@ -511,7 +511,7 @@ def test_any_other_driver(monkeypatch):
 def test_what_a_url_cannot_be(web, cli):
     url = web.put("a.bin", llmc())
     for *command, advice in (
-        ("repair", url, "--in-place", "give --out DIR"),
+        ("repair", url, "--in-place", "pass --out DIR"),
         ("undo", url, "name the folder"),
         ("repair", "scratch.bin", "--out", url, "name a local path"),
         ("convert", "scratch.bin", "--to", "raw", "--out", url, "name a local path"),

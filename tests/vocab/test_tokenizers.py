@@ -252,10 +252,10 @@ class TestVocabularies:
             ({"tokenizer.json": "[" * 100_000}, "is not valid JSON"),
             ({"tokenizer.json": {"model": 3}}, "is not laid out as"),
             ({"tokenizer.json": {"model": {"vocab": {}}}}, "holds no tokens"),
-            ({"tokenizer.model": b""}, "is no SentencePiece model"),
-            ({"tokenizer.model": "IQ== 0\nIg== 1\n"}, "is no SentencePiece model"),
+            ({"tokenizer.model": b""}, "is not a SentencePiece model"),
+            ({"tokenizer.model": "IQ== 0\nIg== 1\n"}, "is not a SentencePiece model"),
             ({"vocab.txt": WORDS.encode("utf-16")}, "is not UTF-8"),
-            ({"vocab.txt": "the 100\nof 90\n"}, "no WordPiece vocabulary"),
+            ({"vocab.txt": "the 100\nof 90\n"}, "not a WordPiece vocabulary"),
             ({"vocab.json": {"a": 0}}, "has no merges.txt"),
             ({**BPE, "vocab.json": {"a": "0"}}, "gives 'a' the id '0'"),
             ({**BPE, "merges.txt": "a b\nb a\n"}, "merges.txt: line 2"),
@@ -423,7 +423,7 @@ class TestLlmc:
         [(cause, data) for cause, files in DAMAGED.items() for data in files],
         ids=lambda value: value if isinstance(value, str) else len(value),
     )
-    def test_damage_is_named_and_mended(self, cause, data, cli):
+    def test_damage_is_named_and_fixed(self, cause, data, cli):
         path = write("gpt2_tokenizer.bin", data)
         with pytest.raises(TokshardError, match=f"{path}: .*{cause}.*--export-llmc {path}"):
             read_tokenizer_file(str(path))

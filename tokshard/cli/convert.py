@@ -18,14 +18,14 @@ _TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle", 
     help=f"The format to write: {', '.join(TARGETS)}.",
 )
 @click.option("--out", required=True, type=click.Path(), metavar="DIR", help="Where to write it.")
-@click.option("--shard-tokens", metavar="N", help="Tokens a shard, such as 100M.")
+@click.option("--shard-tokens", metavar="N", help="Tokens per shard, such as 100M.")
 @click.option("--name", metavar="NAME", help="Merge all series under this name; splits stay apart.")
 @click.option("--to-dtype", metavar="TYPE", help="The type to write, such as uint16 or int32.")
 @click.option(
     "--eot-position",
     type=click.Choice(["start", "end", "keep"]),
     metavar="WHERE",
-    help="The delimiter's place: start, end or keep; by default the format's usual one.",
+    help="Where the delimiter goes: start, end or keep; by default as usual for the format.",
 )
 @click.option("--shuffle", type=int, metavar="SEED", help="Shuffle whole documents.")
 @click.option("--dedup", is_flag=True, help="Leave out documents that are copies of earlier ones.")

@@ -13,7 +13,7 @@ from tokshard.reports.info import info_to_dict, render_info
 @options.settings("info")
 @options.as_json
 def info(as_json: bool, **stated: Any) -> int:
-    """Show what headers and indexes say, at once.
+    """Show what headers and indexes say, without reading the tokens.
 
     The tokens are not checked. For a headerless file, it guesses from a small sample.
     """

@@ -58,9 +58,9 @@ class _Commands(click.Group):
 
 
 def _unknown_command(name: str) -> str:
-    meant = _OTHER_COMMANDS.get(name) or (os.path.lexists(name) and f"scan {shell_word(name)}")
-    if meant:
-        return f"unknown command {name!r}; did you mean tokshard {meant}?"
+    intended = _OTHER_COMMANDS.get(name) or (os.path.lexists(name) and f"scan {shell_word(name)}")
+    if intended:
+        return f"unknown command {name!r}; did you mean tokshard {intended}?"
     return unknown("command", name, _COMMANDS)
 
 
@@ -85,7 +85,7 @@ def tokshard() -> None:
 
     \b
     Start with:  tokshard scan data/ --vocab 50257
-    Its report ends in the command to run next. Each command has a --help.
+    Its report ends with the command to run next. Each command has a --help.
     """
 
 

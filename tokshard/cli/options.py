@@ -65,7 +65,7 @@ paths = _together(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _config = _together(
     click.option(
-        "--config", type=click.Path(), metavar="FILE", help="Read this in place of tokshard.toml."
+        "--config", type=click.Path(), metavar="FILE", help="Read this instead of tokshard.toml."
     ),
     click.option("--no-config", is_flag=True, help="Read no config file."),
     click.option("--source", metavar="NAME", help="Only this [[source]] of the config."),

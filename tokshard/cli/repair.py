@@ -10,21 +10,19 @@ _USUAL_WAY = "drop-document"
 
 
 @click.command()
-@click.option(
-    "--in-place", is_flag=True, help="Carry out the plan, and keep the originals for undo."
-)
+@click.option("--in-place", is_flag=True, help="Apply the plan, and keep the originals for undo.")
 @click.option(
     "--out",
     type=click.Path(),
     metavar="DIR",
-    help="Carry it out on a copy of the whole set, written there.",
+    help="Apply the plan to a copy of the whole set in this folder.",
 )
 @click.option("--allow-loss", is_flag=True, help="Also make the fixes that drop tokens.")
 @click.option(
     "--fix",
     multiple=True,
     metavar="RULE",
-    help="Also mend this warning or note, or add delimiters; repeatable.",
+    help="Also fix this warning or note, or add delimiters; repeatable.",
 )
 @click.option(
     "--bad-tokens",
@@ -35,7 +33,7 @@ _USUAL_WAY = "drop-document"
 @click.option(
     "--max-loss",
     metavar="SHARE",
-    help="Decline if more of the documents or tokens would go; by default 5%.",
+    help="Decline to drop a larger share of the documents or tokens; by default 5%.",
 )
 @click.option(
     "--too-long",
@@ -52,9 +50,9 @@ def repair(
     out: str | None,
     **stated: Any,
 ) -> int:
-    """Print a repair plan; carry it out with --in-place or --out.
+    """Print a repair plan; apply it with --in-place or --out.
 
-    Give it the PATHS and settings of the scan. Only lossless fixes of errors are made by default.
+    Pass the PATHS and settings of the scan. Only lossless fixes of errors are made by default.
     Each result is scanned before it is used.
 
     The exit status is that of a scan of what is left, so a plan alone exits as scan would.

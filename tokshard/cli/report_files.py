@@ -85,7 +85,7 @@ def _format(path: str) -> _ReportFormat:
     suffix = os.path.splitext(path)[1]
     if suffix not in _FORMATS:
         raise TokshardError(
-            f"{path}: the suffix picks a report's format; end it in one of {', '.join(_FORMATS)}"
+            f"{path}: the suffix selects the report's format; use one of {', '.join(_FORMATS)}"
         )
     return _FORMATS[suffix]
 

@@ -20,7 +20,7 @@ def scan(as_json: bool, **flags: Any) -> int:
     """Read every token and report what is wrong.
 
     PATHS are files, folders, quoted globs, Megatron prefixes or URLs. Nothing is written to them.
-    Give --vocab, --tokenizer or --model, or the range of the ids is not checked.
+    Pass --vocab, --tokenizer or --model, or the range of the ids is not checked.
 
     A tokshard.toml in the working folder may hold the paths and the options, under their names.
 

@@ -29,7 +29,7 @@ _PLACES = ("doc", "seq", "at", "sample", "step")
     metavar="N",
     help="Tokens on either side of --at; by default 50.",
 )
-@click.option("--sample", metavar="A:B", help="A Megatron run's samples from A to before B.")
+@click.option("--sample", metavar="A:B", help="A Megatron run's samples from A to B, excluding B.")
 @click.option(
     "--step",
     type=options.Number(1),
@@ -50,9 +50,9 @@ _PLACES = ("doc", "seq", "at", "sample", "step")
 @options.settings("show")
 @options.as_json
 def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
-    """Print a document, a place, or the samples of a Megatron step.
+    """Print a document, the tokens at an offset, or the samples of a Megatron step.
 
-    With --tokenizer it prints text as well as ids. Delimiters and bad ids stand in ⟦brackets⟧.
+    With --tokenizer it prints text as well as ids. Delimiters and bad ids appear in ⟦brackets⟧.
 
     \b
       tokshard show val.bin --doc 0 --tokenizer gpt2
@@ -64,7 +64,7 @@ def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
     }
     if sum(asked[name] is not None for name in _PLACES) != 1:
         raise click.UsageError(
-            "Give one of --doc, --seq, --at, --sample and --step, such as --doc 0."
+            "Pass one of --doc, --seq, --at, --sample and --step, such as --doc 0."
         )
     samples = _samples(asked["sample"], asked["step"], asked["global_batch"])
     if samples is None and len(paths) != 1:
@@ -72,7 +72,7 @@ def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
     job = options.job(stated | {"paths": paths}, needs_paths=False)
     named, settings = job.paths, job.common_settings()
     if not paths and settings.data_cache is None:
-        raise click.UsageError("Give --data-cache, or name the prefix whose cache to read.")
+        raise click.UsageError("Pass --data-cache, or name the prefix whose cache to read.")
     if samples is None:
         _show_place(named[0], asked, settings, as_json)
     else:
@@ -81,7 +81,7 @@ def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
 
 def _samples(text: str | None, step: int | None, batch: int | None) -> range | None:
     if (step is None) != (batch is None):
-        raise click.UsageError("--step and --global-batch go together.")
+        raise click.UsageError("--step and --global-batch must be used together.")
     if step and batch:
         return range((step - 1) * batch, step * batch)
     if text is None:
@@ -140,5 +140,5 @@ def _finish(
     notes = list(dict.fromkeys(notes))
     if as_json:
         terminal.show_json({"schema": SCHEMA, "excerpts": kept, "notes": notes})
-    elif notes := notes + ["give --tokenizer for the text"] * (settings.tokenizer is None):
+    elif notes := notes + ["pass --tokenizer for the text"] * (settings.tokenizer is None):
         terminal.show("".join(f"\nnote: {printable(note)}" for note in notes))

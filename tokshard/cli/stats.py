@@ -14,7 +14,7 @@ from tokshard.reports.commands import show_command
     type=options.Number(0),
     default=10,
     metavar="N",
-    help="How many of the commonest ids to list; by default 10.",
+    help="How many of the most common ids to list; by default 10.",
 )
 @options.paths
 @options.settings("stats")

@@ -8,9 +8,9 @@ from tokshard.core.report import Report
 from tokshard.reports.commands import (
     SPELT_OUT,
     command,
+    fixable,
+    fixing_flags,
     flag_words,
-    mendable,
-    mending_flags,
     path_words,
     repair_flags,
     show_command,
@@ -25,8 +25,8 @@ def config_flags(flags: Flags) -> list[str]:
 
 
 def first_repair(job: Job, flags: Flags, report: Report) -> str:
-    """A plan for the first source that has something to mend."""
-    findings = mendable(report.findings)
+    """A plan for the first source that has something to fix."""
+    findings = fixable(report.findings)
     source = _source_of(job, report, {each.path for each in findings})
     paths = {shard.path for shard in report.shards if shard.source == source.name}
     return command(
@@ -34,7 +34,7 @@ def first_repair(job: Job, flags: Flags, report: Report) -> str:
         *_nearly_the_set(job, flags, source),
         *repair_flags(source.settings),
         *config_flags(flags),
-        *mending_flags([each for each in findings if each.path in paths]),
+        *fixing_flags([each for each in findings if each.path in paths]),
     )
 
 
@@ -55,7 +55,7 @@ def first_look(job: Job, flags: Flags, report: Report) -> str | None:
 
 
 def same_repair(job: Job, flags: Flags, chosen: Flags) -> str | None:
-    """None if the paths are too many to repeat: their folders may hold shards not meant."""
+    """None if the paths are too many to repeat: their folders may hold other shards too."""
     if (named := _the_set(job, flags)) is None:
         return None
     choices = flag_words(

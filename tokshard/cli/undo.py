@@ -10,7 +10,7 @@ from tokshard.config.resolve import all_paths
 @options.paths
 @options.as_json
 def undo(paths: tuple[str, ...], from_file: str | None, discard: bool, as_json: bool) -> None:
-    """Bring back the bytes that the last in-place repair replaced.
+    """Restore the bytes that the last in-place repair replaced.
 
     PATHS are the repaired shards, or their folders. It needs no settings.
 

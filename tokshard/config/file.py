@@ -112,7 +112,7 @@ def parse_toml(path: str, text: str) -> dict[str, Any]:
             line_start = len(text) - len(text.split("\n", int(place[1]) - 1)[-1])
             advice = slips.in_syntax(text, line_start + int(place[2]) - 1)
         raise TokshardError(
-            f"{path}: is not valid TOML: {error}; {advice or 'mend that line'}"
+            f"{path}: is not valid TOML: {error}; {advice or 'fix that line'}"
         ) from error
 
 
@@ -139,13 +139,13 @@ def _values(path: str, table: Any, kinds: Mapping[str, Kind]) -> dict[str, Any]:
         key = spelt.replace("_", "-")
         name = "from_file" if key == "from" else key.replace("-", "_")
         if key in _REPAIR_CHOICES:
-            raise TokshardError(f"{path}: a file cannot choose a repair; give --{key} as a flag")
+            raise TokshardError(f"{path}: a config cannot choose a repair; pass --{key} as a flag")
         if key in _OF_THE_FILE and key not in kinds:
             raise TokshardError(f"{path}: {spelt} is for the whole scan; move it above [[source]]")
         if key not in kinds:
             raise TokshardError(f"{path}: {unknown('key', spelt, kinds)}")
         if "\\x00" in repr(value):
-            raise TokshardError(f"{path}: {spelt} holds a NUL character; take it out")
+            raise TokshardError(f"{path}: {spelt} holds a NUL character; remove it")
         if name in values:
             raise TokshardError(f"{path}: {key} is given twice; keep one")
         _require_type(path, spelt, value, kinds[key])
@@ -159,7 +159,7 @@ def _require_type(path: str, key: str, value: Any, kind: Kind) -> None:
         return
     wanted = " or ".join(_TYPE_NAMES[each] for each in kind.types)
     is_quoted = isinstance(value, str) and re.fullmatch(r"true|false|-?[0-9_]+", value)
-    advice = "take out the quotes" if is_quoted and list not in kind.types else "correct it"
+    advice = "remove the quotes" if is_quoted and list not in kind.types else "correct it"
     raise TokshardError(f"{path}: {key} must be {wanted}, not {value!r:.80}; {advice}")
 
 

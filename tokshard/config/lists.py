@@ -27,12 +27,12 @@ def read_blends(path: str) -> list[list[str]]:
     limits.FILES.require(path, len(paths))
     # As a path, a comment mark of another language would send the scan over the whole machine.
     if marks := {"/", "//", "/*", "/**"}.intersection(paths):
-        raise TokshardError(f"{path}: {min(marks)} is no path of a shard; comments start with #")
+        raise TokshardError(f"{path}: {min(marks)} is not a shard path; comments start with #")
     try:
         os.fsencode("".join(paths))
     except UnicodeEncodeError as error:  # JSON can spell half a character
         stray = ascii(error.object[error.start])
-        raise TokshardError(f"{path}: no file name can hold {stray}; take it out") from error
+        raise TokshardError(f"{path}: no file name can hold {stray}; remove it") from error
     if not paths:
         raise TokshardError(
             f"{path}: the list is empty; put a shard, prefix or folder on each line"
@@ -61,7 +61,7 @@ def _plain(path: str, text: str) -> list[str]:
     for line in re.finditer(r"\S.*", text):
         words = _words(line[0].rstrip())
         if len(words) > 1 and words[0] == "*":  # as a glob, it would be the whole working folder
-            raise TokshardError(f"{path}: a line begins with a bullet, *; take the bullets out")
+            raise TokshardError(f"{path}: a line begins with a bullet, *; remove the bullets")
         entries += words
         is_one_a_line &= len(words) < 2
         limits.FILES.require(path, len(entries) // 2)  # half may be weights
@@ -107,7 +107,7 @@ def _without_weights(path: str, blend: list[str], *, is_one_a_line: bool = False
     for word in filter(re.compile(r"([0-9]*[.,])?[0-9]+%?").fullmatch, blend):
         if not _exists(word):
             raise TokshardError(
-                f"{path}: {word} is no path, and does not fit as a weight; put a weight such as "
+                f"{path}: {word} is neither a path nor a valid weight here; put a weight such as "
                 "0.7 before every path, or before none"
             )
     return blend

@@ -96,7 +96,7 @@ def _chosen_paths(
     if chosen := {n: each for n, each in listed.items() if each.paths and only in (None, n)}:
         return chosen
     raise TokshardError(
-        "no paths were given; name files, folders, globs or Megatron prefixes, or give --from"
+        "no paths were given; name files, folders, globs or Megatron prefixes, or pass --from"
     )
 
 
@@ -179,7 +179,7 @@ def _require_globs(job: Job, only_these: Mapping[str, Any] | None) -> None:
         require_matches(key, sorted(each), files)
     is_whole = job.whole.deep and only_these is None and len(every) == 1
     if is_whole and files and all(matches(file, globs["val"]) for file in files):
-        raise TokshardError("--val matches every shard, so no leak could show; check the pattern")
+        raise TokshardError("--val matches every shard, so leaks cannot show; check the pattern")
 
 
 @contextmanager

@@ -125,7 +125,7 @@ def _refuse_damage(dataset: Dataset, report: Report) -> None:
             raise as_error(finding)
     for finding in findings:
         if finding.severity == "error" or finding.rule in _MISREADINGS:
-            remedy = f"for a plan to mend it, run {repair_command(paths, settings)}"
+            remedy = f"for a plan to fix it, run {repair_command(paths, settings)}"
             if finding.explained_by:
                 remedy = finding.advice
             elif finding.fix == "none":

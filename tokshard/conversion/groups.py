@@ -111,12 +111,12 @@ def _group(label: str, members: list[Stream], settings: Settings, target: Target
     kinds = {(each.delimiter and each.delimiter.id, _has_images(each.shard)) for each in sources}
     if len(kinds) > 1:
         raise TokshardError(
-            f"{first.path}: the shards that would make up {label} differ in their delimiter "
-            "or modes; give --eot, or convert them separately"
+            f"{first.path}: the shards that would make up {label} differ in their delimiter or "
+            "modes; pass --eot, or convert them separately"
         )
     if _has_images(first) and not target.rewriting.holds_sequences:
         raise TokshardError(
-            f"{first.path}: holds image data, which only its own index can set apart"
+            f"{first.path}: holds image data, which only its own index can separate from the tokens"
         )
     are_indexed = all(shard.index for shard in shards)
     has_documents = delimiter is not None or (target.is_indexed and are_indexed)
@@ -124,14 +124,14 @@ def _group(label: str, members: list[Stream], settings: Settings, target: Target
     if delimiter is None:
         if not _can_do_without_delimiter(members, has_documents, settings, target):
             raise TokshardError(
-                f"{first.path}: no delimiter is known for certain to mark its documents; give it "
-                "with --eot ID, or --eot none to copy the tokens as they are"
+                f"{first.path}: its document delimiter is not known for certain; pass --eot ID, or "
+                "--eot none to copy the tokens as they are"
             )
     elif delimiter.id == settings.bos:  # it is on both sides already
         if (target.is_indexed or target.seed is not None) and not are_indexed:
             raise TokshardError(
                 f"{first.path}: one id both opens and closes its documents; first keep one of each "
-                "two with tokshard repair --fix eot-doubled, without --bos"
+                "pair with tokshard repair --fix eot-doubled, without --bos"
             )
     elif target.position != "keep":
         position = target.position or target.traits.delimiter_position
@@ -166,7 +166,7 @@ def _carries_masks(shards: list[Shard], target: Target) -> bool:
     for shard in shards:
         flags = TokenSource.of_masks(shard).chunks(0, shard.token_count)
         if shard.mask and not all(chunk.all() for _, chunk in flags):
-            cause = f"{target.traits.name} has no place for"
+            cause = f"{target.traits.name} cannot store"
             if target.rewriting.mask_writer:
                 cause = "others of its series lack"
             raise TokshardError(

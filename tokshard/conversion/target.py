@@ -64,7 +64,7 @@ def parse_target(
             f"convert reads {to}, but does not write it; choose from {', '.join(TARGETS)}"
         )
     if trainer is not None and (wanted := find_trainer(trainer).format) != to:
-        raise TokshardError(f"--trainer {trainer} does not read {to}; say --to {wanted}")
+        raise TokshardError(f"--trainer {trainer} does not read {to}; pass --to {wanted}")
     rewriting = format.rewriting()
     types = {dtype.name: dtype for dtype in rewriting.types}
     if to_dtype is not None and str(to_dtype) not in types:
@@ -73,7 +73,7 @@ def parse_target(
         raise TokshardError(unknown("eot-position", eot_position, ("start", "end", "keep")))
     if name is not None and not re.fullmatch(r"[^./\0][^/\0]*", name):
         raise TokshardError(
-            f"the name {name!r} must be a plain file name; give the folder as --out"
+            f"the name {name!r} must be a plain file name; pass the folder as --out"
         )
     if shuffle is not None and eot_position == "keep":
         raise TokshardError("--eot-position keep leaves the stream as it is, so it cannot shuffle")

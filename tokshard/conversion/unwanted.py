@@ -60,8 +60,8 @@ def _require_documents(members: Sequence[Evidence]) -> None:
         )
         if shard.traits.is_for_training and not is_marked:
             raise TokshardError(
-                f"{shard.path}: nothing marks its documents of text for certain, so they cannot be "
-                "compared; give the delimiter with --eot"
+                f"{shard.path}: its document boundaries are not known for certain, so they cannot "
+                "be compared; pass the delimiter with --eot"
             )
 
 
@@ -69,6 +69,6 @@ def _require_alone(paths: Sequence[str], settings: Settings) -> None:
     for path in paths:
         if settings.holds_labels(path) or any(map(is_offered, parallel_names(path))):
             raise TokshardError(
-                f"{path}: runs parallel to another set, whose rows would no longer fit; remove "
+                f"{path}: runs parallel to another set, whose rows would no longer line up; remove "
                 "the copies before you tokenise"
             )

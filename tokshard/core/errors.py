@@ -3,7 +3,7 @@ from tokshard.core.wording import printable
 
 
 class TokshardError(Exception):
-    """Something that the user can mend. The message says how."""
+    """Something that the user can fix. The message says how."""
 
     details: tuple[str, ...] = ()  # further lines, such as choices
 

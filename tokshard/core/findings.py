@@ -61,7 +61,7 @@ def is_repair_advised(finding: Finding) -> bool:
     return finding.fix != "none" and finding.explained_by is None
 
 
-def is_mended_by_default(finding: Finding) -> bool:
+def is_fixed_by_default(finding: Finding) -> bool:
     """Otherwise `repair` wants the rule named, so that one wrong setting rewrites no corpus."""
     return finding.severity == "error" and finding.rule not in (*INSERTING_RULES, "too-long")
 

@@ -25,7 +25,7 @@ class Limit(NamedTuple):
             raise UnreadableError(path, cause, self.remedy)
 
 
-_CHECK = "check that this is the file you mean"
+_CHECK = "check that this is the right file"
 
 FILES = Limit(
     2_000_000, "files", "one set of paths", "check the path, or scan the set in several parts"
@@ -40,7 +40,7 @@ MANIFEST_BYTES = Limit(
     1024 * _MIB, "bytes", "a manifest", f"{_CHECK}; record a larger set in several parts"
 )
 TOKENIZER_BYTES = Limit(128 * _MIB, "bytes", "a tokenizer's or model's file", _CHECK)
-TOKENIZER_IDS = Limit(1 << 24, "ids", "a tokenizer", f"{_CHECK}, or state the size with --vocab")
+TOKENIZER_IDS = Limit(1 << 24, "ids", "a tokenizer", f"{_CHECK}, or pass the size with --vocab")
 INDEX_PAGE_BYTES = Limit(
     256 * _MIB, "bytes", "a web server's index page", "name the shards with --from"
 )
@@ -51,7 +51,7 @@ DESCRIPTION_BYTES = Limit(
     256 * _MIB,
     "bytes",
     "a description in a sample cache",
-    "delete this cache, and Megatron builds it anew",
+    "delete this cache, and Megatron will build it again",
 )
 TABLE_ROWS = Limit(
     100_000_000, "rows", "a .csv.gz table of documents", "write the set again in smaller shards"

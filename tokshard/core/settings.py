@@ -95,7 +95,7 @@ class Settings:
         "min_shard_tokens",
         kinds.TOKEN_COUNT,
         _JUDGING,
-        "The least that a shard must hold; for llm.c, ranks * B * T + 1.",
+        "The fewest tokens that a shard must hold; for llm.c, ranks * B * T + 1.",
     )
     run_dir: str | None = _judged(
         "run_dir", kinds.EXISTING_FOLDER, (*_CHECKING, "show"), "Where the trainer runs."
@@ -119,7 +119,7 @@ class Settings:
         "The tokens that it should have: exactly, or rounded, as 10.3B.",
     )
     ignored_rules: frozenset[str] = _judged(
-        "ignore", kinds.RULE_NAMES, _JUDGING, "Leave out one of tokshard rules."
+        "ignore", kinds.RULE_NAMES, _JUDGING, "Skip this rule; tokshard rules lists them."
     )
     ignored_by_glob: tuple[tuple[str, frozenset[str]], ...] = _of_job(
         "per_file_ignores", kinds.RULES_BY_GLOB, _JUDGING, None
@@ -144,7 +144,7 @@ class Settings:
         "scan_cache",
         kinds.FOLDER,
         _CACHING,
-        "Remember results there, and read only what has changed.",
+        "Cache results there, and read only what has changed.",
     )
     recheck_seconds: float | None = _of_job(
         "recheck",
@@ -247,7 +247,7 @@ def parse_settings(stated: Mapping[str, Any]) -> Settings:
         values["max_len"] = _positions_of(values.get("model"))
     settings = Settings(**values)
     if settings.quick and settings.deep:
-        raise TokshardError("--quick reads no tokens, and --deep reads more; give one of them")
+        raise TokshardError("--quick reads no tokens, and --deep reads more; use only one of them")
     if settings.recheck_seconds is not None and not settings.scan_cache:
         raise TokshardError("--recheck needs --scan-cache; without one, every shard is read")
     return settings
@@ -255,7 +255,7 @@ def parse_settings(stated: Mapping[str, Any]) -> Settings:
 
 def _positions_of(model: Model | None) -> int:
     if model is None:
-        raise TokshardError("--max-len model needs --model; name it, or give a number")
+        raise TokshardError("--max-len model needs --model; name it, or pass a number")
     if model.positions is None:
-        raise TokshardError(f"{model.name}: states no position limit; give --max-len a number")
+        raise TokshardError(f"{model.name}: states no position limit; pass a number as --max-len")
     return model.positions

@@ -100,7 +100,7 @@ def _open_all(
 
 def _no_shard(path: str, skipped: list[Skipped]) -> UnreadableError:
     first = max(skipped, key=lambda each: each.holds_tokens)
-    cause = f"yields no shard ({os.path.basename(first.path)} is {first.reason})"
+    cause = f"contains no shard ({os.path.basename(first.path)} is {first.reason})"
     if first.holds_tokens:
         return UnreadableError(path, cause, "to check those ids, export them as a flat .npy array")
     return UnreadableError(path, cause, "name the token files")

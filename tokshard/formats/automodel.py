@@ -87,8 +87,8 @@ def check_table(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     if entry is None:
         return shard
     message = (
-        f"{os.path.basename(file.path)} does not list the places where its documents start, first "
-        f"at entry {entry:,}"
+        f"{os.path.basename(file.path)} does not match the starts of its documents, first at entry "
+        f"{entry:,}"
     )
     advice = "delete that file, and NeMo searches for them itself"
     place = [Example(byte_offset=4 * entry, file=file.path)]
@@ -96,7 +96,7 @@ def check_table(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     if (table := renewable_table(shard)) is None:
         fix = "none"
     elif _is_overwritten(shard, table, entry):
-        message += "; it fits again at the next BOS, so the tokens may have lost one"
+        message += "; it matches again at the next BOS, so the tokens may have lost one"
         advice, fix = "compare the shard with its source", "lossy"
     return shard.with_finding(found("bad-sidecar", shard.path, message, advice, place, fix=fix))
 

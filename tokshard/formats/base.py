@@ -65,9 +65,9 @@ class Rewriting(NamedTuple):
     recover: Callable[[Shard, Clues], Recovery] = lambda shard, _: Recovery(shard, {})
     shard_tokens: int | None = None  # the usual size
     most_tokens: int | None = None
-    # Raises `Unmendable` if a repair cannot leave the shard with so many tokens.
+    # Raises `Unfixable` if a repair cannot leave the shard with so many tokens.
     approve: Callable[[Shard, int], None] = lambda *_: None
-    sidecars: Callable[[Shard], list[str]] = lambda _: []  # that every repair writes anew
+    sidecars: Callable[[Shard], list[str]] = lambda _: []  # that every repair writes again
     after_new_rows: Callable[[Shard], str | None] = lambda _: None  # what the user has to know
     mask_writer: Callable[[Create, str], Writer] | None = None  # takes a mask as 8-bit tokens
     # For formats with an index:

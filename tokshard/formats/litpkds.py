@@ -18,7 +18,7 @@ from tokshard.core.wording import FETCH_AGAIN
 from tokshard.formats.base import Format, Origin, Rewriting
 from tokshard.formats.common.findings import empty_shard
 from tokshard.formats.common.flat import FlatWriter
-from tokshard.formats.common.recovery import Clues, Recovery, Unmendable, header_mends
+from tokshard.formats.common.recovery import Clues, Recovery, Unfixable, header_remedies
 from tokshard.formats.common.sized import (
     check_header,
     cut_in_header,
@@ -65,7 +65,7 @@ def open_packed(file: File, settings: Settings) -> Shard:
             f"the header has magic {magic!r}, version {version} and type code {code}, not "
             f"{MAGIC!r}, {VERSION} and that of an integer type"
         )
-        advice = f"{FETCH_AGAIN}; if it is meant to have no header, say --format raw"
+        advice = f"{FETCH_AGAIN}; if it should have no header, pass --format raw"
         finding = found("bad-magic", file.path, message, advice, [Example(byte_offset=0)])
         if dtype is None:
             return shard.with_finding(replace(finding, fix="none"))
@@ -130,33 +130,33 @@ def _capacity(shard: Shard) -> int:
 
 def _recover(shard: Shard, clues: Clues) -> Recovery:
     if dict(shard.header)["version"] != VERSION and not clues.sound_siblings:
-        raise Unmendable(
-            "another version may mean something else; name a healthy shard of its series too, to "
+        raise Unfixable(
+            "another version may have another layout; name a healthy shard of its series too, to "
             "confirm it"
         )
     capacities = {_capacity(each) for each in clues.sound_siblings if each.traits == TRAITS}
     is_confirmed = _capacity(shard) in capacities
     if capacities and not is_confirmed and shard.has("truncated", "trailing-data"):
-        raise Unmendable(
-            f"its count is not that of its series, so the header is damaged; {FETCH_AGAIN}"
+        raise Unfixable(
+            f"its count differs from that of its series, so the header is damaged; {FETCH_AGAIN}"
         )
     if _capacity(shard) > 2 * (shard.token_count + shard.filler_tokens) and not is_confirmed:
-        raise Unmendable(
-            "most of it would be padding, so the count may be what is damaged; name a healthy "
+        raise Unfixable(
+            "most of it would be padding, so the count itself may be damaged; name a healthy "
             "shard of its series too, to confirm the size"
         )
     return Recovery(
         replace(shard, filler=clues.delimiter if shard.filler is None else shard.filler),
-        header_mends(shard),
+        header_remedies(shard),
     )
 
 
 def _approve(shard: Shard, token_count: int) -> None:
     if token_count > _capacity(shard):
-        raise Unmendable("it holds more tokens than the loader expects of each file")
+        raise Unfixable("it holds more tokens than the loader expects of each file")
     if token_count < _capacity(shard) and shard.filler is None:
-        raise Unmendable(
-            "the file has to keep its size, and no marker is known to pad it with; give --eot"
+        raise Unfixable(
+            "the file has to keep its size, and no marker is known to pad it with; pass --eot"
         )
 
 

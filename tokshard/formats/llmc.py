@@ -20,10 +20,10 @@ from tokshard.formats.common.joined import JoinedPart, Joining
 from tokshard.formats.common.recovery import (
     NEW_HEADER,
     Clues,
-    Mend,
     Recovery,
-    Unmendable,
-    header_mends,
+    Remedy,
+    Unfixable,
+    header_remedies,
 )
 from tokshard.formats.common.sized import (
     check_header,
@@ -180,7 +180,7 @@ def _bad_magic(path: str, header: LlmcHeader) -> Finding:
         "bad-magic",
         path,
         message,
-        f"{FETCH_AGAIN}; if it is meant to have no header, say --format raw",
+        f"{FETCH_AGAIN}; if it should have no header, pass --format raw",
         [Example(byte_offset=4 if header.magic in _SHARD_MAGICS else 0)],
         fix="lossless" if header.type_by_size and is_plain else "none",
     )
@@ -204,23 +204,25 @@ def _part_at(file: File, byte_offset: int) -> JoinedPart | None:
 
 
 def recover(shard: Shard, clues: Clues) -> Recovery:
-    mends, lost_tokens = header_mends(shard), 0
+    remedies, lost_tokens = header_remedies(shard), 0
     if shard.has("bad-magic"):
         with reopen(shard.extents[0].file) as file:
             shard = replace(shard, header=_proven_header(shard, LlmcHeader.read(file), clues))
-            mends["bad-magic"], lost_tokens = _new_header(shard, file)
+            remedies["bad-magic"], lost_tokens = _new_header(shard, file)
     elif whole := _with_true_count(shard, clues):
-        count = f"correct the count to {whole.token_count:,}, which the size and its siblings have"
+        count = f"correct the count to {whole.token_count:,}, as its size and its siblings show"
         rules = filter(shard.has, ("truncated", "trailing-data"))
-        shard, mends = whole, mends | dict.fromkeys(rules, Mend("lossless", count))
+        shard, remedies = whole, remedies | dict.fromkeys(rules, Remedy("lossless", count))
     for fix in (each.fix for each in shard.findings if each.rule == "bad-sidecar"):
-        mends["bad-sidecar"] = Mend(fix, "list the starts of the documents anew")
-    recovery = _JOINING.rejoined(Recovery(shard, mends, lost_with_header=lost_tokens))
+        remedies["bad-sidecar"] = Remedy(fix, "rebuild the list of document starts")
+    recovery = _JOINING.rejoined(Recovery(shard, remedies, lost_with_header=lost_tokens))
     if recovery.shard.token_count > MAX_TOKENS:
-        raise Unmendable(f"an llm.c shard holds at most {MAX_TOKENS:,} tokens")
+        raise Unfixable(f"an llm.c shard holds at most {MAX_TOKENS:,} tokens")
     if any(table.size for table in shard.companions) and not _renewed_table(shard):
         table = automodel.table_path(shard.path)
-        raise Unmendable(f"{table} fits these tokens nowhere; delete it, as NeMo does without")
+        raise Unfixable(
+            f"{table} does not match these tokens; delete it, as NeMo can run without it"
+        )
     return recovery
 
 
@@ -257,21 +259,21 @@ def _proven_header(
             return shard.header
         if header.type_by_size and alike:
             return alike[0].header
-        raise Unmendable(
+        raise Unfixable(
             f"version {header.version} may be another program's variant; name a healthy shard of "
             "its series too, to confirm the version"
         )
     for sibling in alike:
         if sibling.token_count == shard.token_count:
             return sibling.header
-    raise Unmendable("too little of the header is left to show what the file should hold")
+    raise Unfixable("too little of the header is left to show what the file should hold")
 
 
-def _new_header(shard: Shard, file: File) -> tuple[Mend, int]:
+def _new_header(shard: Shard, file: File) -> tuple[Remedy, int]:
     """Also how many of the first tokens went the way of the header."""
     if any(file.head[HEADER_BYTES - 8 : HEADER_BYTES]):
         doubt = "the first document may hold wrong tokens, since the damage may go past the header"
-        return Mend("lossy", NEW_HEADER.description, doubt), 0
+        return Remedy("lossy", NEW_HEADER.description, doubt), 0
     zero_bytes = 0
     while (block := file.read(HEADER_BYTES + zero_bytes, 1 << 20)) and not block[0]:
         zero_bytes += len(block) - len(block.lstrip(b"\0"))
@@ -279,7 +281,8 @@ def _new_header(shard: Shard, file: File) -> tuple[Mend, int]:
     if zero_bytes < 2 * shard.token_type.width or any(file.head[8:12]):
         return NEW_HEADER, 0
     lost_tokens = min(-(-zero_bytes // shard.token_type.width), shard.token_count)
-    return Mend("lossy", f"{NEW_HEADER.description}, and drop what was zeroed with it"), lost_tokens
+    description = f"{NEW_HEADER.description}, and drop what was zeroed with it"
+    return Remedy("lossy", description), lost_tokens
 
 
 def _writer(create: Create, name: str, dtype: TokenType, origin: Origin) -> Writer:

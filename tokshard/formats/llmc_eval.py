@@ -58,7 +58,7 @@ def open_eval(file: File, settings: Settings) -> Shard:
         if not claims(file):
             return shard
     if longest >= _LONGEST_BYTES:
-        message = f"the header gives its longest example {longest:,} bytes, which none can have"
+        message = f"the header gives its longest example {longest:,} bytes, which is impossible"
         shard = shard.with_finding(_fault("bad-index", file, message, 12))
     extents: list[Extent] = []
     fault = _walk(file, count, longest, extents)
@@ -88,8 +88,8 @@ def _walk(file: File, count: int, longest: int, extents: list[Extent]) -> Findin
             message = f"example {number:,} does not divide into a context and 4 completions"
             return _fault("bad-index", file, message, place, number)
         extents += parts
-    if surplus := file.size - base - 2 * at:
-        message = f"{counted(surplus, 'byte')} follow the {counted(count, 'example')} of its header"
+    if extra := file.size - base - 2 * at:
+        message = f"{counted(extra, 'byte')} follow the {counted(count, 'example')} of its header"
         return _fault("trailing-data", file, message, base + 2 * at)
     return None if count else empty_shard(file.path, "the file is a header with no examples")
 

@@ -20,7 +20,7 @@ from tokshard.formats import containers
 from tokshard.formats.base import Create, Format, Naming, Origin, Rewriting
 from tokshard.formats.common.flat import FlatWriter
 from tokshard.formats.common.joined import JoinedPart, Joining
-from tokshard.formats.common.recovery import Clues, Recovery, Unmendable, header_mends
+from tokshard.formats.common.recovery import Clues, Recovery, Unfixable, header_remedies
 from tokshard.formats.common.sized import check_header, cut_in_header, holding_the_rest
 from tokshard.formats.common.width import check_stated
 from tokshard.storage.files import reopen
@@ -124,7 +124,7 @@ def _part_at(file: File, byte_offset: int) -> JoinedPart | None:
 def _without_header(file: File) -> Finding:
     if not claims(file):
         message = "the file has no NumPy header"
-        advice = f"{FETCH_AGAIN}; if it is a bare array, as OLMo's are, say --format olmo"
+        advice = f"{FETCH_AGAIN}; if it is a bare array, as OLMo's are, pass --format olmo"
     elif b"\n" not in file.head[10:]:
         return cut_in_header(file, max(_header_bytes(file.head), _USUAL_HEADER_BYTES))
     else:
@@ -135,7 +135,7 @@ def _without_header(file: File) -> Finding:
 def _no_tokens(file: File, header: NpyHeader, settings: Settings) -> str | None:
     if settings.format == TRAITS.name:
         return None
-    overrule = "if it holds tokens, say --format npy"
+    overrule = "if it holds tokens, pass --format npy"
     if len(header.shape) != 1:
         return f"a NumPy array of shape {header.shape}, such as a sample index; {overrule}"
     width, [count] = header.dtype.width, header.shape
@@ -155,11 +155,11 @@ def _recover(shard: Shard, clues: Clues) -> Recovery:
     with reopen(shard.extents[0].file) as file:
         header = read_header(file)
     if header is None or len(header.shape) != 1:
-        raise Unmendable("a rewrite would lose the array's shape; flatten it with NumPy first")
-    recovery = Recovery(shard, header_mends(shard))
+        raise Unfixable("a rewrite would lose the array's shape; flatten it with NumPy first")
+    recovery = Recovery(shard, header_remedies(shard))
     recovery = _JOINING.rejoined(recovery)
     if not all(_goes_on(shard, part, clues) for part in recovery.shard.extents[1:]):
-        raise Unmendable("its further arrays may not be tokens; save each in a file of its own")
+        raise Unfixable("its other arrays may not be tokens; save each in a file of its own")
     return recovery
 
 

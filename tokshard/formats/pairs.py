@@ -102,7 +102,7 @@ def _missing_index(shard: Shard, settings: Settings, state: str) -> Shard:
     advice = f"the index is written last, so the job may have been killed; {RESTORE_INDEX}"
     cause = found("missing-index", shard.path, message, advice)
     if state == "missing" and settings.format and not _PREPROCESSED.search(shard.path):
-        advice = f"if it never had one, say --format raw; if it did, {RESTORE_INDEX}"
+        advice = f"if it never had one, pass --format raw; if it did, {RESTORE_INDEX}"
         cause = replace(cause, advice=advice, explained_by="--format raw")
     return without_index(shard, settings, cause)
 

@@ -25,11 +25,11 @@ def open_raw(file: File, settings: Settings) -> Shard:
             "that assumes uint16, as nanoGPT's does, sees zeros between them"
         )
         finding = wrong_width(file.path, 0, message, dtype, proven=False)
-        advice = f"if the loader reads {dtype.name}, say so with --dtype {dtype.name}"
+        advice = f"if the loader reads {dtype.name}, pass --dtype {dtype.name}"
         finding = replace(finding, advice=advice, explained_by=f"--dtype {dtype.name}")
         shard = replace(shard, declared_dtype=UINT16).with_finding(finding)
     elif settings.vocab and settings.vocab <= 256 and 2 * file.head.count(0) < len(file.head) // 2:
-        shard = replace(shard, why_read_only="if its tokens are single bytes, say --dtype uint8")
+        shard = replace(shard, why_read_only="if its tokens are single bytes, pass --dtype uint8")
     return check_whole_tokens(shard)
 
 

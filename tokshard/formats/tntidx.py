@@ -67,10 +67,10 @@ def _read_index(shard: Shard, file: File, settings: Settings) -> Shard:
         cause = fault(problem, min(file.size, expected_size))
         return without_index(unreadable, settings, cause, dtype)
     if dtype is None or dtype.width != width:
-        problem = f"has type code {code} and width {width}, which make no integer type"
+        problem = f"has type code {code} and width {width}, which match no integer type"
         return without_index(unreadable, settings, fault(problem, 16))
     if sizes != count:
-        problem = f"has {sizes:,} sizes for {counted(count, 'item')}, so those are no sequences"
+        problem = f"has {sizes:,} sizes for {counted(count, 'item')}, so they are not sequences"
         return without_index(unreadable, settings, fault(problem, 40), dtype)
     if (magic, version) != (MAGIC, VERSION):
         problem = f"has magic {magic!r}, version {version}, not {MAGIC!r}, {VERSION}"
@@ -145,7 +145,7 @@ def _faults(path: str, index: OffsetIndex, spread: Spread) -> Iterator[Finding]:
     if (documents_at := index.documents_offset) == EACH_A_DOCUMENT:
         return
     if wrong := falling_entries(state, documents_at, index.document_count + 1, count, spread):
-        yield about("bad-document-index", "the document index falls", documents_at, wrong)
+        yield about("bad-document-index", "the document index decreases", documents_at, wrong)
     with index.open() as reader:
         first, last = reader.first_sequence(0), reader.first_sequence(index.document_count)
     if (first, last) != (0, count):

@@ -84,7 +84,7 @@ class MegatronRun:
             place = settings.data_cache or "the prefix's own cache folder"
             kind = "sample cache" if not caches else "training cache that matches"
             raise TokshardError(
-                f"{place}: holds no {kind}; give the run's --data-cache-path as --data-cache, and "
+                f"{place}: holds no {kind}; pass the run's --data-cache-path as --data-cache, and "
                 "check any prefix, --split and --cache"
             )
         return matching[0]
@@ -149,8 +149,8 @@ class MegatronRun:
         path = self._prefixes.among_paths(cache) or self._prefixes.as_spelt(cache)
         if not lexists(path):
             raise TokshardError(
-                f"{cache.prefix}: the cache names this prefix, and it is not there; give the "
-                "run's working folder as --run-dir, or name the data's folder"
+                f"{cache.prefix}: the cache names this prefix, and it is not there; pass the run's "
+                "working folder as --run-dir, or name the data's folder"
             )
         shard = open_one(path, self._settings)
         if shard.index:
@@ -167,7 +167,7 @@ def _told(finding: Finding) -> str:
 
 def _stale(cache: SampleCache, number: int) -> DamagedDataError:
     return DamagedDataError(
-        f"{cache.files}: stale-cache: sample {number:,} does not fit today's {cache.prefix}; "
+        f"{cache.files}: stale-cache: sample {number:,} does not fit the current {cache.prefix}; "
         f"{_RESTORE}"
     )
 

@@ -12,7 +12,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.dataset.sides import delimiter_of
-from tokshard.formats.common.recovery import Clues, Unmendable
+from tokshard.formats.common.recovery import Clues, Unfixable
 from tokshard.formats.detect import format_of
 from tokshard.reading.guess import expected_delimiter, guess_origin
 from tokshard.scanner.probe import usual_last_token
@@ -43,7 +43,7 @@ class ShardViewer:
 
     def sequence(self, number: int) -> Excerpt:
         if (index := self.shard.index) is None:
-            raise TokshardError(f"{self.shard.path}: no sound index marks sequences; use --doc")
+            raise TokshardError(f"{self.shard.path}: no valid index marks sequences; use --doc")
         self._require("sequence", number, index.sequence_count)
         with index.open() as boundaries:
             start, stop = boundaries.sequence_span(number)
@@ -66,7 +66,7 @@ class ShardViewer:
         if not 0 <= start <= stop <= self.shard.token_count:
             self.notes.append(
                 f"{self.shard.path}: tokens {start:,} to {stop:,} are not all in the file, which "
-                f"has {self.shard.token_count:,}; tokshard scan tells why"
+                f"has {self.shard.token_count:,}; tokshard scan shows why"
             )
         place = self.shard.example(start)
         return Part(start, place.byte_offset, max(stop - start, 0), document, sequence, place.file)
@@ -113,7 +113,7 @@ class ShardViewer:
                 return usual_last_token(shard, settings.pad) if is_plain else None
             return None
         if (token := expected.id if expected else guess_origin(shard).eot) is not None:
-            self.notes.append(f"the delimiter {token} is a guess; state it with --eot")
+            self.notes.append(f"the delimiter {token} is a guess; pass it with --eot")
         return token
 
     def _indexed_span(self, number: int) -> tuple[int, int] | None:
@@ -141,7 +141,7 @@ class ShardViewer:
         shard, token, rewriting = self.shard, self.delimiter, format_of(self.shard).rewriting
         if shard.index_is_lost and rewriting:
             clues = Clues([finding.rule for finding in shard.findings], token, [])
-            with suppress(Unmendable):
+            with suppress(Unfixable):
                 recovery = rewriting().recover(shard, clues)
                 if recovery.rows:
                     self.shard = recovery.shard
@@ -149,8 +149,8 @@ class ShardViewer:
                     return Documents(TokenSource.of(self.shard), recovery.rows)
         if token is None or not shard.traits.is_for_training:
             raise TokshardError(
-                f"{shard.path}: nothing marks its documents; show a place with --at, or give "
-                "their delimiter with --eot"
+                f"{shard.path}: nothing marks its documents; show a place with --at, or pass their "
+                "delimiter with --eot"
             )
         return Documents.of(shard, delimiter_of(shard, Expected(token, "guess"), self.settings))
 

@@ -62,7 +62,7 @@ def _spellings(ids: list[int], settings: Settings) -> list[str | None]:
             codec = tokenizer.codec()
             return [codec.piece(token) if tokenizer.has(token) else None for token in ids]
     except TokshardError as error:
-        logger.info("the commonest tokens come without their text: %s", error)
+        logger.info("the most common tokens are shown without their text: %s", error)
     return [None] * len(ids)
 
 

@@ -104,7 +104,7 @@ class OpenShard:
             return np.zeros(1, np.int64)
         if expected is None or not any(map(len, TokenSource.of(shard).find(expected.id))):
             cause = f"{expected.id} never occurs to mark" if expected else "nothing marks"
-            raise TokshardError(f"{self.path}: {cause} its documents; give the delimiter as eot=ID")
+            raise TokshardError(f"{self.path}: {cause} its documents; pass the delimiter as eot=ID")
         first, *rest = Documents.of(shard, delimiter_of(shard, expected, self._settings)).edges()
         return np.concatenate([first, *(edges[1:] for edges in rest)])
 

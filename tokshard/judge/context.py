@@ -37,7 +37,7 @@ def with_context(findings: list[Finding], dataset: Dataset) -> list[Finding]:
     try:
         return [*map(told, findings)]
     except TokshardError as error:
-        logger.info("the findings come without their text: %s", error)
+        logger.info("the findings are shown without their text: %s", error)
         return findings
 
 

@@ -18,7 +18,7 @@ from tokshard.scanner.deep import HASH, Hashes, hash_spans
 from tokshard.storage.output import writing
 
 _LAST = np.iinfo(np.int64).max
-_DEDUP = "if that is not meant, write the set without them: tokshard convert --dedup"
+_DEDUP = "if that is not intended, write the set without them: tokshard convert --dedup"
 _EXCLUDE = "write the training set without them: tokshard convert TRAINING --exclude VALIDATION"
 
 

@@ -12,7 +12,7 @@ from tokshard.tokens.source import TokenSource
 
 _GLANCE_TOKENS, _PROBE_TOKENS = 32, 2048
 _DOUBLED = (
-    "training reads it twice; unless that is meant, delete one, and look for what it replaced"
+    "training reads it twice; unless that is intended, delete one, and look for what it replaced"
 )
 
 
@@ -53,7 +53,7 @@ def _duplicates(scanned: Sequence[Evidence], reading: Reading) -> list[Finding]:
 
 def named_twice(paths: Iterable[str]) -> Iterator[Finding]:
     for path in paths:
-        advice = "name it once, with the sum of its weights; another prefix may have been meant"
+        advice = "name it once, with the sum of its weights; another prefix may have been intended"
         yield found("duplicate-shard", path, "the blend names it twice", advice)
 
 

@@ -114,8 +114,8 @@ class _Labels:
             yield found(
                 "label-mismatch",
                 self.shard.path,
-                f"labels repeat their inputs in {partner.path}, but not in {slipped.count:,} of "
-                f"{counted(row_count, 'row')}, as if those had slipped",
+                f"labels match their inputs in {partner.path}, but not in {slipped.count:,} of "
+                f"{counted(row_count, 'row')}, so those may be shifted",
                 _REDO,
                 self._at(slipped),
                 count=slipped.count,

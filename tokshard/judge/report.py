@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 
 from tokshard.core.catalogue import RULES
-from tokshard.core.findings import Finding, as_finding, is_mended_by_default, is_repair_advised
+from tokshard.core.findings import Finding, as_finding, is_fixed_by_default, is_repair_advised
 from tokshard.core.job import Source
 from tokshard.core.report import Report, ShardReport, Status
 from tokshard.core.settings import Settings
@@ -75,10 +75,10 @@ def _with_repair(finding: Finding) -> Finding:
     if not is_repair_advised(finding) or finding.rule == "too-long":  # which lists its choices
         return finding
     flags = " --allow-loss" * (finding.fix == "lossy")
-    flags += f" --fix {finding.rule}" * (not is_mended_by_default(finding))
+    flags += f" --fix {finding.rule}" * (not is_fixed_by_default(finding))
     if flags:
         return replace(finding, advice=f"{finding.advice}; or repair it with{flags}")
-    return replace(finding, advice=f"tokshard repair mends this without loss; or {finding.advice}")
+    return replace(finding, advice=f"tokshard repair fixes this without loss; or {finding.advice}")
 
 
 def _describe(

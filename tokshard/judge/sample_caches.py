@@ -83,7 +83,7 @@ def judge_caches(shard: Shard, caches: Sequence[SampleCache]) -> Iterator[Findin
             "stale-cache",
             shard.path,
             f"the cache {cache.files} disagrees with the index: {cause}{others}",
-            "delete the stale caches and those of their blends; Megatron builds them anew, and a "
+            "delete the stale caches and those of their blends; Megatron builds them again, and a "
             "resumed run then sees the data in another order",
             count=len(stale),
         )
@@ -95,7 +95,7 @@ def judge_caches(shard: Shard, caches: Sequence[SampleCache]) -> Iterator[Findin
             shard.path,
             f"it is newer than {counted(len(old), 'cache')} of its samples, such as "
             f"{old[0].files}; the lengths still agree",
-            "nothing needs doing, unless other text of the same lengths has replaced the old",
+            "no action is needed, unless other text of the same lengths has replaced the old",
             count=len(old),
             severity="note",
         )

@@ -36,7 +36,7 @@ def _tokenizer_file(name: str, settings: Settings) -> Iterator[Finding]:
 
     if settings.run_dir is None:
         message = f"{name}, which the trainer opens in its working folder, was not checked"
-        yield found("tokenizer-file", None, message, "give --run-dir DIR", severity="note")
+        yield found("tokenizer-file", None, message, "pass --run-dir DIR", severity="note")
         return
     path = os.path.normpath(os.path.join(settings.run_dir, name))
     source = shell_word(settings.tokenizer.name) if settings.tokenizer else "gpt2"

@@ -59,11 +59,11 @@ def object_code(library: str, cpu: str, features: str) -> bytes:
     key = f"{library}-{xxhash.xxh3_128_hexdigest(identity.encode())}.kernel"
     if code := cache.fetch(key):
         return code
-    logger.info("compiling the %s kernels for this CPU; that takes seconds, and is kept", library)
+    logger.info("compiling the %s kernels for this CPU; that takes seconds, and is cached", library)
     code = _compile(library, cpu, features)
     if not cache.store(key, code):
         logger.info(
-            "cannot keep the kernels in %s, so every run compiles them; set "
+            "cannot cache the kernels in %s, so every run compiles them; set "
             "TOKSHARD_KERNEL_CACHE to a folder that you, and only you, can write to",
             cache.cache_folder(),
         )
@@ -83,7 +83,7 @@ def _source_identity() -> str:
 def _compile(library: str, cpu: str, features: str) -> bytes:
     import subprocess
 
-    # The caller's NUMBA_* settings, such as NUMBA_DISABLE_JIT, are meant for its own code.
+    # The caller's NUMBA_* settings, such as NUMBA_DISABLE_JIT, are intended for its own code.
     environment = {name: value for name, value in os.environ.items() if name[:6] != "NUMBA_"}
     # Scalar and unoptimised for now: the compiler optimises once, after linking.
     environment |= {"NUMBA_OPT": "0", "NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}

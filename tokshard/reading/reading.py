@@ -104,7 +104,7 @@ class Reading:
         path, hashes = opened.path, self.hashes[opened.path]
         if slot.row.hashes and (rot := _rot(path, hashes, slot.row.hashes)):
             self.rotten[path] = rot
-            cache.distrust(slot)  # the old hashes stay, so that it is reported until it is mended
+            cache.distrust(slot)  # the old hashes stay, so that it is reported until it is fixed
             return
         documents_hash = _hash_of(self.document_files.get(path))
         entry = CachedRead(

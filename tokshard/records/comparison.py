@@ -21,7 +21,7 @@ from tokshard.storage.files import open_file
 from tokshard.storage.paths import abspath, lexists, normpath
 
 _RESTORE = (
-    "restore the shard; if the change was meant, record the set again with tokshard manifest, "
+    "restore the shard; if the change was intended, record the set again with tokshard manifest, "
     "without --update"
 )
 _ADD = "remove it; or, if it belongs here, add it with tokshard manifest --update"

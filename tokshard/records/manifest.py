@@ -23,7 +23,7 @@ from tokshard.storage.text import parse_json
 
 KIND, VERSION = "tokshard-manifest", 1
 
-_ANEW = "restore it, or record the set anew with tokshard manifest"
+_REDO = "restore it, or record the set again with tokshard manifest"
 _Size = Annotated[int, msgspec.Meta(ge=0)]
 
 # By the shard's path, and then by that of each of its files.
@@ -65,7 +65,7 @@ def require_manifest_path(path: str) -> None:
     if os.path.exists(path):
         with open_file(path) as file:
             if file.size and KIND.encode() not in _ascii_head(file):
-                raise TokshardError(f"{path}: exists, and is no manifest; name another file")
+                raise TokshardError(f"{path}: exists, and is not a manifest; name another file")
 
 
 def holds_manifest(path: str) -> bool:
@@ -121,21 +121,21 @@ def read_manifest(path: str) -> Manifest:
         limits.MANIFEST_BYTES.require(path, file.size)
         may_be_one = _ascii_head(file).lstrip().startswith(b"{")
         data = file.read(0, file.size) if may_be_one else None
-    fields = data and parse_json(path, data, _ANEW, fault="is a damaged manifest")
+    fields = data and parse_json(path, data, _REDO, fault="is a damaged manifest")
     if not fields or fields.get("kind") != KIND:
-        raise UnreadableError(path, "is no manifest", "write one with tokshard manifest")
+        raise UnreadableError(path, "is not a manifest", "write one with tokshard manifest")
     if type(version := fields.get("version")) is int and version != VERSION:
         cause = f"is a manifest of version {version}, not {VERSION}"
         raise UnreadableError(path, cause, "upgrade tokshard")
     try:
         manifest = msgspec.convert(fields, Manifest)
     except (ValueError, msgspec.ValidationError) as error:
-        raise UnreadableError(path, f"is a damaged manifest ({error})", _ANEW) from error
+        raise UnreadableError(path, f"is a damaged manifest ({error})", _REDO) from error
     for shard in manifest.shards:
         for each in shard.files:
             due = -((each.head_bytes - each.bytes) // summary.BLOCK_BYTES)
             if len(each.blocks) != due or manifest.block_bytes != summary.BLOCK_BYTES:
-                raise UnreadableError(path, f"is damaged in the blocks of {each.path}", _ANEW)
+                raise UnreadableError(path, f"is damaged in the blocks of {each.path}", _REDO)
     return manifest
 
 

@@ -1,4 +1,4 @@
-"""The scan cache. It holds what was read, never what was concluded, so rules always run anew."""
+"""The scan cache. It holds what was read, never what was concluded, so rules always run again."""
 
 import os
 import time

@@ -40,7 +40,7 @@ def parse_choices(
     if too_long not in (None, *_SHORTENINGS):
         raise TokshardError(unknown("too-long", too_long, _SHORTENINGS))
     if too_long and settings.max_len is None:
-        raise TokshardError("--too-long needs the limit; give it with --max-len")
+        raise TokshardError("--too-long needs a limit; pass it with --max-len")
     rules = frozenset(find_rule(name).name for name in several(fix))
     if too_long:
         rules |= {TOO_LONG}

@@ -12,7 +12,7 @@ from tokshard.core.shard import Extent
 from tokshard.core.summary import BadIds, Summary
 from tokshard.core.wording import counted
 from tokshard.formats.common.foreign import may_be_tokens
-from tokshard.formats.common.recovery import AND_ITS_REST, Mend, Unmendable
+from tokshard.formats.common.recovery import AND_ITS_REST, Remedy, Unfixable
 from tokshard.repairs.choices import Choices
 from tokshard.repairs.holes import find_garbage, find_repetitions, find_runs
 from tokshard.repairs.kinds import BAD_IDS, DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG
@@ -31,12 +31,12 @@ from tokshard.write.shorten import Shortening, longer_than
 DELIMITER_RULES = (*INSERTING_RULES, "eot-doubled", "empty-document")
 CHOOSE_SHORTENING = "runs only with --too-long split, truncate or drop"
 JOINED_AT_HOLES = "any document beside a dropped run is incomplete, since nothing marks its ends"
-_SURPLUS_SAMPLES = 64
-_CHANGED_DOCUMENTS = "any document that had a bad id stays, and is not as it was written"
+_EXTRA_SAMPLES = 64
+_CHANGED_DOCUMENTS = "any document that had a bad id stays, but differs from the original"
 
 
 class Request(NamedTuple):
-    """What is to be mended in one shard, and what the scan saw of it."""
+    """What is to be fixed in one shard, and what the scan saw of it."""
 
     rules: list[str]
     summary: Summary
@@ -45,22 +45,22 @@ class Request(NamedTuple):
     choices: Choices
 
 
-def mend_surplus(plan: Plan, request: Request) -> None:
+def fix_extra_data(plan: Plan, request: Request) -> None:
     rule, shard = "trailing-data", plan.shard
-    if rule not in request.rules or rule in plan.mends:
+    if rule not in request.rules or rule in plan.remedies:
         return
     count, width = shard.token_count + shard.filler_tokens, shard.token_type.width
     end = shard.extents[0].byte_offset + count * width
-    surplus_bytes = sum(file.size for file in shard.token_files) - end
+    extra_bytes = sum(file.size for file in shard.token_files) - end
     files = TokenSource([Extent(file, 0, file.size) for file in shard.token_files], UINT8)
-    samples = range(end, end + surplus_bytes, max(surplus_bytes // _SURPLUS_SAMPLES, 1024))
+    samples = range(end, end + extra_bytes, max(extra_bytes // _EXTRA_SAMPLES, 1024))
     doubt = None
-    plan.surplus_may_be_text = any(may_be_tokens(files.read(at, 1024)) for at in samples)
-    if plan.surplus_may_be_text and not (plan.is_indexed and _ends_in_delimiter(plan)):
-        doubt = "the last document may be incomplete, since the surplus may be the rest of it"
+    plan.extra_may_be_text = any(may_be_tokens(files.read(at, 1024)) for at in samples)
+    if plan.extra_may_be_text and not (plan.is_indexed and _ends_in_delimiter(plan)):
+        doubt = "the last document may be incomplete, since the extra data may be the rest of it"
         doubt += "" if plan.is_indexed else AND_ITS_REST
-    plan.mends[rule] = Mend("lossy", f"cut off {counted(surplus_bytes, 'byte')}", doubt)
-    plan.surplus = plan.drop_at(rule, count, surplus_bytes // width, None)
+    plan.remedies[rule] = Remedy("lossy", f"cut off {counted(extra_bytes, 'byte')}", doubt)
+    plan.extra = plan.drop_at(rule, count, extra_bytes // width, None)
 
 
 def _ends_in_delimiter(plan: Plan) -> bool:
@@ -68,21 +68,21 @@ def _ends_in_delimiter(plan: Plan) -> bool:
     return delimiter is not None and (delimiter.position, delimiter.id) == ("end", last)
 
 
-def mend_cut(plan: Plan, request: Request) -> None:
+def fix_cut(plan: Plan, request: Request) -> None:
     for rule in filter(request.rules.__contains__, ("truncated", "unfinished-document")):
-        if rule in plan.mends:
+        if rule in plan.remedies:
             continue  # the format has shown that nothing was cut
-        mend = Mend("lossy", "keep the whole documents")
+        remedy = Remedy("lossy", "keep the whole documents")
         if plan.is_indexed:
             plan.drop(rule, unfinished, above_all=True)
         elif plan.shard.filler_tokens:
-            mend = Mend("lossy", "fill the padding up again")
+            remedy = Remedy("lossy", "restore the padding")
         elif plan.delimiter:
             if not _ends_in_delimiter(plan):
                 plan.drop(rule, the_last, above_all=True)
         elif rule == "truncated":
             description = "keep the whole tokens; with --eot, the whole documents are kept"
-            mend = Mend(
+            remedy = Remedy(
                 "lossy",
                 description,
                 "the last document may be incomplete, as it was cut" + AND_ITS_REST,
@@ -90,10 +90,10 @@ def mend_cut(plan: Plan, request: Request) -> None:
         else:
             plan.declined[rule] = "the delimiter is only a guess; confirm it with --eot"
             continue
-        plan.mends[rule], plan.cut_by = mend, None if plan.shard.filler_tokens else rule
+        plan.remedies[rule], plan.cut_by = remedy, None if plan.shard.filler_tokens else rule
 
 
-def mend_width(plan: Plan, request: Request) -> None:
+def fix_width(plan: Plan, request: Request) -> None:
     if "wrong-width" not in request.rules:
         return
     real, declared = plan.dtype, plan.found.declared_dtype
@@ -103,8 +103,8 @@ def mend_width(plan: Plan, request: Request) -> None:
     elif is_declared and (real in plan.rewriting.types or plan.is_indexed):
         description = f"declare the tokens {real.name}"
     else:
-        raise Unmendable(f"the ids need {real.name}; make the loader read that")
-    plan.mends.setdefault("wrong-width", Mend("lossless", description))
+        raise Unfixable(f"the ids need {real.name}; make the loader read that")
+    plan.remedies.setdefault("wrong-width", Remedy("lossless", description))
 
 
 def _fits(dtype: TokenType, request: Request) -> bool:
@@ -112,7 +112,7 @@ def _fits(dtype: TokenType, request: Request) -> bool:
     return all(map(dtype.holds, ids))
 
 
-def mend_tokens(plan: Plan, request: Request) -> None:
+def fix_tokens(plan: Plan, request: Request) -> None:
     choice, bad = request.choices.bad_tokens, request.summary.bad_ids
     for rule in filter(request.rules.__contains__, DAMAGE_RULES):
         if (choice == "drop-document" or rule == REPETITION) and not plan.has_documents:
@@ -121,20 +121,20 @@ def mend_tokens(plan: Plan, request: Request) -> None:
             plan.drop_holes(rule, _holes(plan, rule, request))
             what = "documents that the runs touch" if plan.has_documents else "runs"
             doubt = None if plan.has_documents else JOINED_AT_HOLES
-            plan.mends[rule] = Mend("lossy", f"drop the {what}", doubt)
+            plan.remedies[rule] = Remedy("lossy", f"drop the {what}", doubt)
         elif isinstance(choice, int) and not plan.dtype.holds(choice):
             plan.declined[rule] = f"the replacement {choice} does not fit {plan.dtype.name}"
         elif bad and choice == "drop-document":
-            plan.mends[rule] = Mend("lossy", "drop the documents with bad ids")
+            plan.remedies[rule] = Remedy("lossy", "drop the documents with bad ids")
         elif bad:
             how = (
                 "drop the bad ids"
                 if choice == "drop-token"
                 else f"replace the bad ids with {choice}"
             )
-            plan.mends[rule] = Mend("lossy", how, _CHANGED_DOCUMENTS)
+            plan.remedies[rule] = Remedy("lossy", how, _CHANGED_DOCUMENTS)
     # After the holes, which may take some of the bad ids along.
-    if bad and BAD_IDS in plan.mends:
+    if bad and BAD_IDS in plan.remedies:
         _take_out(plan, bad, request)
 
 
@@ -158,7 +158,7 @@ def _why_no_documents(delimiter: Delimiter | None) -> str:
     if delimiter and delimiter.source != "guess":
         return f"{delimiter.id} never occurs in this shard; check --eot, or choose {others}"
     cause = "the delimiter is only a guess" if delimiter else "nothing marks the documents"
-    return f"{cause}; check --vocab, and give the delimiter with --eot, or choose {others}"
+    return f"{cause}; check --vocab, and pass the delimiter with --eot, or choose {others}"
 
 
 def _holes(plan: Plan, rule: str, request: Request) -> Spans:
@@ -169,26 +169,26 @@ def _holes(plan: Plan, rule: str, request: Request) -> Spans:
     return find_runs(plan.shard, request.settings, token, of_zeros=rule == "zero-fill")
 
 
-def mend_delimiters(plan: Plan, request: Request) -> None:
+def fix_delimiters(plan: Plan, request: Request) -> None:
     wanted, delimiter = set(request.rules), plan.delimiter
-    if plan.found.index_is_lost or "bad-lengths" in plan.mends:
+    if plan.found.index_is_lost or "bad-lengths" in plan.remedies:
         # The scan could not check these, so those that were named are done where they apply.
         wanted |= request.choices.named_rules - {"eot-mismatch"}
     settings, vocab = request.settings, request.settings.vocab or 1 << 64
     for rule in filter(wanted.__contains__, DELIMITER_RULES):
         if rule == "empty-document" and plan.has_documents:
             plan.drop(rule, _empty(plan, settings))
-            plan.mends[rule] = Mend("lossless", "drop the empty documents")
+            plan.remedies[rule] = Remedy("lossless", "drop the empty documents")
         elif delimiter is None:
-            plan.declined[rule] = "the delimiter is not certain; state it with --eot"
+            plan.declined[rule] = "the delimiter is not certain; pass it with --eot"
         elif rule == "eot-doubled":
             if plan.is_indexed:
                 plan.edit(rule, KeepOneDelimiter(delimiter.id, settings.padding))
             else:  # each second delimiter is an empty document
                 plan.drop(rule, _empty(plan, settings))
-            plan.mends[rule] = Mend("lossless", "keep one delimiter of each two")
+            plan.remedies[rule] = Remedy("lossless", "keep one delimiter of each pair")
         elif not (plan.dtype.holds(delimiter.id) and 0 <= delimiter.id < vocab):
-            plan.declined[rule] = f"{delimiter.id} is no valid id here; check --eot"
+            plan.declined[rule] = f"{delimiter.id} is not a valid id here; check --eot"
         elif not plan.recipe.edit_of(AddDelimiters):  # once does for all the rules that add it
             _add_delimiters(plan, rule, delimiter, request)
 
@@ -210,7 +210,7 @@ def _add_delimiters(plan: Plan, rule: str, delimiter: Delimiter, request: Reques
         # The scan has judged the rows of a sound index.
         inside = occurrences(request.summary, token) - closed
         if plan.found.index_is_lost and 10 * inside >= rows - closed > 0:
-            reason = "the delimiter also stands inside its rows; scan it again after this repair"
+            reason = "the delimiter also occurs inside its rows; scan it again after this repair"
             plan.declined[rule] = reason
             return
         endings = measure_endings(source, plan.indexed_rows(), token, padding)
@@ -218,7 +218,7 @@ def _add_delimiters(plan: Plan, rule: str, delimiter: Delimiter, request: Reques
     wrong = _special_rival(token, request) if rule == "eot-mismatch" else None
     plan.edit(rule, AddDelimiters(delimiter, padding, [*caps], wrong))
     verb = "add" if wrong is None else f"replace {wrong} with"
-    plan.mends[rule] = Mend("lossless", f"{verb} the delimiter {token}")
+    plan.remedies[rule] = Remedy("lossless", f"{verb} the delimiter {token}")
 
 
 def _special_rival(token: int, request: Request) -> int | None:
@@ -228,14 +228,14 @@ def _special_rival(token: int, request: Request) -> int | None:
     return rival if any({rival, token} <= set(each.markers) for each in known) else None
 
 
-def mend_lengths(plan: Plan, request: Request) -> None:
+def fix_lengths(plan: Plan, request: Request) -> None:
     how, limit = request.choices.too_long, request.settings.max_len
     if TOO_LONG not in request.rules or limit is None:
         return
     if how is None:
         plan.declined[TOO_LONG] = CHOOSE_SHORTENING
     elif how != "drop" and not (plan.found.index and plan.found.index.text_only):
-        plan.declined[TOO_LONG] = "beside image data, only --too-long drop is safe"
+        plan.declined[TOO_LONG] = "with image data, only --too-long drop is safe"
     elif how == "split" and not plan.rewriting.holds_sequences:
         plan.declined[TOO_LONG] = (
             "in this format a document is one sequence; use --too-long truncate or drop, or "
@@ -245,11 +245,11 @@ def mend_lengths(plan: Plan, request: Request) -> None:
         plan.declined[TOO_LONG] = "other fixes change the sequences; repeat the repair after them"
     elif how == "drop":
         plan.drop(TOO_LONG, longer_than(limit))
-        plan.mends[TOO_LONG] = Mend("lossy", "drop the documents that have one")
+        plan.remedies[TOO_LONG] = Remedy("lossy", "drop the documents that have such a sequence")
     else:
         closer, padding = plan.delimiter_id, tuple(request.settings.padding)
         plan.edit(TOO_LONG, Shortening(how, limit, plan.shard, closer, padding))
-        plan.mends[TOO_LONG] = {
-            "split": Mend("lossless", f"split them into sequences of at most {limit:,} tokens"),
-            "truncate": Mend("lossy", f"cut them to {limit:,} tokens, keeping any delimiter"),
+        plan.remedies[TOO_LONG] = {
+            "split": Remedy("lossless", f"split them into sequences of at most {limit:,} tokens"),
+            "truncate": Remedy("lossy", f"cut them to {limit:,} tokens, keeping any delimiter"),
         }[how]

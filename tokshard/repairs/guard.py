@@ -16,7 +16,7 @@ _SUSPECTS = {
     "constant-run": "--pad",
     REPETITION: "the text",
     TOO_LONG: "--max-len",
-    "trailing-data": "what the surplus is",
+    "trailing-data": "what the extra data is",
 }
 
 
@@ -25,9 +25,9 @@ def excessive_loss(plan: Plan, choices: Choices) -> tuple[str, str] | None:
     for rule, part, whole, amount in (*_many_documents(plan), *_many_tokens(plan, choices)):
         if part > choices.loss_limit * whole:
             return rule, (
-                f"{amount}, so a wrong setting is likelier than damage; check "
-                f"{_SUSPECTS.get(rule, '--eot and --format')}, or allow it with "
-                f"--max-loss {-(-100 * part // whole)}%"
+                f"{amount}, so a wrong setting is more likely than damage; check "
+                f"{_SUSPECTS.get(rule, '--eot and --format')}, or allow it with --max-loss "
+                f"{-(-100 * part // whole)}%"
             )
     return None
 
@@ -44,7 +44,7 @@ def why_unloadable(plan: Plan, settings: Settings) -> str | None:
         return "no token would be left"
     has_shrunk = left < plan.shard.token_count + plan.shard.missing_tokens
     # A file of fixed size is padded up again.
-    if plan.mends and has_shrunk and left < needed and plan.shard.filler is None:
+    if plan.remedies and has_shrunk and left < needed and plan.shard.filler is None:
         return (
             f"{counted(left, 'token')} would be left, and the loader needs {needed:,}; leave the "
             "shard out, or repair it without --min-shard-tokens and merge it with tokshard convert"
@@ -54,7 +54,7 @@ def why_unloadable(plan: Plan, settings: Settings) -> str | None:
 
 def _many_documents(plan: Plan) -> Iterator[tuple[str, int, int, str]]:
     effect, unit = plan.effect, "document" if plan.has_documents else "block"
-    for rule in filter(plan.mends.__contains__, DAMAGE_RULES):
+    for rule in filter(plan.remedies.__contains__, DAMAGE_RULES):
         hit = effect.documents_hit[rule]
         # One large hole is damage, however many documents it takes.
         holes = plan.holes.get(rule)
@@ -67,12 +67,12 @@ def _many_tokens(plan: Plan, choices: Choices) -> Iterator[tuple[str, int, int, 
     """All lossy fixes together. The costliest gets the blame."""
     effect, whole = plan.effect, plan.shard.token_count
     changed = effect.tokens_dropped + effect.tokens_replaced
-    if plan.surplus and plan.surplus_may_be_text:
-        changed[plan.surplus.rule] += plan.surplus.tokens
-        whole += plan.surplus.tokens
+    if plan.extra and plan.extra_may_be_text:
+        changed[plan.extra.rule] += plan.extra.tokens
+        whole += plan.extra.tokens
     if choices.max_loss is None:
         del changed[TOO_LONG]  # --too-long orders this very loss, and diagnoses nothing
-    costs = {rule: changed[rule] for rule, mend in plan.mends.items() if mend.fix == "lossy"}
+    costs = {rule: changed[rule] for rule, remedy in plan.remedies.items() if remedy.fix == "lossy"}
     # What lies in a hole is gone already.
     gone = sum(spans.token_count for spans in plan.holes.values())
     lost = sum(costs.values()) - gone

@@ -56,7 +56,7 @@ def sparing_other_shards(schedule: Schedule, dataset: Dataset) -> Schedule:
             reason = f"another shard links to its files, as {link}; replace that link with a copy"
             for path in group:
                 outcomes[path] = Blocked(
-                    plans[path].declined | dict.fromkeys(plans[path].mends, reason)
+                    plans[path].declined | dict.fromkeys(plans[path].remedies, reason)
                 )
         else:
             groups.append(group)

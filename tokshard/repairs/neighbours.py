@@ -7,7 +7,7 @@ from itertools import islice
 from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import Shard
 from tokshard.dataset.series import adjacent_file
-from tokshard.formats.common.recovery import Mend
+from tokshard.formats.common.recovery import Remedy
 from tokshard.repairs.plan import Plan, Revision, revise_together
 from tokshard.storage.files import open_file
 from tokshard.storage.paths import isfile
@@ -99,14 +99,15 @@ def _breaks_head(plan: Plan) -> str | None:
 
 
 def _if_lossy(plan: Plan, rule: str | None) -> str | None:
-    return rule if rule in plan.mends and plan.mends[rule].fix == "lossy" else None
+    return rule if rule in plan.remedies and plan.remedies[rule].fix == "lossy" else None
 
 
 def _pieces_left(plan: Plan, next_joined_in: bool, previous_joined_in: bool) -> Iterator[str]:
-    recipe, remedy = plan.recipe, "it goes too if both shards are named, and can be repaired"
+    recipe = plan.recipe
+    remedy = "to drop that piece too, name both shards; both must be repairable"
     leaves_piece = recipe.seams.head_is_shared and _breaks_head(plan) and not previous_joined_in
     if leaves_piece and adjacent_file(plan.found.path, -1):
-        yield f"the shard before still ends in a piece of a dropped document; {remedy}"
+        yield f"the previous shard still ends in a piece of a dropped document; {remedy}"
     if not (recipe.seams.tail_is_shared and adjacent_file(plan.found.path, 1)) or next_joined_in:
         return
     if _breaks_tail(plan):
@@ -114,7 +115,7 @@ def _pieces_left(plan: Plan, next_joined_in: bool, previous_joined_in: bool) -> 
         piece = f"a piece of a lost document, which {outcome}"
         yield f"the next shard still begins with {piece}; {remedy}"
     elif plan.shard.filler is not None and plan.token_count < plan.shard.token_count:
-        yield "padding now parts the last document from the rest of it, in the next shard"
+        yield "padding now separates the last document from the rest of it, in the next shard"
 
 
 def _joins_on(plan: Plan) -> bool:
@@ -123,5 +124,6 @@ def _joins_on(plan: Plan) -> bool:
     return opens and not plan.recipe.seams.spare_tail_delimiter and plan.shard.filler is None
 
 
-def _for_the_sake_of(other: Plan) -> Mend:
-    return Mend("lossy", f"drop the rest of a bad document in {os.path.basename(other.found.path)}")
+def _for_the_sake_of(other: Plan) -> Remedy:
+    name = os.path.basename(other.found.path)
+    return Remedy("lossy", f"drop the rest of a bad document in {name}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokshard.core.rewrites import Drop
 from tokshard.core.settings import Settings
-from tokshard.formats.common.recovery import Mend
+from tokshard.formats.common.recovery import Remedy
 from tokshard.judge.labels import label_shift
 from tokshard.repairs.kinds import TOO_LONG
 from tokshard.repairs.plan import Plan, Revision, revise_together
@@ -33,7 +33,7 @@ def keep_parallel(
         members = [plans[path] for path in group if path in plans]
         if not (shifting := [*filter(_shifts_rows, members)]):
             continue
-        remedy = "name all of them so that whole rows go from each, or use --bad-tokens replace:ID"
+        remedy = "name them all to drop the same rows from each, or use --bad-tokens replace:ID"
         if len(members) == len(group) and _only_drop_rows(members):
             if refusal := _shorten_alike(members, settings):
                 remedy = refusal
@@ -43,18 +43,18 @@ def keep_parallel(
         for plan in shifting:
             other = os.path.basename(next(path for path in group if plans.get(path) is not plan))
             reason = f"it would change rows or lengths here but not in {other}; {remedy}"
-            plan.declined |= dict.fromkeys(plan.mends, reason)
-            plan.mends = {}
+            plan.declined |= dict.fromkeys(plan.remedies, reason)
+            plan.remedies = {}
 
 
 def _rebuilds_rows(plan: Plan) -> bool:
     return plan.found.index_is_lost and any(
-        mend.fix == "lossy" and plan.found.has(rule) for rule, mend in plan.mends.items()
+        remedy.fix == "lossy" and plan.found.has(rule) for rule, remedy in plan.remedies.items()
     )
 
 
 def _shifts_rows(plan: Plan) -> bool:
-    return bool(plan.mends) and (plan.effect.changes_rows or _rebuilds_rows(plan))
+    return bool(plan.remedies) and (plan.effect.changes_rows or _rebuilds_rows(plan))
 
 
 def _only_drop_rows(plans: Sequence[Plan]) -> bool:
@@ -62,7 +62,7 @@ def _only_drop_rows(plans: Sequence[Plan]) -> bool:
     return len({plan.found.declared_documents for plan in plans}) == 1 and all(
         plan.is_indexed
         and not _rebuilds_rows(plan)
-        and not (plan.found.faults and not plan.mends)
+        and not (plan.found.faults and not plan.remedies)
         and not _changes_lengths(plan)
         and not plan.effect.documents_dropped["empty-document"]
         for plan in plans
@@ -115,13 +115,13 @@ def _drop_same_rows(plans: Sequence[Plan], is_bearable: Callable[[Plan], bool]) 
     dropped = [(plan, rows) for plan in plans if (rows := _dropped_rows(plan))]
 
     def following(plan: Plan) -> Revision:
-        recipe, mends = plan.recipe, dict[str, Mend]()
+        recipe, remedies = plan.recipe, dict[str, Remedy]()
         for other, theirs in dropped:
-            description = f"drop the rows that go from {os.path.basename(other.found.path)}"
+            description = f"drop the same rows as in {os.path.basename(other.found.path)}"
             for rule, rows in theirs.items() if other is not plan else ():
                 recipe = recipe.dropping(rule, at_rows(rows))
-                mends.setdefault(rule, Mend("lossy", description))
-        return Revision(plan, replace(recipe, drop=recipe.drop.below_all(TOO_LONG)), mends)
+                remedies.setdefault(rule, Remedy("lossy", description))
+        return Revision(plan, replace(recipe, drop=recipe.drop.below_all(TOO_LONG)), remedies)
 
     return revise_together([*map(following, plans)], is_bearable)
 

@@ -10,7 +10,7 @@ from tokshard.core.rewrites import Drop
 from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Rewriting, Writer
-from tokshard.formats.common.recovery import Mend
+from tokshard.formats.common.recovery import Remedy
 from tokshard.tokens.documents import Documents
 from tokshard.tokens.offsets import Offsets, Spans
 from tokshard.tokens.selection import Picker, touching
@@ -30,13 +30,13 @@ class Plan:
     indexed_rows: Callable[[], Iterator[Rows]] | None
     delimiter: Delimiter | None  # only one that is certain
     dtype: TokenType
-    mends: dict[str, Mend] = field(default_factory=dict)
+    remedies: dict[str, Remedy] = field(default_factory=dict)
     declined: dict[str, str] = field(default_factory=dict)
     further_flags: list[str] = field(default_factory=list)  # that would allow some of those
     recipe: Recipe = field(default_factory=Recipe)
     holes: dict[str, Spans] = field(default_factory=dict)  # by rule: what is lost already
-    surplus: Drop | None = None  # lies beyond the tokens that are read
-    surplus_may_be_text: bool = False  # unlike zeros or a web page
+    extra: Drop | None = None  # lies beyond the tokens that are read
+    extra_may_be_text: bool = False  # unlike zeros or a web page
     cut_by: str | None = None  # the rule under which the shard's lost end is repaired
     notes: list[str] = field(default_factory=list)  # about documents that it shares with others
     effect: Effect = field(default_factory=Effect)
@@ -96,12 +96,12 @@ class Plan:
             self.edit(rule, CutOut(holes))
 
     def withdraw(self, rule: str, reason: str) -> None:
-        del self.mends[rule]
+        del self.remedies[rule]
         self.declined[rule] = reason
         self.recipe = self.recipe.without(rule)
         self.holes.pop(rule, None)
-        if self.surplus and self.surplus.rule == rule:
-            self.surplus = None
+        if self.extra and self.extra.rule == rule:
+            self.extra = None
         if self.cut_by == rule:
             self.cut_by = None
 
@@ -122,7 +122,7 @@ class Plan:
         if self.recipe:
             self.effect = self.run(drops.append, lambda: LISTED_DROPS - len(drops))
         self.first_drops = sorted(drops, key=lambda drop: drop.token_offset)
-        self.first_drops += filter(None, [self.surplus])
+        self.first_drops += filter(None, [self.extra])
 
     def run(
         self,
@@ -152,27 +152,27 @@ class Revision(NamedTuple):
 
     plan: Plan
     recipe: Recipe
-    mends: dict[str, Mend]  # for the rules that it has none of its own for
+    remedies: dict[str, Remedy]  # for the rules that it has none of its own for
 
 
-def _as_well(own: Mend | None, more: Mend) -> Mend:
+def _as_well(own: Remedy | None, more: Remedy) -> Remedy:
     if own is None or own.fix == "lossy":
         return own or more
-    return Mend(more.fix, f"{own.description}, and {more.description}")
+    return Remedy(more.fix, f"{own.description}, and {more.description}")
 
 
 def revise_together(revisions: Sequence[Revision], is_bearable: Callable[[Plan], bool]) -> bool:
     """Makes them all; or none, if one would not be bearable."""
-    before = [(plan, plan.recipe, plan.mends) for plan, _, _ in revisions]
-    for plan, recipe, mends in revisions:
+    before = [(plan, plan.recipe, plan.remedies) for plan, _, _ in revisions]
+    for plan, recipe, remedies in revisions:
         plan.recipe = recipe
-        plan.mends = plan.mends | {
-            rule: _as_well(plan.mends.get(rule), mend) for rule, mend in mends.items()
+        plan.remedies = plan.remedies | {
+            rule: _as_well(plan.remedies.get(rule), remedy) for rule, remedy in remedies.items()
         }
         plan.count()
     if all(is_bearable(plan) for plan, _, _ in revisions):
         return True
-    for plan, recipe, mends in before:
-        plan.recipe, plan.mends = recipe, mends
+    for plan, recipe, remedies in before:
+        plan.recipe, plan.remedies = recipe, remedies
         plan.count()
     return False

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokshard.core.catalogue import INSERTING_RULES
 from tokshard.core.delimiter import Delimiter
-from tokshard.core.findings import Finding, is_mended_by_default, is_repair_advised
+from tokshard.core.findings import Finding, is_fixed_by_default, is_repair_advised
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Summary, Tally
@@ -17,7 +17,7 @@ from tokshard.dataset.members import Member, attempt
 from tokshard.dataset.model import Series
 from tokshard.dataset.series import adjacent_file
 from tokshard.dataset.sides import delimiter_of
-from tokshard.formats.common.recovery import Clues, Unmendable
+from tokshard.formats.common.recovery import Clues, Unfixable
 from tokshard.formats.detect import format_of, open_shard
 from tokshard.reading.examine import examine
 from tokshard.reading.guess import rival_delimiter
@@ -67,18 +67,18 @@ def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Block
     stuck = [finding.rule for finding in shard.faults if finding.rule in declined]
     if not shard.traits.is_repairable:
         reason = (
-            f"tokshard does not write the format {shard.traits.name}; restore or remake the file"
+            f"tokshard does not write the format {shard.traits.name}; restore or recreate the file"
         )
         return Blocked(dict.fromkeys(findings, reason))
     if reason := shard.why_read_only or _lost_header(shard, summary, settings):
         return Blocked(dict.fromkeys(findings, reason))
     if stuck or not shard.token_count:
-        cause = f"{stuck[0]} has to be mended first" if stuck else "no token can be read"
+        cause = f"{stuck[0]} must be fixed first" if stuck else "no token can be read"
         return Blocked(dict.fromkeys(wanted, cause) | declined, flags)
     request = Request(wanted, summary or _NOTHING_SEEN, delimiter, settings, choices)
     try:
         plan = _plan(case, request)
-    except Unmendable as refusal:
+    except Unfixable as refusal:
         return Blocked(dict.fromkeys(wanted, str(refusal)) | declined, flags)
     plan.declined |= declined
     plan.further_flags += flags
@@ -93,7 +93,7 @@ def _lost_header(shard: Shard, summary: Summary | None, settings: Settings) -> s
     for path in filter(None, (adjacent_file(shard.path, step) for step in (-1, 1))):
         other = attempt(path, partial(open_shard, path, settings))
         if isinstance(other, Shard) and other.traits.declares_size:
-            remedy = f"name its whole series, and say --format {other.traits.name}"
+            remedy = f"name its whole series, and pass --format {other.traits.name}"
             return f"it starts with zeros where {path} has a header; {remedy}"
     return None
 
@@ -111,7 +111,7 @@ def _why_not(finding: Finding, settings: Settings, choices: Choices) -> str | No
             f"the data may be healthy, since {finding.explained_by} explains this; the fix runs "
             f"only with --fix {rule}"
         )
-    if is_mended_by_default(finding):
+    if is_fixed_by_default(finding):
         return None
     return CHOOSE_SHORTENING if rule == TOO_LONG else f"runs only with --fix {rule}"
 
@@ -131,12 +131,12 @@ def _plan(case: Case, request: Request) -> Plan:
     plan = _recovered(case, request)
     if (plan.shard.extents, plan.shard.dtype) != (plan.found.extents, plan.found.dtype):
         request = _after_another_look(plan.shard, case.series, request)
-    for mend in (fixes.mend_surplus, fixes.mend_cut, fixes.mend_width):
-        mend(plan, request)
-    structure = {rule for rule in plan.mends if plan.found.has(rule)}
+    for add_fix in (fixes.fix_extra_data, fixes.fix_cut, fixes.fix_width):
+        add_fix(plan, request)
+    structure = {rule for rule in plan.remedies if plan.found.has(rule)}
     mark_shared_edges(plan, case.sound_siblings)
-    for mend in (fixes.mend_tokens, fixes.mend_delimiters, fixes.mend_lengths):
-        mend(plan, request)
+    for add_fix in (fixes.fix_tokens, fixes.fix_delimiters, fixes.fix_lengths):
+        add_fix(plan, request)
     plan.count()
     while excess := excessive_loss(plan, request.choices):
         _withdraw(plan, dict([excess]), structure)
@@ -146,8 +146,8 @@ def _plan(case: Case, request: Request) -> Plan:
     _withdraw(plan, _without_evidence(plan, request), structure)
     _withdraw(plan, _waiting_for_damage(plan, request.summary), structure)
     if refusal := why_unloadable(plan, request.settings):
-        raise Unmendable(refusal)
-    if plan.mends:
+        raise Unfixable(refusal)
+    if plan.remedies:
         plan.rewriting.approve(plan.shard, plan.token_count)
     if plan.effect.documents_dropped.total() and _has_misplaced_rows(case):
         plan.notes.append(
@@ -156,8 +156,8 @@ def _plan(case: Case, request: Request) -> Plan:
         )
     # A fix that was named just in case may have found nothing to do.
     for rule in DELIMITER_RULES:
-        if rule in plan.mends and not plan.effect.cost(rule):
-            del plan.mends[rule]
+        if rule in plan.remedies and not plan.effect.cost(rule):
+            del plan.remedies[rule]
     return plan
 
 
@@ -169,21 +169,23 @@ def _has_misplaced_rows(case: Case) -> bool:
 
 
 def _recovered(case: Case, request: Request) -> Plan:
-    """A plan that mends only what the format itself can: the header or the index."""
+    """A plan that fixes only what the format itself can: the header or the index."""
     shard, settings = case.member.shard, request.settings
     delimiter = _sure_delimiter(case, request.summary, settings)
     make_rewriting = format_of(shard).rewriting
     assert make_rewriting is not None
     rewriting = make_rewriting()
     clues = Clues(request.rules, delimiter.id if delimiter else None, case.sound_siblings)
-    recovered, mends, rows, ends_in_fragment, lost_tokens = rewriting.recover(shard, clues)
-    plan = Plan(shard, recovered, rewriting, rows, delimiter, recovered.token_type, mends)
+    recovered, remedies, rows, ends_in_fragment, lost_tokens = rewriting.recover(shard, clues)
+    plan = Plan(shard, recovered, rewriting, rows, delimiter, recovered.token_type, remedies)
     if ends_in_fragment:
-        plan.drop([*mends][-1], the_last)
+        plan.drop([*remedies][-1], the_last)
     if lost_tokens:
         plan.drop_holes(NEW_HEADER_RULE, Spans(*np.array([[0], [lost_tokens]])))
         if not plan.has_documents:
-            mends[NEW_HEADER_RULE] = mends[NEW_HEADER_RULE]._replace(doubt=fixes.JOINED_AT_HOLES)
+            remedies[NEW_HEADER_RULE] = remedies[NEW_HEADER_RULE]._replace(
+                doubt=fixes.JOINED_AT_HOLES
+            )
     return plan
 
 
@@ -199,7 +201,7 @@ def _sure_delimiter(case: Case, summary: Summary, settings: Settings) -> Delimit
     elif expected and not shard.index:
         rival = expected.rival
     if rival is not None:
-        raise Unmendable(f"{rival} is the likely delimiter; check --eot")
+        raise Unfixable(f"{rival} is the likely delimiter; check --eot")
     if delimiter is None or delimiter.source == "guess":
         return None
     return delimiter if shard.index or occurrences(summary, delimiter.id) else None
@@ -218,35 +220,35 @@ def _after_another_look(shard: Shard, series: Series, request: Request) -> Reque
 
 def _lossy_fixes(plan: Plan) -> dict[str, str]:
     return {
-        rule: f"lossy, so it needs --allow-loss: {mend.description}{plan.effect.cost(rule)}"
-        for rule, mend in plan.mends.items()
-        if mend.fix == "lossy"
+        rule: f"lossy, so it needs --allow-loss: {remedy.description}{plan.effect.cost(rule)}"
+        for rule, remedy in plan.remedies.items()
+        if remedy.fix == "lossy"
     }
 
 
 def _without_evidence(plan: Plan, request: Request) -> dict[str, str]:
     """While bad ids stay in a headerless file, nothing shows that it holds tokens at all."""
     is_vouched_for = plan.found.traits.declares_size or request.settings.format
-    if is_vouched_for or not request.summary.bad_ids or BAD_IDS in plan.mends:
+    if is_vouched_for or not request.summary.bad_ids or BAD_IDS in plan.remedies:
         return {}
-    reason = f"{BAD_IDS} has to be mended first; or say --format raw, if it does hold bare tokens"
-    return {rule: reason for rule, mend in plan.mends.items() if mend.fix == "lossy"}
+    reason = f"{BAD_IDS} must be fixed first; or pass --format raw, if it does hold bare tokens"
+    return {rule: reason for rule, remedy in plan.remedies.items() if remedy.fix == "lossy"}
 
 
 def _waiting_for_damage(plan: Plan, summary: Summary) -> dict[str, str]:
     """These fixes go by the delimiters, some of which that damage may have overwritten."""
     damage = {BAD_IDS: summary.bad_ids, "zero-fill": summary.runs and summary.runs.zero_tokens}
-    for cause in (rule for rule, seen in damage.items() if seen and rule not in plan.mends):
+    for cause in (rule for rule, seen in damage.items() if seen and rule not in plan.remedies):
         lists_them = not plan.is_indexed and plan.rewriting.sidecars(plan.shard)
-        waiting = (rule for rule in plan.mends if lists_them or rule in INSERTING_RULES)
-        return dict.fromkeys(waiting, f"{cause} has to be mended first")
+        waiting = (rule for rule in plan.remedies if lists_them or rule in INSERTING_RULES)
+        return dict.fromkeys(waiting, f"{cause} must be fixed first")
     return {}
 
 
 def _withdraw(plan: Plan, reasons: dict[str, str], structure: set[str]) -> None:
     """If a fault in the structure stays, everything does."""
     if blocking := [rule for rule in reasons if rule in structure]:
-        reasons = dict.fromkeys(plan.mends, f"{blocking[0]} has to be mended first") | reasons
+        reasons = dict.fromkeys(plan.remedies, f"{blocking[0]} must be fixed first") | reasons
     for rule, reason in reasons.items():
         plan.withdraw(rule, reason)
     if reasons:

@@ -70,10 +70,10 @@ def run_repair(
     job: Job, choices: Choices, *, in_place: bool, out: str | None, progress: Progress | None = None
 ) -> RepairReport:
     if in_place and out is not None:
-        raise TokshardError("give --in-place or --out, not both")
+        raise TokshardError("pass --in-place or --out, not both")
     require_local_output(out)
     for path in job.paths if in_place else ():
-        require_local(path, "it cannot be repaired in place, so give --out DIR, and upload that")
+        require_local(path, "it cannot be repaired in place, so pass --out DIR, and upload that")
     job = job.with_sources(partial(replace, deep=REPETITION in choices.named_rules))
     with RepeatedReading(job.whole, progress) as reading:
         dataset = read_dataset(job, reading)

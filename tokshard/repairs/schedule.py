@@ -48,13 +48,13 @@ def make_schedule(dataset: Dataset, settings: Settings, choices: Choices) -> Sch
     open_plans = {
         real_path(path): plan
         for path, plan in plans.items()
-        if isinstance(plan, Plan) and all(f.rule in plan.mends for f in plan.found.faults)
+        if isinstance(plan, Plan) and all(f.rule in plan.remedies for f in plan.found.faults)
     }
     may_extend = partial(is_bearable, settings=settings, choices=choices)
     crossing = [*drop_both_pieces(open_plans, may_extend)]
     links = _links([*crossing, *keep_parallel(open_plans, parallel, settings, may_extend)])
     groups = (
-        [by_real_path[real] for real in group if open_plans[real].mends]
+        [by_real_path[real] for real in group if open_plans[real].remedies]
         for group in _connected(open_plans, links.__getitem__)
     )
     return Schedule(plans, [group for group in groups if group])

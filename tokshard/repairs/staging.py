@@ -93,8 +93,8 @@ def _write_plan(plan: Plan, transaction: Transaction, log: Output | None) -> Non
         effect = plan.run(record, writer=writer, mask_writer=mask_writer)
         for each in filter(None, (writer, mask_writer)):
             each.finish()
-    if plan.surplus:
-        record(plan.surplus)
+    if plan.extra:
+        record(plan.extra)
     flush()
     if effect.tokens_dropped != plan.effect.tokens_dropped and effect.tokens_dropped.total():
         raise unsound(plan.found.path, "it is not what was planned")
@@ -130,7 +130,7 @@ def verified(
         # Padding swallows any delimiter before it, and a single pad cannot be told from a token.
         slack = 0 if plan.shard.filler is None else max(result.shard.filler_tokens, 1)
         require_counts(result.shard, plan.token_count, documents, slack)
-        notes = tuple(finding for finding in plan.found.findings if finding.rule not in plan.mends)
+        notes = tuple(each for each in plan.found.findings if each.rule not in plan.remedies)
         return result._replace(shard=replace(result.shard, findings=notes))
 
     results = dict(zip(staged, workers.each(examine_new, staged), strict=True))
@@ -143,8 +143,8 @@ def verified(
             raise unsound(path, "nothing but padding is left")
         # If the tokens could not be scanned before, their faults are news, but not ours.
         known = {finding.rule for finding in was[path]} if path in was else _MUST_NOT_APPEAR
-        # A neighbour's rule may be in `mends` although this shard's own case of it is declined.
-        forbidden = (set(plan.mends) | (_MUST_NOT_APPEAR - known)) - set(plan.declined)
+        # A neighbour's rule may be in `remedies` although this shard's own case of it is declined.
+        forbidden = (set(plan.remedies) | (_MUST_NOT_APPEAR - known)) - set(plan.declined)
         if plan.recipe.edit_of(ChangeBadIds):
             forbidden.discard("empty-document")  # the bad ids may have been all of its text
         if tripped := [f.rule for f in will_be[path] if f.rule in forbidden]:

@@ -19,7 +19,7 @@ from tokshard.storage.paths import require_local
 
 def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
     for path in paths:
-        require_local(path, "no repair changes one, so name the folder that was repaired")
+        require_local(path, "a repair never changes one, so name the folder that was repaired")
     with writing(paths[0]), ExitStack() as stack:
         named = {key: names for key, names in _names_by_folder(paths).items() if _has_state(key)}
         for folder in named:

@@ -1,10 +1,10 @@
-"""Commands to suggest, which a shell reads back as meant."""
+"""Commands to suggest, which a shell reads back as intended."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tokshard.core.findings import Finding, is_mended_by_default, is_repair_advised
+from tokshard.core.findings import Finding, is_fixed_by_default, is_repair_advised
 from tokshard.core.names import as_typed_here, matches
 from tokshard.core.options import WEIGHTS, Kind, Option, Scope
 from tokshard.core.settings import OPTIONS, Settings
@@ -64,13 +64,13 @@ def _as_typed(value: Any, kind: Kind) -> list[object]:
     return [getattr(value, "name", value)]  # a tokenizer, a model and a type have one
 
 
-def mendable(findings: Iterable[Finding]) -> list[Finding]:
+def fixable(findings: Iterable[Finding]) -> list[Finding]:
     return [each for each in findings if is_repair_advised(each) and each.severity != "note"]
 
 
-def mending_flags(findings: Sequence[Finding]) -> list[str]:
+def fixing_flags(findings: Sequence[Finding]) -> list[str]:
     """Those without which a plan for these would be empty."""
-    usual = [each for each in findings if is_mended_by_default(each)]
+    usual = [each for each in findings if is_fixed_by_default(each)]
     flags = ["--allow-loss"] if any(each.fix == "lossy" for each in usual or findings) else []
     for rule in () if usual else sorted({each.rule for each in findings}):
         flags.append("--too-long split" if rule == "too-long" else f"--fix {rule}")

@@ -64,7 +64,7 @@ def _guesses(info: Info) -> Iterator[str]:
             continue
         side = {"start": ", before each document", "end": ", after each document", None: ""}
         delimiter = "no delimiter" if guess.eot is None else f"the delimiter {guess.eot}"
-        writer = " or ".join(guess.tokenizers) or f"none well known; ids reach {guess.max_token}"
+        writer = " or ".join(guess.tokenizers) or f"none recognised; ids reach {guess.max_token}"
         told = f"{shard.dtype}; {delimiter}{side[guess.position]}; tokenizer: {writer}"
         alike.setdefault(told, []).append(shard.path)
     for told, paths in alike.items():

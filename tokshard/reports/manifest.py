@@ -52,7 +52,7 @@ def _recorded(recording: Recording) -> Iterator[str]:
         yield "nothing was written, since the scan is incomplete"
         return
     if recording.exit_status:
-        yield "nothing was written: mend the errors, or record them too with --allow-errors"
+        yield "nothing was written: fix the errors, or record them too with --allow-errors"
         return
     totals = recording.scan.totals
     yield f"recorded {counted(totals.shards, 'shard')} and {counted(totals.tokens, 'token')}"
@@ -71,7 +71,7 @@ def _updated(recording: Recording) -> Iterator[str]:
         place = f"a new manifest, {recording.path}" if is_first else recording.path
         yield f"added {counted(len(recording.added), 'shard')} to {place}"
     elif recording.is_written:
-        yield f"added no shard; {recording.path} now has the set's new place"
+        yield f"added no shard; {recording.path} now has the set's new location"
     else:
         yield "added no shard, so nothing was written"
     added = set(recording.added)

@@ -93,7 +93,7 @@ def _next_steps(report: RepairReport, paths: Sequence[str], same: str | None) ->
     changed = [shard.path for shard in report.shards if shard.changes]
     if changed and not report.applied:
         if any(map(is_url, paths)):
-            yield step("next", "--out mended", "# a local folder")
+            yield step("next", "--out repaired", "# a local folder")
         else:
             yield step("next", "--in-place", "# or --out DIR")
     elif changed and report.out is None:
@@ -109,12 +109,14 @@ def render_undo(report: UndoReport) -> str:
         lines.append(f"restored {_files(report.restored)}")
     if report.after_kill:
         action = "rolled back" if report.restored else "cleared away"
-        lines.append(f"{action} only what a killed repair or undo had left; earlier repairs stand")
+        lines.append(f"{action} only what a killed repair or undo had left; earlier repairs remain")
         lines.append("to undo those too, run this command again")
     if report.discarded:
         freed = counted(report.bytes_freed, "byte")
         lines.append(f"deleted {freed} of originals, those of {_files(report.discarded)}")
-    return "\n".join(map(printable, lines)) or "nothing to undo: no repair of these is on record"
+    return (
+        "\n".join(map(printable, lines)) or "nothing to undo: these paths have no recorded repair"
+    )
 
 
 def render_convert(report: ConvertReport) -> str:
@@ -127,7 +129,7 @@ def render_convert(report: ConvertReport) -> str:
     if report.joined:
         lines.append(f"joined {counted(report.joined, 'document')} that crossed shards")
     if report.duplicates:
-        lines.append(f"left out {counted(report.duplicates, 'document')} that earlier ones equal")
+        lines.append(f"left out {counted(report.duplicates, 'document')} that repeat earlier ones")
     if report.excluded:
         lines.append(
             f"left out {counted(report.excluded, 'document')} found in the excluded shards"

@@ -20,7 +20,7 @@ def render_stats(stats: Stats, look: Look, paint: Paint) -> str:
     paragraphs = [[", ".join(counts), *skipped_lines(stats.scan.shards)]]
     if documents is None:
         paragraphs.append(
-            ["no documents were seen; if a delimiter marks them, give --eot or --tokenizer"]
+            ["no documents were seen; if a delimiter marks them, pass --eot or --tokenizer"]
         )
     else:
         paragraphs.append([*_lengths("document", documents, look)])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from tokshard.core.findings import Example, Finding
 from tokshard.core.report import Report, ShardReport
 from tokshard.core.wording import counted, printable
-from tokshard.reports.commands import ONLY_A_PLAN, mendable
+from tokshard.reports.commands import ONLY_A_PLAN, fixable
 
 # Takes text and its role (a severity or "ok"), and may add colour.
 Paint = Callable[[str, str], str]
@@ -130,7 +130,7 @@ def summary_lines(
         yield f"look: {show_command}"
     # The advice on a path that cannot be read is all that there is to say.
     of_the_data = [finding for finding in faults(report) if finding.rule != "unreadable"]
-    if mendable(of_the_data):
+    if fixable(of_the_data):
         yield f"next: {repair_command}  {ONLY_A_PLAN}"
     elif of_the_data:
         worst = min(of_the_data, key=lambda finding: SEVERITIES.index(finding.severity))
@@ -186,7 +186,7 @@ def verdict_line(report: Report, paint: Paint) -> str:
     if status == 1 and not totals.errors:
         line += ", under --strict"
     if passed_over := report.passed_over:
-        line += f"; {counted(len(passed_over), 'file')} of token data went unchecked"
+        line += f"; {counted(len(passed_over), 'file')} of token data was not checked"
     unchecked = [s for s in report.shards if "range" in s.not_checked and s.status != "skipped"]
     if not totals.shards or (
         any(shard.status not in ("ok", "warning") for shard in unchecked) and report.vocab
@@ -198,5 +198,5 @@ def verdict_line(report: Report, paint: Paint) -> str:
     if all("runs" in shard.not_checked for shard in unchecked):
         remedy = "no token was read"
     else:
-        remedy = "give --vocab N" if report.vocab is None else "its rule is ignored"
+        remedy = "pass --vocab N" if report.vocab is None else "its rule is ignored"
     return f"{line}; the id range was not checked: {remedy}"

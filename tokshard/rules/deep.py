@@ -32,7 +32,7 @@ def judge_profile(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
             "repetition",
             shard.path,
             f"{counted(seen.total, 'place')} where a few tokens repeat {REPEATS} times or more",
-            "look at them with tokshard show --at; much of this can make the loss spike",
+            "look at them with tokshard show --at; many of these can make the loss spike",
             evidence.examples(spots),
             count=seen.total,
         )
@@ -44,7 +44,7 @@ def judge_profile(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
                 shard.path,
                 f"the delimiter is spelt out as ordinary text {counted(spelt.total, 'time')}, and "
                 f"its id {token} occurs {counted(delimiting.occurrences, 'time')}",
-                "tokenise again, and append the delimiter's id to each document, not its spelling",
+                "tokenise again, and append the delimiter's id to each document, not its text",
                 [shard.example(spot.token_offset) for spot in spelt.first],
                 count=spelt.total,
             )
@@ -69,7 +69,7 @@ def _dominant(evidence: Evidence, profile: Profile, settings: Settings) -> Itera
         if count <= _BLANK_FLOOD * total and _is_blank(token, evidence, settings):
             return  # indented code
         kind = "the id"
-        advice = f"if that is your padding, say --pad {token}; if not, look at the source text"
+        advice = f"if that is your padding, pass --pad {token}; if not, look at the source text"
     else:
         return
     message = f"{kind} {token} makes up {count / total:.0%} of the text's tokens"
@@ -104,9 +104,9 @@ def outliers(series: Sequence[Evidence]) -> Iterator[Finding]:
             yield found(
                 "outlier-shard",
                 evidence.shard.path,
-                f"its token frequencies differ from its series' by {distance:.0%}; a typical shard "
+                f"its token frequencies differ from its series by {distance:.0%}; a typical shard "
                 f"differs by {typical:.0%}",
-                "read it with tokshard show; it may be of another tokenizer, language or source",
+                "read it with tokshard show; its tokenizer, language or source may differ",
             )
 
 

@@ -33,8 +33,8 @@ def judge_fit(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
             path,
             f"{counted(seen.places.total, 'token')} that the tokenizer does not have: "
             f"{_listed(seen, tokenizer)}",
-            "check that this tokenizer wrote the data, and has all its added tokens; a marker of "
-            "your own is declared with --allow-id ID",
+            "check that this tokenizer wrote the data, and has all its added tokens; declare your "
+            "own markers with --allow-id ID",
             evidence.examples(seen.places.first),
             count=seen.places.total,
         )
@@ -87,8 +87,8 @@ def _exceeds(tokenizer: Tokenizer, model: Model, settings: Settings) -> Finding:
     lost = [role for role, token in markers.items() if token is not None and token in beyond]
     named = [_named(token, tokenizer) for token in beyond[:NAMED_IDS]]
     message = (
-        f"the tokenizer has {tokenizer.size:,} ids, and the model {model.rows:,} rows; "
-        f"without one: {', '.join(named)}{' and more' * (len(beyond) > NAMED_IDS)}"
+        f"the tokenizer has {tokenizer.size:,} ids, and the model {model.rows:,} rows; ids without "
+        f"a row: {', '.join(named)}{' and more' * (len(beyond) > NAMED_IDS)}"
     )
     if lost:
         message += f"; that includes the {' and the '.join(lost)}"
@@ -122,7 +122,7 @@ def _too_long(evidence: Evidence, seen: Overlong, settings: Settings) -> Finding
     is_indexed, is_stated = evidence.shard.index is not None, settings.max_len is not None
     advice = "truncate or split them when you tokenise"
     if not is_stated:
-        advice = "a pre-training loader cuts them; if each goes in whole, say --max-len model"
+        advice = "a pre-training loader cuts them; if each is used whole, pass --max-len model"
     elif is_indexed:
         advice += (
             "; or use tokshard repair --too-long split, which loses nothing, or "

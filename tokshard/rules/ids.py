@@ -101,7 +101,7 @@ def _as_markers(shard: Shard, bad: BadIds) -> _Cause | None:
         "that is a padding or label marker"
         if shard.token_type.signed
         else f"that is {markers} stored unsigned",
-        f"if the loader masks it, allow it with {flags}; if not, mend the writer's padding",
+        f"if the loader masks it, allow it with {flags}; if not, fix the writer's padding",
         flags if bad.places.total > _STRAY_IDS else None,
     )
 
@@ -189,8 +189,8 @@ def long_runs(evidence: Evidence) -> Iterator[Finding]:
             shard.path,
             f"{counted(runs.zero_tokens, 'token')} of nothing but zero bytes, in "
             f"{counted(runs.zero_fills.total, 'run')}"
-            + ("; they fill up rows, like padding" if is_padding else cause),
-            "copy, download or tokenise the shard again; if 0 is your padding, say --pad 0",
+            + ("; they fill the ends of rows, like padding" if is_padding else cause),
+            "copy, download or tokenise the shard again; if 0 is your padding, pass --pad 0",
             evidence.examples(runs.zero_fills.first),
             count=runs.zero_fills.total,
             explained_by="--pad 0" if is_padding else None,
@@ -206,7 +206,7 @@ def long_runs(evidence: Evidence) -> Iterator[Finding]:
             shard.path,
             f"{counted(runs.constant.total, 'run')} of one id, {runs.constant_tokens:,} tokens in "
             f"all; the first is {first.length:,} times {first.token}",
-            f"if that id is your padding, say --pad {first.token}; if not, look at the source text",
+            f"if that is your padding, pass --pad {first.token}; if not, look at the source text",
             evidence.examples(runs.constant.first),
             count=runs.constant.total,
             explained_by=f"--pad {first.token}" if is_padding else None,

@@ -94,7 +94,7 @@ def _absent(evidence: Evidence, token: int, seen: Delimiting) -> Finding:
         "eot-absent",
         evidence.shard.path,
         f"the delimiter {token} never occurs",
-        "check --eot; if the set has no delimiter by design, say --eot none; if it should have "
+        "check --eot; if the set has no delimiter by design, pass --eot none; if it should have "
         "one, tokenise with --append-eod",
         fix="none" if are_all_cut and seen.documents > 3 else "lossless",
         explained_by="--eot none",
@@ -132,7 +132,7 @@ def _out_of_line(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> 
         rule, advice, fix = "eot-missing", FETCH_AGAIN, "none"
         message = (
             f"from document {lacking.first[0].document:,} on, the index no longer lines up with "
-            "the delimiters, so the bytes were lost or added in mid-file"
+            "the delimiters, so bytes were lost or added in the middle of the file"
         )
     elif _is_once_each(evidence, delimiter, seen):
         confirm = "" if delimiter.source == "stated" else f"confirm with --eot {delimiter.id}; "
@@ -175,7 +175,7 @@ def _cut_from_a_stream(evidence: Evidence, delimiter: Delimiter, seen: Delimitin
         "eot-missing",
         evidence.shard.path,
         f"{lacking.total:,} of {counted(seen.documents, 'row')} do not end in the delimiter "
-        f"{delimiter.id}, but it stands inside {seen.documents_with_inside:,} of them, as in chats "
+        f"{delimiter.id}, but it occurs inside {seen.documents_with_inside:,} of them, as in chats "
         "or in rows that were cut from a packed stream",
         "if the rows were packed, or end in a chat's line break, nothing is wrong; if each should "
         "be one document, restore the index",
@@ -194,19 +194,19 @@ def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Find
     finding = found(
         "eot-missing",
         shard.path,
-        f"{lacking.total:,} of {counted(seen.documents, 'document')} fail to {verb} the "
-        f"delimiter {delimiter.id}",
+        f"{lacking.total:,} of {counted(seen.documents, 'document')} do not {verb} the delimiter "
+        f"{delimiter.id}",
         "in training these run into their neighbours; tokenise every part with --append-eod",
         evidence.examples(lacking.first),
         count=lacking.total,
         severity="note" if shard.has_cut_documents else severity_for(delimiter.source),
     )
     if _are_overwritten(lacking, delimiter.id):
-        message = f"{finding.message}; what stands in its place looks like damage"
+        message = f"{finding.message}; the tokens found there instead look like damage"
         return replace(finding, message=message, advice=FETCH_AGAIN, fix="none")
     is_text = not may_be_a_marker(delimiter.id, evidence.summary.highest)
     if is_text or seen.documents - lacking.total <= seen.inside.total:
-        advice = f"if the set has no delimiter by design, say --eot none; if not, {finding.advice}"
+        advice = f"if the set has no delimiter by design, pass --eot none; if not, {finding.advice}"
         finding = replace(finding, advice=advice, explained_by="--eot none")
     elif shard.mask:
         advice = "the writer cuts a masked tail off a document, and its delimiter with it"
@@ -216,7 +216,7 @@ def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Find
         return finding
     cut, cap = sum(caps.values()), " or ".join(f"{length:,}" for length in caps)
     if cut < lacking.total:
-        message = f"{finding.message}; {cut:,} of those were cut at {cap} tokens, and get none"
+        message = f"{finding.message}; {cut:,} of those were cut at {cap} tokens, so they lack it"
         return replace(finding, message=message)
     if seen.endings.closed > 4 * cut:  # this writer does close the rows of that length
         return replace(finding, advice=FETCH_AGAIN, fix="none")
@@ -226,8 +226,8 @@ def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Find
         severity="note" if shard.has_cut_documents else "warning",
         message=f"{cut:,} of {counted(seen.documents, 'document')} stop at {cap} tokens without "
         f"the delimiter {delimiter.id}, so they were cut at a length limit",
-        advice="if that is not meant, tokenise again without truncation; a delimiter there would "
-        "teach the model to stop in mid-sentence",
+        advice="if that is not intended, tokenise again without truncation; a delimiter there "
+        "would teach the model to stop in mid-sentence",
         fix="none",
         explained_by=None,
     )
@@ -254,7 +254,7 @@ def _inside(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Itera
         evidence.shard.path,
         f"the delimiter {delimiter.id} occurs inside {seen.documents_with_inside:,} of "
         f"{counted(seen.documents, 'document')}, at {counted(seen.inside.total, 'place')}",
-        "if the text spells it out, tokenise with special tokens treated as ordinary text",
+        "if the text itself contains it, tokenise with special tokens treated as ordinary text",
         evidence.examples(seen.inside.first),
         count=seen.inside.total,
         severity="warning" if 100 * seen.documents_with_inside > seen.documents else "note",
@@ -293,7 +293,7 @@ def _mismatch(
         "eot-mismatch",
         evidence.shard.path,
         message + f", so {rival} is the likely delimiter" * is_mistyped,
-        f"if the model delimits with {rival}, say --eot {rival}; if not, tokenise again",
+        f"if the model's delimiter is {rival}, pass --eot {rival}; if not, tokenise again",
         evidence.examples(spot for spot in lacking.first if spot.token == rival),
         count=closed,
         fix="none" if is_mistyped else None,

@@ -33,7 +33,7 @@ def judge_loading(shard: Shard, settings: Settings) -> Iterator[Finding]:
                 "too-small",
                 shard.path,
                 f"--split leaves {' and '.join(empty)} none of its {counted(count, 'sequence')}",
-                "give that part more, or merge the small prefixes with tokshard convert --name",
+                "raise that weight, or merge small prefixes with tokshard convert --name",
             )
 
 

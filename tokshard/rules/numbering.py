@@ -46,7 +46,7 @@ def gaps(series: Sequence[Shard], listing: Listing, *, first: int | None) -> Ite
         None,
         f"{os.path.dirname(series[0].path) or '.'} lacks {counted(missing, 'shard')} of a series: "
         f"{', '.join(told)}{' and more' * (len(holes) > _NAMED_GAPS)}",
-        "copy, download or tokenise them again; or, if the gap is meant, --ignore shard-gap",
+        "copy, download or tokenise them again; if the gap is intended, pass --ignore shard-gap",
         count=missing,
     )
 

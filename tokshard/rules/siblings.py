@@ -31,9 +31,9 @@ def short_shards(
                 shard.path,
                 f"it has {counted(shard.token_count, 'token')}, and {alike:,} of its siblings have "
                 f"{usual:,} each" + "; a repair has shortened it" * is_known,
-                "nothing is to be done; tokshard undo brings the original back"
+                "no action is needed; tokshard undo restores the original"
                 if is_known
-                else "a shard of the wrong size can be well formed; compare it with its source",
+                else "a valid shard can still have the wrong size; compare it with its source",
                 severity="note" if is_known else "warning",
             )
 
@@ -117,5 +117,5 @@ def unexpected_total(
         told.append(f"{counted(tokens, 'token')}, not {bounds}")
     if told:
         subject = "the set" if source is None else f"the source {source}"
-        advice = "look for shards that are missing, cut short or left over; or update the figure"
+        advice = "look for shards that are missing, cut short or left over; or update the number"
         yield found("unexpected-total", None, f"{subject} has {' and '.join(told)}", advice)

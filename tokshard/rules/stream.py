@@ -98,7 +98,7 @@ def _with_rival(finding: Finding, rival: int | None) -> Finding:
     return replace(
         finding,
         message=f"{finding.message}; {rival} is the likely delimiter",
-        advice=f"say --eot {rival}; if your own --eot is right, --ignore {finding.rule}",
+        advice=f"pass --eot {rival}; if your own --eot is right, pass --ignore {finding.rule}",
         fix="none",
         explained_by=f"--eot {rival}",
     )
@@ -121,8 +121,8 @@ def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Ite
         yield found(
             "eot-doubled",
             evidence.shard.path,
-            f"the delimiter {delimiter.id} stands twice at {twice:,} of {boundaries:,} boundaries",
-            f"if it also opens documents by design, say --bos {delimiter.id}; if not, both the "
+            f"the delimiter {delimiter.id} occurs twice at {twice:,} of {boundaries:,} boundaries",
+            f"if it also opens documents by design, pass --bos {delimiter.id}; if not, both the "
             "tokenizer and the script are adding it",
             evidence.examples(seen.pairs.first),
             count=twice,
@@ -132,7 +132,7 @@ def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Ite
 
 def empty_documents(evidence: Evidence, count: int, examples: list[Example]) -> Finding:
     message = f"{counted(count, 'document')} with no text"
-    advice = "loaders cope; to be rid of them, filter out empty texts before tokenising"
+    advice = "loaders accept them; to remove them, filter out empty texts before tokenising"
     return found("empty-document", evidence.shard.path, message, advice, examples, count=count)
 
 
@@ -143,20 +143,20 @@ def _absent(evidence: Evidence, expected: Expected, siblings: Siblings) -> Itera
         return
     message, severity = f"the delimiter {token} never occurs", severity_for(expected.source)
     if shard.path in siblings.spanned:
-        message += ", but the shard is so small that one long document may span it"
+        message += ", but the shard is so small that one long document may fill it"
         advice = "if the set has no such document, tokenise it again"
         severity = "warning" if expected.source == "stated" else "note"
     elif siblings.have_delimiter:
         message += ", although other shards of its series have it"
-        advice = "tokenise it again; or, if one document spans it whole, --ignore eot-absent"
+        advice = "tokenise it again; or, if one document fills it, pass --ignore eot-absent"
     elif expected.source == "stated":
         advice = (
-            "check --eot; without it, documents run into each other; if that is meant, say "
-            "--eot none"
+            "check --eot; without it, documents run into each other; if the data has no "
+            "delimiter, pass --eot none"
         )
     else:
         message = f"the usual delimiter for this vocabulary, {token}, never occurs"
-        advice = "state the delimiter with --eot ID, or that there is none with --eot none"
+        advice = "pass the delimiter with --eot ID; if the data has none, pass --eot none"
         severity = "note"
     yield found("eot-absent", shard.path, message, advice, severity=severity)
 

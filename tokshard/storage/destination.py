@@ -18,7 +18,7 @@ def destination(out: str) -> Iterator[str]:
         yield out
         return
     if not out or os.path.lexists(out):
-        raise TokshardError(f"{out!r} is not a folder; give --out a new or an existing folder")
+        raise TokshardError(f"{out!r} is not a folder; pass a new or an existing folder as --out")
     parent, name = os.path.split(os.path.abspath(out))
     holder = os.path.join(parent, f".{name}.tokshard-partial")
     partial = os.path.join(holder, "files")

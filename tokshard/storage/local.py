@@ -111,7 +111,7 @@ def changed(path: str) -> UnreadableError:
 def unreadable(path: str, error: OSError) -> UnreadableError:
     if error.errno == errno.ENOENT and os.path.islink(path):
         return UnreadableError(
-            path, "is a link to nothing", "restore the link's target, or download the file again"
+            path, "is a broken link", "restore the link's target, or download the file again"
         )
     advice = {
         errno.ENOENT: "check the path, and that nothing is moving or deleting the file",

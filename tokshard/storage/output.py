@@ -152,6 +152,6 @@ def writing(place: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise TokshardError(
-            f"{error.filename or place}: cannot write: {error.strerror}; nothing is lost, so mend "
+            f"{error.filename or place}: cannot write: {error.strerror}; nothing is lost, so fix "
             "that and run the same command again"
         ) from error

@@ -84,11 +84,11 @@ class Table:
         self._disconnect()
         self._failures += 1
         if not isinstance(error, sqlite3.OperationalError) or "column" in str(error):
-            logger.info("%s is damaged, so it is built anew", self._path)
+            logger.info("%s is damaged, so it is rebuilt", self._path)
             with suppress(OSError):
                 os.remove(self._path)
         elif self._failures == 3:
-            logger.info("%s cannot be used (%s), so the scan goes on without it", self._path, error)
+            logger.info("%s cannot be used (%s), so the scan runs without it", self._path, error)
 
     def _disconnect(self) -> None:
         if self._database:

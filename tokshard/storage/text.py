@@ -10,7 +10,7 @@ from tokshard.core.errors import UnreadableError
 from tokshard.core.limits import Limit
 from tokshard.storage.files import open_file
 
-_AS_UTF8 = "check that this is the file you mean, and save it as UTF-8"
+_AS_UTF8 = "check that this is the right file, and save it as UTF-8"
 _HOLE = bytes(16)
 
 

@@ -153,7 +153,7 @@ def check_undoable(record: Record) -> None:
         if entry.original and not _is_intact(old, entry.original, entry.shared):
             raise TokshardError(
                 f"{target}: its kept original, {old}, is gone or has changed; restore it from a "
-                "backup, or give it up with tokshard undo --discard"
+                "backup, or discard it with tokshard undo --discard"
             )
 
 

@@ -1,1 +1,1 @@
-"""Where tokens come from, where documents begin and end, and which of them are meant."""
+"""Where tokens come from, where documents begin and end, and which of them are selected."""

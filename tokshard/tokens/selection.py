@@ -1,4 +1,4 @@
-"""Which documents are meant, and why each of them."""
+"""Which documents are selected, and why each of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tokshard.tokens.documents import Batch, text_stops
 from tokshard.tokens.offsets import Spans
 
 Mask = NDArray[np.bool_]
-Picker = Callable[[Batch], Mask]  # for each document of the batch, whether it is meant
+Picker = Callable[[Batch], Mask]  # for each document of the batch, whether it is selected
 
 
 @dataclass(frozen=True)

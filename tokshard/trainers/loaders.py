@@ -35,7 +35,7 @@ def _llmc_refuses(shard: Shard) -> Refusal | None:
     if llmc.HEADER_BYTES + 2 * shard.token_count > 2**31:
         return Refusal(
             "llm.c's C loader seeks with a 32-bit offset, so it cannot read past 2 GiB",
-            "cut the shard up with tokshard convert --to llmc --shard-tokens 100M",
+            "split the shard with tokshard convert --to llmc --shard-tokens 100M",
         )
     return None
 
@@ -49,8 +49,8 @@ def _megatron_refuses(shard: Shard) -> Refusal | None:
         )
     if shard.index and shard.index.sequence_count > INT32.highest:
         return Refusal(
-            f"Megatron numbers sequences in int32, and these are {shard.index.sequence_count:,}",
-            "cut the set up with tokshard convert --to megatron --shard-tokens N, and blend it",
+            f"Megatron numbers sequences in int32, but there are {shard.index.sequence_count:,}",
+            "split the set with tokshard convert --to megatron --shard-tokens N, and blend it",
         )
     return None
 

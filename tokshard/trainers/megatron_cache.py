@@ -39,7 +39,7 @@ _OLD_NAMES = {"document_index": "doc_idx", "sample_index": "sample_idx"}
 _SPLITS = ("train", "valid", "test")
 _BATCH = 1 << 20
 _MISREADINGS = ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError
-_DELETE = "delete this cache, and Megatron builds it anew"
+_DELETE = "delete this cache, and Megatron will build it again"
 
 
 class _Description(msgspec.Struct):
@@ -118,7 +118,7 @@ class SampleCache:
         if not fits:
             return (
                 f"it was built on sequences {used.start:,} to {used[-1]:,}, which is not its part "
-                f"of today's {len(lengths):,}"
+                f"of the current {len(lengths):,}"
             )
         # The last row may end a short validation sample.
         for number, begins in self._sample_starts(order, samples[:-1], lengths):
@@ -127,7 +127,7 @@ class SampleCache:
                 return f"sample {number + wrong[0] - 1:,} no longer has the run's sequence length"
         total = sum(int(lengths[batch].sum()) for _, batch in _batches(order))
         if abs(total - 1 - (len(samples) - 1) * self.sequence_length) >= self.sequence_length + 2:
-            return f"its {len(samples) - 1:,} samples do not fit today's number of tokens"
+            return f"its {len(samples) - 1:,} samples do not fit the current number of tokens"
         return None
 
     def _sample_starts(
@@ -178,7 +178,7 @@ class SampleCache:
                 raise UnreadableError(path, f"is not Megatron's {name}", _DELETE)
             count = math.prod(header.shape)
             if not count or file.size != header.byte_count + count * header.dtype.width:
-                raise UnreadableError(path, "is no whole NumPy array", _DELETE)
+                raise UnreadableError(path, "is not a complete NumPy array", _DELETE)
             memory, dtype = map_file(file.state), header.dtype.numpy_name
             array = np.frombuffer(memory, dtype, count, header.byte_count).reshape(header.shape)
             self._arrays[name] = array

@@ -41,11 +41,11 @@ def download(name: str, files: Sequence[str], hint: str = "check the name") -> s
 def _explain(error: Exception, hint: str) -> str:
     if getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404):
         return (
-            f"is no file or folder, nor open to you on Hugging Face; {hint} "
-            "(for a gated or private model, set HF_TOKEN)"
+            f"is not a file or folder, and you cannot access it on Hugging Face; {hint} (for a "
+            "gated or private model, set HF_TOKEN)"
         )
     return (
-        f"is no file or folder, and cannot be fetched from Hugging Face ({first_line(error)}); "
+        f"is not a file or folder, and cannot be fetched from Hugging Face ({first_line(error)}); "
         "check the name and the network, or name a local copy"
     )
 

@@ -101,8 +101,8 @@ def write_tokenizer_file(tokenizer: Tokenizer, path: str) -> None:
     data = _serialise(tokenizer)
     if os.path.exists(path) and not _may_replace(path, data):
         raise TokshardError(
-            f"{path}: exists and is no llm.c tokenizer file, so it was left alone; "
-            "name another file, or delete this one first"
+            f"{path}: exists and is not an llm.c tokenizer file, so it was left alone; name "
+            "another file, or delete this one first"
         )
     replace_file(path, data)
 

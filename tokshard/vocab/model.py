@@ -31,7 +31,7 @@ def _from_config(name: str, path: str) -> Model:
     # A config of another name need not describe the weights beside it.
     rows = (embedding_rows(folder) if file == _CONFIG else None) or stated_rows(path, config)
     if rows is None:
-        advice = "name a language model's config.json, or state the size with --vocab"
+        advice = "name a language model's config.json, or pass the size with --vocab"
         raise UnreadableError(path, "states no vocab_size", advice)
     return Model(name=name, rows=rows, positions=stated_positions(path, config))
 

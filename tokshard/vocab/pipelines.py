@@ -55,7 +55,7 @@ def _merges(path: str, vocab: Json) -> Iterator[list[str]]:
             continue
         pair = line.split(" ")
         if len(pair) != 2 or any(piece not in vocab for piece in (*pair, "".join(pair))):
-            cause = f"line {number:,}, {line!r:.40}, is no merge of two tokens of its vocabulary"
+            cause = f"line {number:,}, {line!r:.40}, is not a merge of two tokens of its vocabulary"
             raise UnreadableError(path, cause, "download or save both files again")
         yield pair
 
@@ -66,7 +66,7 @@ def read_vocab_txt(path: str, sidecars: Sidecars) -> Base:
     unknowns = (sidecars.named.get("unk"), "[UNK]", "<unk>")
     unknown = next((piece for piece in unknowns if piece in vocab), None)
     if unknown is None:  # such as fairseq's words with counts, whose ids are shifted
-        cause = "has no line [UNK], so it is no WordPiece vocabulary"
+        cause = "has no line [UNK], so it is not a WordPiece vocabulary"
         raise UnreadableError(path, cause, f"{RESTORE}, or name a tokenizer.json")
     pipeline = {
         "model": {

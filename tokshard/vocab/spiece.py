@@ -24,7 +24,7 @@ def read_sentencepiece(path: str, sidecars: Sidecars) -> Base:
         pieces = library.id_to_piece(list(range(library.get_piece_size())))
     except (RuntimeError, ValueError) as error:
         advice = f"{RESTORE}; for Llama 3, whose file is of another kind, name its tokenizer.json"
-        raise UnreadableError(path, "is no SentencePiece model", advice) from error
+        raise UnreadableError(path, "is not a SentencePiece model", advice) from error
     _require_known_ids(path, pieces, sidecars)
     unspoken = {
         token

@@ -46,7 +46,7 @@ def _embeddings(path: str) -> dict[str, int]:
             return {}
         length = int.from_bytes(file.head[:8], "little")
         if not 0 < length <= min(file.size - 8, MAX_FILE_BYTES):
-            raise UnreadableError(path, "has no whole safetensors header", RESTORE)
+            raise UnreadableError(path, "has no complete safetensors header", RESTORE)
         header = file.read(8, length)
     with laid_out_as("a safetensors file", path):
         tensors = json.loads(header).items()

@@ -160,7 +160,7 @@ class Cluster:
             self._fail(_without_tokshard(f"a worker of {self._address}", error))
         except distributed.KilledWorker as error:
             self._fail(
-                f"one task was running on each of several workers when they died, the last being "
+                "several workers died while running the same task, most recently "
                 f"{error.last_worker.address}; see their logs, and give them more memory or time"
             )
         except Exception as error:

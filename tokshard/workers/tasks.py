@@ -51,7 +51,7 @@ class Task:
             if not cannot_open:
                 raise UnreadableError(state.path, error.cause, error.advice)
             _open(state)  # if that fails here too, the file is at fault
-            cause = error.cause if error.cause.startswith("cannot") else "is another file there"
+            cause = error.cause if error.cause.startswith("cannot") else "is a different file there"
             remedy = _REACH_ALIKE if is_url(state.path) else _MOUNT_ALIKE
             raise TokshardError(f"the worker on {host} cannot see {error.path} ({cause}); {remedy}")
         if error:

@@ -49,10 +49,10 @@ class KeepOneDelimiter(NamedTuple):
         last, last_but_one = (batch.source.equals(stops - n, token) for n in (1, 2))
         is_twice = (last & (first | last_but_one)) | (first & second)
         rows = np.flatnonzero(draft.kept & (stops - starts > 1) & is_twice)
-        surplus = np.where(last & last_but_one, stops - 1, starts)[rows]
-        draft.lengths = draft.lengths - batch.per_sequence(surplus)
-        draft.cut(Spans.at(surplus))
-        draft.count_as_dropped(reason, Spans.at(surplus), rows)
+        extra = np.where(last & last_but_one, stops - 1, starts)[rows]
+        draft.lengths = draft.lengths - batch.per_sequence(extra)
+        draft.cut(Spans.at(extra))
+        draft.count_as_dropped(reason, Spans.at(extra), rows)
 
 
 class MoveDelimiters(NamedTuple):

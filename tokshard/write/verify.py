@@ -29,7 +29,7 @@ def examine_staged(
             os.symlink(os.path.abspath(file), os.path.join(folder, name))
         opened = open_shard(os.path.join(folder, os.path.basename(path)), settings)
         if not isinstance(opened, Shard):
-            raise unsound(path, f"it is taken for {opened.reason}")
+            raise unsound(path, f"it is detected as {opened.reason}")
         shard, summary, _ = examine(opened, expected, settings, spread, lambda _: None)
     for finding in shard.faults:
         raise unsound(path, f"{finding.rule}: {finding.message}")

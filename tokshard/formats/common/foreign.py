@@ -30,7 +30,7 @@ def stand_in(file: File, dtype: TokenType | None, shard_path: str) -> Finding | 
     elif text := _text(file.head):
         kind = text
         advice = "look at it with head; if it is a failed download, check the URL and your login"
-        advice = "give a config with --config" if file.path.endswith(".toml") else advice
+        advice = "pass a config with --config" if file.path.endswith(".toml") else advice
     else:
         return None
     if file.path == shard_path:
@@ -40,18 +40,18 @@ def stand_in(file: File, dtype: TokenType | None, shard_path: str) -> Finding | 
     return found("not-token-data", shard_path, f"{subject} is {kind}", advice, [place])
 
 
-def describe_surplus(surplus: bytes, surplus_bytes: int, dtype: TokenType) -> str:
-    """`surplus` is the start of it."""
-    if not surplus.strip(b"\0"):
+def describe_extra_data(extra: bytes, extra_bytes: int, dtype: TokenType) -> str:
+    """`extra` is the start of it."""
+    if not extra.strip(b"\0"):
         return "zeros"
-    if text := _text(surplus):
+    if text := _text(extra):
         return text
-    tokens, odd_bytes = divmod(surplus_bytes, dtype.width)
+    tokens, odd_bytes = divmod(extra_bytes, dtype.width)
     return "stray bytes" if odd_bytes else f"more tokens ({tokens:,})"
 
 
-def may_be_tokens(surplus: bytes) -> bool:
-    return bool(surplus.strip(b"\0")) and not _text(surplus)
+def may_be_tokens(extra: bytes) -> bool:
+    return bool(extra.strip(b"\0")) and not _text(extra)
 
 
 def _archive(head: bytes) -> str | None:

@@ -8,12 +8,12 @@ from tokshard.core.catalogue import Fix
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Extent
 from tokshard.core.wording import FETCH_AGAIN
-from tokshard.formats.common.recovery import Mend, Recovery
+from tokshard.formats.common.recovery import Recovery, Remedy
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
 
 
-class Surplus(NamedTuple):
+class ExtraData(NamedTuple):
     """What follows the tokens that a file declares."""
 
     looks_like: str
@@ -36,23 +36,23 @@ class Joining(NamedTuple):
     name: str  # of a further part
     advice: str
 
-    def surplus_at(self, file: File, byte_offset: int) -> Surplus | None:
+    def extra_data_at(self, file: File, byte_offset: int) -> ExtraData | None:
         if byte_offset >= file.size or not self.part_at(file, byte_offset):
             return None
         fix: Fix = "lossless" if self._extents(file) else "lossy"
-        return Surplus(f"{self.name}, joined on with cat", self.advice, fix)
+        return ExtraData(f"{self.name}, appended with cat", self.advice, fix)
 
     def rejoined(self, recovery: Recovery) -> Recovery:
-        """With the tokens of every part, if the surplus is whole parts."""
+        """With the tokens of every part, if the extra data is whole parts."""
         shard = recovery.shard
         with reopen(shard.extents[0].file) as file:
             extents = self._extents(file) if shard.has("trailing-data") else []
         if not extents:
             return recovery
-        mend = Mend("lossless", f"make one shard of the {len(extents):,} that were joined")
+        remedy = Remedy("lossless", f"make one shard from the {len(extents):,} that were joined")
         return recovery._replace(
             shard=replace(shard, extents=tuple(extents)),
-            mends=recovery.mends | {"trailing-data": mend},
+            remedies=recovery.remedies | {"trailing-data": remedy},
         )
 
     def _extents(self, file: File) -> list[Extent]:

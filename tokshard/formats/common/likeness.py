@@ -23,7 +23,7 @@ _HIGHEST_SIXTEENTH, _PLAUSIBLE_IDS = 0xF000, 1 << 20
 _NOT_PRINTABLE = bytes([*range(9), *range(14, 32), *range(127, 256)])
 _SIGN_CLEAR = bytes(range(0x80))
 _NOT_TINY = bytes(byte for byte in range(256) if byte & 0x7F >= 8)
-_OVERRULE = "if it does hold bare tokens, say --format raw"
+_OVERRULE = "if it does hold bare tokens, pass --format raw"
 
 
 class _Ids(NamedTuple):
@@ -64,7 +64,7 @@ def require_likeness(shard: Shard, file: File, settings: Settings) -> Shard:
         and len(values) <= _FLAG_VALUES < stride
         and any(file.head[1::2])
     ):
-        advice = f"if it holds single bytes, as a mask does, say --dtype uint8; {_OVERRULE}"
+        advice = f"if it holds single bytes, as a mask does, pass --dtype uint8; {_OVERRULE}"
         return replace(shard, why_read_only=advice)
     if shard.traits.declares_size:
         return shard

@@ -11,8 +11,8 @@ from tokshard.core.shard import Extent, Shard
 from tokshard.core.wording import FETCH_AGAIN, counted
 from tokshard.formats.base import Readable
 from tokshard.formats.common.findings import empty_shard
-from tokshard.formats.common.foreign import describe_surplus
-from tokshard.formats.common.joined import Joining, Surplus
+from tokshard.formats.common.foreign import describe_extra_data
+from tokshard.formats.common.joined import ExtraData, Joining
 from tokshard.formats.common.width import check_contents, check_width
 from tokshard.storage.local import File
 from tokshard.storage.paths import is_offered
@@ -59,16 +59,16 @@ def check_header(
     if not count or held == count * dtype.width:
         return check_contents(shard, file, settings, "the header")
     end = shard.extents[0].byte_offset + count * dtype.width
-    if surplus := joining and joining.surplus_at(file, end):
-        return check_count(shard, file, count, "the header", surplus)
+    if extra := joining and joining.extra_data_at(file, end):
+        return check_count(shard, file, count, "the header", extra)
     shard = check_width(shard, file, count, settings, "the header", signed=dtype.signed)
     return check_count(shard, file, count, "the header")
 
 
 def check_count(
-    shard: Shard, data: Readable, count: int, promiser: str, surplus: Surplus | None = None
+    shard: Shard, data: Readable, count: int, promiser: str, extra: ExtraData | None = None
 ) -> Shard:
-    """Leaves any surplus out of the extents."""
+    """Leaves any extra data out of the extents."""
     dtype, start = shard.token_type, shard.extents[0].byte_offset
     held, promised = shard.byte_count, count * dtype.width
     promise = f"{promiser} promises {counted(count, 'token')}"
@@ -79,12 +79,12 @@ def check_count(
         shard = replace(shard, missing_tokens=count - shard.token_count)
         return shard.with_finding(found("truncated", shard.path, message, FETCH_AGAIN, [end]))
     if held > promised:
-        like, advice, fix = surplus or Surplus(
-            describe_surplus(data.read(start + promised, 1024), held - promised, dtype)
+        like, advice, fix = extra or ExtraData(
+            describe_extra_data(data.read(start + promised, 1024), held - promised, dtype)
         )
         message = (
-            f"{promise}, and the file goes on for {counted(held - promised, 'byte')} more; the "
-            f"surplus looks like {like}"
+            f"{promise}, and the file has {counted(held - promised, 'byte')} more; the extra data "
+            f"looks like {like}"
         )
         finding = found(
             "trailing-data", shard.path, message, advice, [shard.example(count)], fix=fix

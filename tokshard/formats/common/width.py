@@ -96,7 +96,7 @@ def check_contents(shard: Shard, file: Readable, settings: Settings, declarer: s
     proven = width < shard.dtype.width and settings.vocab is not None
     finding = wrong_width(shard.path, start, message, real, proven=proven)
     if shard.dtype == settings.dtype and not shard.traits.declares_size:
-        advice = f"say --dtype {real.name}, and check that the loader reads that type"
+        advice = f"pass --dtype {real.name}, and check that the loader reads that type"
         finding = replace(finding, advice=advice, explained_by=f"--dtype {real.name}")
     return _read_as(shard, real).with_finding(finding)
 

@@ -102,7 +102,7 @@ def open_ds(file: File, settings: Settings) -> Shard:
     shard = check_stated(shard, settings, "its metadata" if metadata else "its index")
     if metadata and settings.tokenizer and metadata.is_certainly_not_from(settings.tokenizer):
         message = (
-            f"its metadata names the tokenizer {metadata.tokenizer}, which has another size than "
+            f"its metadata names the tokenizer {metadata.tokenizer}, which differs in size from "
             f"{settings.tokenizer.name}"
         )
         advice = "train with the tokenizer that wrote the data, or tokenise it again"
@@ -111,7 +111,7 @@ def open_ds(file: File, settings: Settings) -> Shard:
 
 
 def among_siblings(shard: Shard) -> Shard:
-    message = "it has neither index nor metadata, although others of its series have"
+    message = "it has neither index nor metadata, although other shards of its series have them"
     advice = f"those are written last, so the job may have been killed; {_RESTORE}"
     killed = found("missing-index", shard.path, message, advice, severity="warning")
     findings = (killed if each.rule == killed.rule else each for each in shard.findings)
@@ -123,12 +123,12 @@ def check_index(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     if isinstance(index, OffsetIndex) and (
         wrong := falling_entries(index.file, 0, index.document_count, MOST_TOKENS, spread)
     ):
-        problem, table = "the ends of documents in its index fall", (index.file.path, 0)
+        problem, table = "the document end offsets in its index decrease", (index.file.path, 0)
         cause = about_entries("bad-index", shard.path, problem, _RESTORE, table, wrong)
         shard = distrusted(shard, cause)
     mask = None if settings.quick else shard.mask
     if mask and (offset := first_stray_byte(mask, spread)) is not None:
-        problem = "holds other bytes than 0 and 1"
+        problem = "holds bytes other than 0 and 1"
         cause = _bad_sidecar(shard, mask, problem, "none", offset)
         others = (each for each in shard.findings if each.rule != cause.rule)
         shard = replace(shard, findings=(*others, cause))
@@ -141,7 +141,7 @@ def _empty(shard: Shard, beside: _FilesBeside) -> Shard:
     is_closed = beside.metadata is not None if METADATA in files else INDEX in files
     if not is_closed or any(beside.counts) or beside.last_end:
         return shard
-    note = empty_shard(shard.path, "the file is empty, and its writer meant it to be")
+    note = empty_shard(shard.path, "the file is empty, as its writer intended")
     return shard.with_finding(replace(note, severity="note"))
 
 
@@ -198,13 +198,13 @@ def _disagreement(shard: Shard, beside: _FilesBeside, token_count: int) -> Findi
         problem = f"counts {counted(metadata.token_count, 'token')}, not {token_count:,}"
         return _bad_sidecar(shard, files[METADATA], problem, "lossless")
     if metadata and metadata.width not in (None, shard.token_type.width):
-        problem = f"gives a token {metadata.width} bytes, but they are {shard.token_type.name}"
+        problem = f"says {metadata.width} bytes per token, but they are {shard.token_type.name}"
         return _bad_sidecar(shard, files[METADATA], problem, "lossless")
     return None
 
 
 def _bad_sidecar(shard: Shard, file: FileState, problem: str, fix: Fix, at: int = 0) -> Finding:
     message = f"{os.path.basename(file.path)} {problem}"
-    advice = "restore that file from its source, or delete it if your loader does without it"
+    advice = "restore that file from its source, or delete it if your loader does not need it"
     place = [Example(byte_offset=at, file=file.path)]
     return found("bad-sidecar", shard.path, message, advice, place, fix=fix)

@@ -10,7 +10,7 @@ from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Create, Origin, Writer
 from tokshard.formats.common.flat import FlatWriter
-from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
+from tokshard.formats.common.recovery import Clues, Recovery, Remedy, Unfixable
 from tokshard.formats.common.reindex import recover_rows
 from tokshard.formats.datatrove.sidecars import INDEX, LOSS, METADATA, UNKNOWN_TOKENIZER, Metadata
 from tokshard.storage.paths import lexists
@@ -19,9 +19,9 @@ from tokshard.tokens.offsets import Offsets, document_lengths
 
 def recover(shard: Shard, clues: Clues) -> Recovery:
     if shard.mask and shard.declared_dtype:
-        raise Unmendable("its loss mask is for tokens of another width")
-    mends = {"bad-sidecar": Mend("lossless", "write the metadata anew")}
-    recovery = recover_rows(shard, clues, mends if shard.has("bad-sidecar") else {})
+        raise Unfixable("its loss mask is for tokens of another width")
+    remedies = {"bad-sidecar": Remedy("lossless", "rewrite the metadata")}
+    recovery = recover_rows(shard, clues, remedies if shard.has("bad-sidecar") else {})
     # So that the writer makes an index also where there was none.
     is_lost = recovery.rows is not None and shard.index is None
     return recovery._replace(shard=replace(shard, index_is_lost=is_lost))

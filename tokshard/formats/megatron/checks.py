@@ -267,9 +267,9 @@ class _Diagnosis(NamedTuple):
         wrong = self.job.wrong_lengths
         first = wrong.numbers[0]
         message = (
-            f"the pointers and the file's size agree against {counted(wrong.count, 'length')}; "
-            f"that of sequence {first:,} is {self.reader.length(first):,}, "
-            f"not {wrong.expected[0]:,}"
+            f"the pointers and the file's size both contradict {counted(wrong.count, 'length')}; "
+            f"that of sequence {first:,} is {self.reader.length(first):,}, not "
+            f"{wrong.expected[0]:,}"
         )
         return self._about_lengths("bad-lengths", message, _numbers(wrong), wrong.count)
 

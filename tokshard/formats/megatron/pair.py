@@ -26,7 +26,7 @@ from tokshard.tokens.source import TokenSource
 TRAITS = Traits("megatron", "end", declares_size=True, documents_cross_files=False)
 DATA_SUFFIX, INDEX_SUFFIX = ".bin", ".idx"
 RESTORE_INDEX = "restore the .idx from its source, or tokenise this shard again"
-_FOREIGN_INDEX = "check which program wrote it; if it is a damaged index, say --format megatron"
+_FOREIGN_INDEX = "check which program wrote it; if it is a damaged index, pass --format megatron"
 
 
 def prefix_of(data_path: str) -> str:
@@ -90,7 +90,7 @@ def read_header(
     if file.size < layout.size:
         problem = f"ends inside its header, after {counted(file.size, 'byte')}"
         if settings.format is None:
-            problem += "; it is taken for Megatron's, but may be fairseq's: --format decides"
+            problem += "; it is read as Megatron's, but may be fairseq's: choose with --format"
         return without_index(shard, settings, bad_index(problem, file.size))
     magic, version, code, sequences, entries = header_fields(file, layout)
     dtype = TYPE_CODES.get(code)
@@ -118,7 +118,7 @@ def read_header(
                 replace(shard, is_scannable=counts[2]),
             )
         elif set(modes) == {0, 1}:  # image data would be read as bad ids
-            finding = replace(bad_index("is cut short in its modes", file.size), fix="none")
+            finding = replace(bad_index("ends inside its modes", file.size), fix="none")
             shard = replace(shard, extents=(), companions=(*shard.files,))
         elif entries == sequences + 1 and file.size >= layout.size + 4 * sequences:
             finding = replace(finding, fix="lossless")

@@ -15,7 +15,7 @@ from tokshard.core.rows import Rows, batches_of
 from tokshard.core.shard import Shard
 from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
-from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
+from tokshard.formats.common.recovery import Clues, Recovery, Remedy, Unfixable
 from tokshard.formats.common.reindex import open_end, rows_for_a_new_index
 from tokshard.formats.megatron.index import (
     HEADER,
@@ -41,8 +41,8 @@ from tokshard.tokens.documents import longest_delimited
 from tokshard.tokens.offsets import Offsets
 from tokshard.tokens.source import TokenSource
 
-_FROM_LENGTHS = Mend("lossless", "rebuild the index from its lengths")
-_REGROUPED = "any document may be only a part of one, since what belonged together is lost"
+_FROM_LENGTHS = Remedy("lossless", "rebuild the index from its lengths")
+_REGROUPED = "any document may be only a part of one, since the grouping of the sequences is lost"
 _SAMPLE_TOKENS, _MOST_TOKENS_AFTER = 1 << 16, 3
 _PACKED_SIZES = 2  # that of the rows, and that of the remainder
 _STRAY_STEPS = 4  # the two edges of a hole in the pointers leave as many
@@ -51,36 +51,36 @@ _INDEX_RULES = ("missing-index", "bad-index", "bad-pointers", "bad-lengths", "ba
 
 def recover(shard: Shard, clues: Clues, *, lists_documents: bool) -> Recovery:
     if len(shard.extents) > 1 and lexists(whole := f"{prefix_of(shard.path)}.bin"):
-        raise Unmendable(f"{whole} has the same index; move either it or the slices away")
-    mends = {}
+        raise Unfixable(f"{whole} has the same index; move either it or the slices away")
+    remedies = {}
     if shard.has("bad-magic"):
         with open_file(index_path(shard.path)) as file:
             if HEADER.unpack_from(file.head)[1] != VERSION and not clues.sound_siblings:
-                raise Unmendable(
-                    "an index of another version may mean something else; name a healthy shard of "
+                raise Unfixable(
+                    "an index of another version may have another layout; name a healthy shard of "
                     "its series too, to confirm it"
                 )
-        mends["bad-magic"] = Mend("lossless", "write the index's magic and version anew")
+        remedies["bad-magic"] = Remedy("lossless", "rewrite the index's magic and version")
     if "vocab-overflow" in clues.rules and shard.token_type == INT16:
-        mends["vocab-overflow"] = Mend("lossless", "declare the tokens uint16 in the index")
+        remedies["vocab-overflow"] = Remedy("lossless", "declare the tokens uint16 in the index")
         shard = replace(shard, dtype=UINT16)
 
     faults = [rule for rule in _INDEX_RULES if rule in clues.rules]
     if shard.index and not {"bad-lengths", "bad-document-index"} & {*faults}:
         assert shard.token_type is not None
-        mends |= dict.fromkeys(
-            faults, Mend("lossless", f"declare the tokens {shard.token_type.name}")
+        remedies |= dict.fromkeys(
+            faults, Remedy("lossless", f"declare the tokens {shard.token_type.name}")
         )
-        return Recovery(shard, mends, shard.index.rows)
+        return Recovery(shard, remedies, shard.index.rows)
     index = _surviving_header(shard, lists_documents)
     if faults == ["bad-pointers"] and index and _have_only_wrapped(index):
         rows = index.rows
-        return Recovery(shard, mends | {"bad-pointers": _FROM_LENGTHS}, rows)
-    salvaged, mend, is_whole = _Salvage(shard, clues, index, lists_documents).best()
-    if not faults and mend.fix == "lossy":
+        return Recovery(shard, remedies | {"bad-pointers": _FROM_LENGTHS}, rows)
+    salvaged, remedy, is_whole = _Salvage(shard, clues, index, lists_documents).best()
+    if not faults and remedy.fix == "lossy":
         faults = ["wrong-width"]
     return Recovery(
-        shard, mends | dict.fromkeys(faults, mend), salvaged, ends_in_fragment=not is_whole
+        shard, remedies | dict.fromkeys(faults, remedy), salvaged, ends_in_fragment=not is_whole
     )
 
 
@@ -135,7 +135,7 @@ class _Account(NamedTuple):
     """One way to read the sequences out of a damaged index."""
 
     lengths: ReadLengths
-    mend: Mend
+    remedy: Remedy
     is_whole: bool = True  # if not, the last sequence is dropped
 
 
@@ -164,25 +164,25 @@ class _Salvage:
         highest = int(next(self.source.chunks(0, _SAMPLE_TOKENS))[1].max())
         self.is_marker = clues.delimiter is not None or may_be_a_marker(last_token, highest)
 
-    def best(self) -> tuple[Callable[[], Iterator[Rows]], Mend, bool]:
+    def best(self) -> tuple[Callable[[], Iterator[Rows]], Remedy, bool]:
         """The rows, what they amount to, and whether the last of them is complete."""
         if (index := self.index) is None:
             return self._from_delimiters()
         are_documents_sound = self._documents_are_sound(index)
         if are_documents_sound and self._delimiters_are_left_out(index):
             rows = partial(_grown_rows, index)
-            return rows, Mend("lossless", "add the delimiters to the index's lengths"), True
+            return rows, Remedy("lossless", "add the delimiters to the index's lengths"), True
         if (account := self._sequences(index)) is None:
             return self._from_delimiters()
-        lengths, mend, is_whole = account
+        lengths, remedy, is_whole = account
         ends: ReadEnds = index.document_ends
         if declared := self._before_entries_were_lost(index, lengths):
             index, are_documents_sound = declared, False
         if not are_documents_sound or self._delimiters_regroup(index, lengths):
             ends, grouping = self._documents(index, lengths)
-            mend = _both(mend, grouping)
+            remedy = _both(remedy, grouping)
         rows = partial(index.rows, lengths, ends)
-        return self._from_delimiters() if self._is_belied(index, rows) else (rows, mend, is_whole)
+        return self._from_delimiters() if self._is_belied(index, rows) else (rows, remedy, is_whole)
 
     def _sequences(self, index: MegatronIndex) -> _Account | None:
         summed, stepped = self._by_lengths(index), self._by_pointers(index)
@@ -192,9 +192,9 @@ class _Salvage:
         ours, theirs = (self._marked_count(index, each.lengths) for each in (summed, stepped))
         if ours != theirs and 2 * max(ours, theirs) > index.document_count:
             return summed if ours > theirs else stepped
-        raise Unmendable(
-            "its lengths and its pointers each make sense, and no delimiter shows which are true; "
-            + RESTORE_INDEX
+        raise Unfixable(
+            "its lengths and its pointers are both plausible, and no delimiter shows which are "
+            "correct; " + RESTORE_INDEX
         )
 
     def _by_lengths(self, index: MegatronIndex) -> _Account | None:
@@ -221,7 +221,7 @@ class _Salvage:
         is_delimited = self.is_marker and 2 * self.source.count(self.closer) > index.document_count
         if is_delimited and len(sizes) > _PACKED_SIZES:
             doubt = "any document may be wrongly divided, since the delimiters lie elsewhere"
-            return _Account(stored, Mend("lossy", _FROM_LENGTHS.description, doubt))
+            return _Account(stored, Remedy("lossy", _FROM_LENGTHS.description, doubt))
         return _Account(stored, _FROM_LENGTHS)
 
     def _by_pointers(self, index: MegatronIndex) -> _Account | None:
@@ -245,16 +245,16 @@ class _Salvage:
         end = self.source.token_count - 1
         if 0 < declared < last and self.source.token_at(int(end - last + declared)) == self.closer:
             return None  # the last sequence ends as declared, and something else follows it
-        mend = Mend("lossless", "rebuild the index's lengths from its pointers")
+        remedy = Remedy("lossless", "rebuild the index's lengths from its pointers")
         if doubtful:
             sequences = f"sequences {doubtful[0] - 1:,} to {doubtful[-1]:,}"
             doubt = f"{sequences} may be wrongly divided, since nothing confirms their pointers"
-            mend = Mend("lossy", mend.description, doubt)
+            remedy = Remedy("lossy", remedy.description, doubt)
         ends_like_the_others = self.source.equals(np.array([end - last, end]), self.closer).all()
         if last == declared or (count > 1 and self.is_marker and ends_like_the_others):
-            return _Account(stepped, mend)
-        description = f"{mend.description}; the last sequence may be incomplete, so it goes"
-        return _Account(stepped, Mend("lossy", description, mend.doubt), is_whole=False)
+            return _Account(stepped, remedy)
+        description = f"{remedy.description}; the last sequence may be incomplete, so it is dropped"
+        return _Account(stepped, Remedy("lossy", description, remedy.doubt), is_whole=False)
 
     def _are_marked(self, edges: Offsets) -> NDArray[np.bool_]:
         """Whether the delimiter stands at each of these boundaries."""
@@ -345,47 +345,47 @@ class _Salvage:
                 yield first + 1 + np.flatnonzero(is_closed)
             first += len(is_closed)
 
-    def _documents(self, index: MegatronIndex, lengths: ReadLengths) -> tuple[ReadEnds, Mend]:
+    def _documents(self, index: MegatronIndex, lengths: ReadLengths) -> tuple[ReadEnds, Remedy]:
         each, closed = partial(_each_sequence, index), partial(self._closed, index, lengths)
         count, closed_count = index.sequence_count, self._marked_count(index, lengths)
         one_each = "rebuild the index with one document for each sequence"
         if count == index.document_count:
-            return each, Mend("lossless", one_each)
+            return each, Remedy("lossless", one_each)
         if not self.is_marker:
-            return each, Mend("lossy", one_each, _REGROUPED)
+            return each, Remedy("lossy", one_each, _REGROUPED)
         if closed_count == count < index.document_count:
             lost = counted(index.document_count - count, "empty document")
-            return each, Mend("lossy", f"{one_each}; where its {lost} stood is lost")
+            return each, Remedy("lossy", f"{one_each}; the position of its {lost} is lost")
         if closed_count == count and index.document_count:  # so it ends sentences too
-            return each, Mend("lossy", one_each, _REGROUPED)
+            return each, Remedy("lossy", one_each, _REGROUPED)
         if closed_count == count:
-            return each, Mend("lossless", one_each)
+            return each, Remedy("lossless", one_each)
         by_delimiter = f"rebuild the index with a document up to each {self.closer}"
         if closed_count == index.document_count:
-            return closed, Mend("lossless", by_delimiter)
+            return closed, Remedy("lossless", by_delimiter)
         if self.clues.delimiter is not None and closed_count > 1:
-            return closed, Mend("lossy", f"{by_delimiter}; no count survives to confirm that")
-        return each, Mend("lossy", one_each, _REGROUPED)
+            return closed, Remedy("lossy", f"{by_delimiter}; no count is left to confirm that")
+        return each, Remedy("lossy", one_each, _REGROUPED)
 
-    def _from_delimiters(self) -> tuple[Callable[[], Iterator[Rows]], Mend, bool]:
+    def _from_delimiters(self) -> tuple[Callable[[], Iterator[Rows]], Remedy, bool]:
         source, token, index = self.source, self.closer, self.index
         if index and not index.text_only:
-            raise Unmendable("without its index, image data cannot be told from tokens")
+            raise Unfixable("without its index, image data cannot be told from tokens")
         rows, count, is_whole = rows_for_a_new_index(source, token)
         description = f"rebuild the index from the delimiter {token}: {count:,} documents"
         if is_whole and self.counts == (count, count + 1) and count > 1 and self.is_marker:
             doubt = open_end(source, token)
-            mend = Mend(
+            remedy = Remedy(
                 "lossy" if doubt else "lossless", f"{description}, as its header says", doubt
             )
-            return rows, mend, True
+            return rows, remedy, True
         if self.clues.delimiter is None:
-            raise Unmendable("only the delimiter can show the documents now; give it with --eot")
-        doubt = "nothing shows that the job finished, or that no text spells the delimiter"
-        return rows, Mend("lossy", f"{description}; {doubt}", open_end(source, token)), is_whole
+            raise Unfixable("only the delimiter can locate the documents now; pass it with --eot")
+        doubt = "nothing shows that the job finished, or that no text contains the delimiter"
+        return rows, Remedy("lossy", f"{description}; {doubt}", open_end(source, token)), is_whole
 
 
-def _both(sequences: Mend, grouping: Mend) -> Mend:
+def _both(sequences: Remedy, grouping: Remedy) -> Remedy:
     if sequences.fix == "lossless":
         return grouping
     return sequences._replace(doubt=grouping.doubt or sequences.doubt)

@@ -57,7 +57,7 @@ class PairWriter(Writer):
         if lengths.max(initial=0) > INT32.highest:
             raise TokshardError(
                 f"{self._name}: a sequence of {lengths.max():,} tokens does not fit Megatron's "
-                "index; give the delimiter with --eot, so that it is cut into documents"
+                "index; pass the delimiter with --eot, so that it is cut into documents"
             )
         self._index.write(lengths.astype("<i4").data)
         self._documents.write((self._sequences + np.cumsum(counts, dtype="<i8")).data)

@@ -36,7 +36,7 @@ def _open_tokens(file: File, settings: Settings) -> Shard:
     if npy.claims(file) and (header := npy.read_header(file)):
         shard = holding_the_rest(replace(shard, dtype=header.dtype), file, header.byte_count)
         message = f"it has a NumPy header, whose {header.byte_count} bytes OLMo reads as tokens"
-        advice = "write it with tofile, not with save; if your loader is np.load, say --format npy"
+        advice = "write it with tofile, not with save; if your loader is np.load, pass --format npy"
         place = [Example(byte_offset=0)]
         setting = None if has_table else "--format npy"
         finding = found("bad-magic", file.path, message, advice, place, explained_by=setting)
@@ -52,10 +52,10 @@ def _open_tokens(file: File, settings: Settings) -> Shard:
     if is_stated:
         return shard
     message = (
-        f"it has neither a NumPy header nor {os.path.basename(path)} beside it, so it is taken for "
-        "a bare array of OLMo's"
+        f"it has neither a NumPy header nor {os.path.basename(path)} beside it, so it is read as a "
+        "bare OLMo array"
     )
-    advice = "confirm that with --format olmo; if NumPy wrote it, say --format npy"
+    advice = "confirm that with --format olmo; if NumPy wrote it, pass --format npy"
     note = found("missing-index", file.path, message, advice, severity="note", fix="none")
     return shard.with_finding(note)
 
@@ -79,7 +79,7 @@ def _check_table(shard: Shard, settings: Settings) -> Shard:
             cause = found("bad-sidecar", shard.path, message, advice, place, fix="none")
             return distrusted(shard, cause)
         if not ends:
-            cause = empty_shard(shard.path, "its writer made room for tokens, and wrote none")
+            cause = empty_shard(shard.path, "its writer allocated space for tokens, but wrote none")
             return distrusted(replace(shard, extents=(), companions=(*shard.files,)), cause)
         if not shard.has("bad-magic"):
             shard = replace(shard, dtype=type_for_count(data, ends[-1], settings))

@@ -45,7 +45,7 @@ def with_mask(shard: Shard) -> Shard:
             shard,
             companions=(*shard.companions, file.state),
             mask=file.state,
-            why_read_only=f"{_CONVERT_AGAIN}; no fix keeps its loss mask in step",
+            why_read_only=f"{_CONVERT_AGAIN}; no fix keeps its loss mask aligned",
         )
 
 
@@ -63,7 +63,7 @@ def check_mask(shard: Shard, settings: Settings, spread: Spread) -> Shard:
         problem = f"has {counted(mask.size, 'byte')} for {counted(shard.token_count, 'token')}"
         byte_offset = min(mask.size, shard.token_count)
     elif not settings.quick and (stray := first_stray_byte(mask, spread)) is not None:
-        problem, byte_offset = "holds other bytes than 0 and 1", stray
+        problem, byte_offset = "holds bytes other than 0 and 1", stray
     else:
         return shard
     message = f"{os.path.basename(mask.path)} {problem}"

@@ -87,7 +87,7 @@ def _inflated(state: FileState) -> Iterator[bytes]:
         except EOFError as error:
             raise cut_short from error
         except (gzip.BadGzipFile, zlib.error) as error:
-            raise BadTable("is damaged, or is no gzip file") from error
+            raise BadTable("is damaged, or is not a gzip file") from error
 
 
 def document_ends(state: FileState) -> "array[int]":
@@ -104,7 +104,7 @@ def _read_ends(state: FileState) -> "array[int]":
                 if not before == int(start) <= int(end):
                     raise BadTable(
                         f"has tokens {int(start):,} to {int(end):,} in row {len(ends) + row:,}, "
-                        f"where those from {before:,} on are due"
+                        f"but should have those from {before:,} onwards"
                     )
         ends.extend(numbers[1:])
         limits.TABLE_ROWS.require(state.path, len(ends))

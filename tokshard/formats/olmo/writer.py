@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Create, Origin, Writer
-from tokshard.formats.common.recovery import Clues, Mend, Recovery, Unmendable
+from tokshard.formats.common.recovery import Clues, Recovery, Remedy, Unfixable
 from tokshard.formats.common.reindex import recover_rows
 from tokshard.formats.olmo.table import TableIndex, read_rows, table_path
 from tokshard.tokens.offsets import Offsets, document_lengths
@@ -18,11 +18,11 @@ from tokshard.tokens.offsets import Offsets, document_lengths
 
 def recover(shard: Shard, clues: Clues) -> Recovery:
     if shard.has("bad-sidecar"):
-        raise Unmendable("the ids and sources in its table cannot be made up")
-    mends = {"bad-magic": Mend("lossless", "take the NumPy header off")}
-    recovery = recover_rows(shard, clues, mends if shard.has("bad-magic") else {})
-    if any(mend.fix == "lossy" for mend in recovery.mends.values()):
-        raise Unmendable("its delimiters and the rows of its table differ in number")
+        raise Unfixable("the ids and sources in its table cannot be reconstructed")
+    remedies = {"bad-magic": Remedy("lossless", "remove the NumPy header")}
+    recovery = recover_rows(shard, clues, remedies if shard.has("bad-magic") else {})
+    if any(remedy.fix == "lossy" for remedy in recovery.remedies.values()):
+        raise Unfixable("its delimiters and the rows of its table differ in number")
     return recovery
 
 

@@ -47,7 +47,7 @@ class Reply(NamedTuple):
 
 
 class Driver:
-    """Each call makes its request anew. `FileNotFoundError` means that the store said so."""
+    """Each call makes its request again. `FileNotFoundError` means that the store said so."""
 
     def __init__(self, scheme: str, **options: Any) -> None:
         import fsspec

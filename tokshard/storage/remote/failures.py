@@ -55,7 +55,7 @@ def _explained(url: str, error: Exception, status: int | None) -> tuple[Unreadab
     """Also whether another try may fare better."""
     names = " ".join(kind.__name__ for each in _chain(error) for kind in type(each).__mro__)
     if "IgnoresRanges" in names:
-        advice = "serve it from one that honours Range, or download it and name the copy"
+        advice = "use a server that supports Range requests, or download it and name the copy"
         return UnreadableError(url, "its server ignores requests for a range", advice), False
     if status in (401, 403) or isinstance(error, PermissionError):
         return RefusedError(url, "cannot be read: access was refused", _CREDENTIALS), False
