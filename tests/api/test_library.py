@@ -139,3 +139,16 @@ def test_one_answer_from_any_threads_and_no_side_effects(capfd, monkeypatch):
         assert list(pool.map(scan, [1, 2, 3, 16])) == [expected] * 4
     assert (dict(os.environ), [*map(signal.getsignal, signal.valid_signals())]) == before
     assert capfd.readouterr() == ("", "")
+
+
+def test_an_open_shard_does_not_need_its_path():
+    with tokshard.open(write_raw("in/a.bin", flat(DOCS)), eot=EOT) as shard:
+        os.remove("in/a.bin")
+        os.chdir("in")
+        assert lists(shard.documents) == DOCS
+
+
+def test_a_repair_into_a_folder_that_is_named_by_a_detour():
+    cut(write_llmc("in/a.bin", flat(DOCS)), 10)
+    assert tokshard.repair("in", vocab=VOCAB, allow_loss=True, out="new/x/../y").ok
+    assert tokshard.scan("new/y", vocab=VOCAB).ok

@@ -295,3 +295,35 @@ def test_a_delimiter_on_both_sides_stays_so():
     docs = documents(before=[EOT])
     write_megatron("in/a.bin", docs)
     assert read_llmc(convert(to="llmc", eot=EOT, bos=EOT)[1][0]) == flat(docs).tolist()
+
+
+@pytest.mark.parametrize("to", ["megatron", "datatrove", "olmo"])
+def test_without_a_delimiter_a_shard_is_one_document(to):
+    write_llmc("a.bin", np.arange(5000) % 997)
+    tokshard.convert("a.bin", to=to, out="out", eot="none")
+    with tokshard.open("out") as shard:
+        assert [*map(len, shard.documents)] == [5000]
+
+
+class TestLabelsStayInStep:
+    INPUTS = ([EOT], *([EOT, 5 + n, 6, 7, 8, 9][: 4 + n % 3] for n in range(30)))
+
+    def write_set(self, labels):
+        write_megatron("in/a_text_document.bin", self.INPUTS, "int32")
+        write_megatron("in/a_label_document.bin", labels, "int32")
+
+    def test_their_delimiter_moves_with_that_of_the_inputs(self):
+        self.write_set(self.INPUTS)
+        tokshard.convert("in", to="megatron", out="out", eot=EOT)
+        moved = [[*row[1:], EOT] for row in self.INPUTS]
+        assert read_megatron("out/a_label_document.bin") == moved
+        assert read_megatron("out/a_text_document.bin") == moved
+
+    @pytest.mark.parametrize("masked", [range(3, 4), range(31)], ids=["one row", "every row"])
+    def test_a_masked_one_cannot_move(self, masked):
+        labels = [[-100, *row[1:]] if n in masked else row for n, row in enumerate(self.INPUTS)]
+        self.write_set(labels)
+        with pytest.raises(tokshard.TokshardError, match="--eot-position keep"):
+            tokshard.convert("in", to="megatron", out="out", eot=EOT)
+        tokshard.convert("in", to="megatron", out="out", eot=EOT, eot_position="keep")
+        assert read_megatron("out/a_label_document.bin") == labels

@@ -3,8 +3,10 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from tokshard.conversion.streams import Stream, streams_of
 from tokshard.conversion.target import Label, Target, label_of
@@ -56,7 +58,34 @@ def make_groups(dataset: Dataset, settings: Settings, target: Target) -> list[Gr
     for (usual, apart), streams in found:
         name = usual if len(kinds[usual]) == 1 else apart
         labelled.setdefault(name, []).extend(streams)
-    return [_group(label, members, settings, target) for label, members in labelled.items()]
+    groups = [_group(label, members, settings, target) for label, members in labelled.items()]
+    _require_in_step(groups, settings, target)
+    return groups
+
+
+def _require_in_step(groups: Sequence[Group], settings: Settings, target: Target) -> None:
+    """Labels may be masked where their inputs have the delimiter, and then none can move."""
+    members = [(each, group) for group in groups for s in group.streams for each in s.members]
+    moves = any(m.delimiter and g.position not in (None, m.delimiter.position) for m, g in members)
+    for member, group in members:
+        changes = moves or (group.position and not target.is_indexed)
+        if changes and settings.holds_labels(member.shard.path) and not _all_have_it(member):
+            raise TokshardError(
+                f"{member.shard.path}: some rows of labels lack the delimiter, so moving or adding "
+                "it would put them out of step with their inputs; pass --eot-position keep"
+            )
+
+
+def _all_have_it(member: Evidence) -> bool:
+    if (delimiter := member.delimiter) is None:
+        return False
+    source = TokenSource.of(member.shard)
+    for rows in member.shard.index.rows() if member.shard.index else ():
+        edges = np.unique(rows.edges)
+        places = edges[:-1] if delimiter.position == "start" else edges[1:] - 1
+        if not source.equals(places, delimiter.id).all():
+            return False
+    return True
 
 
 def _streams(dataset: Dataset) -> Iterator[tuple[Series, list[Stream]]]:
@@ -77,6 +106,7 @@ def _streams(dataset: Dataset) -> Iterator[tuple[Series, list[Stream]]]:
     findings = [
         f for series in dataset.series for own in judge_tokens(series).values() for f in own
     ]
+    has_labels = any(dataset.settings_of(path).holds_labels(path) for path in dataset.members)
     unfinished, capped = having("unfinished-document"), having("length-cap")
 
     for series in dataset.series:
@@ -84,24 +114,28 @@ def _streams(dataset: Dataset) -> Iterator[tuple[Series, list[Stream]]]:
             Evidence(
                 shard,
                 summary,
-                _marking(summary, delimiter, series.settings.holds_labels(shard.path)),
+                _marking(summary, delimiter),
             )
             for shard, summary, delimiter in series.evidence
             if shard.traits.is_for_training
         ]:
             streams = streams_of(members, is_cut)
-            yield series, [s._replace(is_capped=s.shards[0].path in capped) for s in streams]
+            yield (
+                series,
+                [
+                    s._replace(keeps_lengths=has_labels or s.shards[0].path in capped)
+                    for s in streams
+                ],
+            )
 
 
-def _marking(summary: Summary, delimiter: Delimiter | None, is_labels: bool) -> Delimiter | None:
+def _marking(summary: Summary, delimiter: Delimiter | None) -> Delimiter | None:
     if delimiter is None or delimiter.source == "guess":
         return None
     seen = delimiting(summary, delimiter.id)
     # In packed rows it marks documents, but not those of the index.
-    lacking = documents_without(seen, delimiter.position).total
-    # A label is masked where its input has the delimiter, and one more would put it out of step.
-    is_masked = is_labels and (lacking or seen.only_markers.total)
-    return None if 2 * lacking > seen.documents or is_masked else delimiter
+    is_packed = 2 * documents_without(seen, delimiter.position).total > seen.documents
+    return None if is_packed else delimiter
 
 
 def _group(label: str, members: list[Stream], settings: Settings, target: Target) -> Group:

@@ -25,7 +25,7 @@ class Stream(NamedTuple):
 
     members: list[Evidence]  # with a delimiter only if it is certain, and marks the documents
     follows: bool = False  # no token is missing between the stream before and this one
-    is_capped: bool = False  # some documents were cut at a length limit
+    keeps_lengths: bool = False  # its rows were cut at a length limit, or run beside labels
 
     @property
     def shards(self) -> list[Shard]:
@@ -64,7 +64,7 @@ class Stream(NamedTuple):
         if not (to and delimiter):
             return recipe
         # Without an index, even a document that stops in mid-text needs one to mark it.
-        stop_in_text = shard.traits.cuts_into_chunks or (self.is_capped and for_an_index)
+        stop_in_text = shard.traits.cuts_into_chunks or (self.keeps_lengths and for_an_index)
         move = MoveDelimiters(delimiter, padding, to, for_an_index, stop_in_text)
         return recipe.editing("the target's side", move)
 

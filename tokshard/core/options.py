@@ -51,7 +51,8 @@ class Option(NamedTuple):
     commands: tuple[str, ...]
     help: str | None  # None if only a config file can give it
     scope: Scope = Scope.SOURCE
-    changes_reading: bool = True  # if not, only the rules see it, and the scan cache stays valid
+    # If not, only the rules see it: the scan cache stays valid, and `show` has no use for it.
+    changes_reading: bool = True
 
     @property
     def key(self) -> str:

@@ -1,6 +1,7 @@
 """The opened shards of a call, in their series. Every command works on one of these."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """Its tables are by the path that was discovered. A shard's own differs if that is missing."""
+    """Its tables are by a shard's file of tokens, or by its index if that file is missing."""
 
     job: Job
     outcomes: Mapping[str, Outcome]  # of every file, in order
@@ -59,8 +60,18 @@ class Dataset:
     def settings_of(self, path: str) -> Settings:
         return self.sources[path].settings
 
-    def part(self, source: Source) -> "Dataset":
-        return self.without({path for path, own in self.sources.items() if own is not source})
+    def parts(self) -> Iterator[tuple[Source, "Dataset"]]:
+        """Each source, with its own shards."""
+        outcomes, series = (
+            defaultdict[int, dict[str, Outcome]](dict),
+            defaultdict[int, list[Series]](list),
+        )
+        for path, outcome in self.outcomes.items():
+            outcomes[id(self.sources[path])][path] = outcome
+        for each in self.series:
+            series[id(each.source)].append(each)
+        for source in self.job.sources:
+            yield source, replace(self, outcomes=outcomes[id(source)], series=series[id(source)])
 
     def without(self, paths: Collection[str]) -> "Dataset":
         kept = {path: each for path, each in self.outcomes.items() if path not in paths}

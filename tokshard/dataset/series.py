@@ -27,28 +27,37 @@ def series_of(shards: dict[str, Shard]) -> list[dict[str, Shard]]:
     ]
 
 
-def list_numbered(folder: str) -> Listing:
+def list_numbered(folder: str, before: str = "") -> Listing:
+    """Each series in the order of its numbers. `before` leaves out names that start otherwise."""
     names: dict[tuple[str, str], list[Numbered]] = {}
     with suppress(OSError):
-        for parts in filter(None, map(numbered, sorted(listdir(folder)))):
+        for parts in filter(None, (numbered(n) for n in listdir(folder) if n.startswith(before))):
             names.setdefault((parts.before, parts.after), []).append(parts)
-    return names
+    return {key: sorted(each, key=_by_number) for key, each in names.items()}
 
 
-def whole_series(paths: Sequence[str], listing: Callable[[str], Listing]) -> Sequence[str]:
-    """These shards of one series, and the others of it in their folder, in order."""
+def _by_number(name: Numbered) -> tuple[int, str]:
+    return int(name.digits), name.digits
+
+
+def ends_of_series(
+    paths: Sequence[str], count: int, listing: Callable[[str], Listing] | None
+) -> list[str]:
+    """The first and the last so many shards of a series on disk, given some of them in order."""
     folder, name = os.path.split(paths[0])
     if (own := numbered(name)) is None:
-        return paths
+        return [*paths]
     try:
-        on_disk = listing(folder).get((own.before, own.after), ())
+        found = listing(folder) if listing else list_numbered(folder, own.before)
     except UnreadableError:  # the search for gaps reports that
-        return paths
-    named = {os.path.basename(path): path for path in paths}
-    if all(each.name in named for each in on_disk):
-        return paths
-    every = sorted({*on_disk, *filter(None, map(numbered, named))}, key=lambda each: each.number)
-    return [named.get(each.name) or os.path.join(folder, each.name) for each in every]
+        found = {}
+    on_disk = found.get((own.before, own.after), ())
+    named = {os.path.basename(path): path for path in (*paths[:count], *paths[-count:])}
+    names = sorted(
+        {*on_disk[:count], *on_disk[-count:], *filter(None, map(numbered, named))}, key=_by_number
+    )
+    ends = dict.fromkeys(each.name for each in (*names[:count], *names[-count:]))
+    return [named.get(name) or os.path.join(folder, name) for name in ends]
 
 
 def adjacent_file(path: str, step: int) -> str | None:

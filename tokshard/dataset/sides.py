@@ -4,61 +4,62 @@ A middle shard may begin and end in mid-document, so it cannot tell. The answer 
 series on disk. So it is the same for every command, whichever of the shards were named.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
 
 from tokshard.core.delimiter import Delimiter, Expected, Position, side_shown
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.dataset.members import Member, attempt
-from tokshard.dataset.series import Listing, list_numbered, whole_series
+from tokshard.dataset.members import Unread, attempt
+from tokshard.dataset.series import Listing, ends_of_series
 from tokshard.formats.detect import open_shard
 from tokshard.tokens.source import TokenSource
 
 _WITNESSES = 8  # at either end of a series
 
 
-def delimiter_of(shard: Shard, expected: Expected, settings: Settings) -> Delimiter:
+Ends = tuple[int, int]  # a shard's first and last token
+
+
+def delimiter_of(
+    shard: Shard, expected: Expected, settings: Settings, ends: Ends | None = None
+) -> Delimiter:
     """For one shard with tokens, and without a sound index."""
-    side = delimiter_side([Member(shard)], expected.id, settings)
+    known = {shard.path: ends or TokenSource.of(shard).first_and_last}
+    side = delimiter_side(shard, known, expected.id, settings)
     return Delimiter(id=expected.id, source=expected.source, position=side)
 
 
 def delimiter_side(
-    named: Sequence[Member],
+    shard: Shard,
+    known: Mapping[str, Ends],
     token: int,
     settings: Settings,
-    listing: Callable[[str], Listing] = list_numbered,
+    listing: Callable[[str], Listing] | None = None,
 ) -> Position:
-    """For some members of one series, which have tokens."""
-    members, first = {member.shard.path: member for member in named}, named[0].shard
-    paths = whole_series([*members], listing) if first.is_stream else [*members]
-    witnesses = dict.fromkeys([*paths[:_WITNESSES], *paths[-_WITNESSES:]])
-    ends = [
-        each
-        for path in witnesses
-        if isinstance(
-            each := attempt(path, partial(_ends, path, members.get(path), settings)), _Ends
+    """`known` has this shard, and any others of its series that were read, in order."""
+
+    @functools.cache
+    def marks(path: str) -> tuple[bool, bool] | None:
+        ends = known.get(path) or attempt(path, partial(_read_ends, path, settings))
+        return (
+            None
+            if ends is None or isinstance(ends, Unread)
+            else (ends[0] == token, ends[1] == token)
         )
-    ]
-    usual = first.traits.delimiter_position
-    if not ends:
-        return usual
-    return side_shown(
-        [each.first == token for each in ends], [each.last == token for each in ends], usual
-    )
+
+    paths = ends_of_series([*known], _WITNESSES, listing) if shard.is_stream else [*known]
+    first, last = marks(paths[0]), marks(paths[-1])
+    # The outer two nearly always decide it, and then no other is opened.
+    outer = [first, last] if first and last and first[0] != last[1] else None
+    seen = outer or [*filter(None, map(marks, paths))] or [*filter(None, map(marks, known))]
+    opens, closes = zip(*seen, strict=True)
+    return side_shown(opens, closes, shard.traits.delimiter_position)
 
 
-class _Ends(NamedTuple):
-    first: int
-    last: int
-
-
-def _ends(path: str, member: Member | None, settings: Settings) -> _Ends | None:
-    if member and member.summary and (runs := member.summary.runs):
-        return _Ends(runs.head.token, runs.tail.token)
-    shard = member.shard if member else open_shard(path, settings)
-    if isinstance(shard, Shard) and shard.token_count and (member or shard.is_stream):
-        return _Ends(*TokenSource.of(shard).first_and_last)
+def _read_ends(path: str, settings: Settings) -> Ends | None:
+    shard = open_shard(path, settings)
+    if isinstance(shard, Shard) and shard.token_count and shard.is_stream:
+        return TokenSource.of(shard).first_and_last
     return None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import mmap
 import operator
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, overload
@@ -15,7 +17,7 @@ from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import FileState, Shard
 from tokshard.dataset.sides import delimiter_of
-from tokshard.storage.maps import map_file
+from tokshard.storage.maps import MappedFile, map_file
 from tokshard.tokens.source import TokenSource
 
 if TYPE_CHECKING:
@@ -36,10 +38,9 @@ class OpenShard:
         self.format: str = shard.traits.name
         self.dtype: str = shard.dtype.name
         self._shard, self._settings, self._expected = shard, settings, expected
-        self._source = TokenSource.of(shard)
-        are_stored_as_ids = not (shard.decoder or shard.stored(0))
+        self._place, self._layout = os.path.abspath(shard.path), TokenSource.of(shard)
         self._maps: dict[FileState, mmap.mmap] = {
-            file: map_file(file) for file in shard.token_files if file.size and are_stored_as_ids
+            file: map_file(file) for file in shard.token_files if file.size and not shard.decoder
         }
         self._files, self._is_closed = ExitStack(), False
 
@@ -79,18 +80,23 @@ class OpenShard:
         if self._is_closed:
             raise TokshardError(f"{self.path}: the shard is closed; take views before closing it")
 
+    def _source(self) -> TokenSource:
+        """A new one each time, since several threads may use this shard."""
+        decoder = self._shard.decoder or (lambda file: MappedFile(file, self._maps[file]))
+        return TokenSource.of(replace(self._shard, decoder=decoder))
+
     def _view(self, start: int, stop: int) -> Tokens:
         import numpy as np  # a scan does without it, and starts much sooner
 
         self._require_open()
-        source, width = self._source, self._source.dtype.width
+        source, width = self._layout, self._layout.dtype.width
         parts = [*islice(source.pieces(start * width, stop * width), 2)]
-        if len(parts) == 1 and parts[0].file in self._maps:
+        if len(parts) == 1 and parts[0].file in self._maps and not self._shard.stored(0):
             file, byte_offset, byte_count = parts[0]
             memory, dtype = self._maps[file], source.dtype.numpy_name
             tokens = np.frombuffer(memory, dtype, byte_count // width, byte_offset)
         else:
-            tokens = TokenSource.of(self._shard).array(start, stop)  # one for each thread
+            tokens = self._source().array(start, stop)
         tokens.flags.writeable = False
         return tokens
 
@@ -99,13 +105,15 @@ class OpenShard:
 
         from tokshard.tokens.documents import Documents
 
-        shard, expected = self._shard, self._expected
+        shard, expected, source = self._shard, self._expected, self._source()
         if not shard.token_count:
             return np.zeros(1, np.int64)
-        if expected is None or not any(map(len, TokenSource.of(shard).find(expected.id))):
+        if expected is None or not any(map(len, source.find(expected.id))):
             cause = f"{expected.id} never occurs to mark" if expected else "nothing marks"
             raise TokshardError(f"{self.path}: {cause} its documents; pass the delimiter as eot=ID")
-        first, *rest = Documents.of(shard, delimiter_of(shard, expected, self._settings)).edges()
+        placed = replace(shard, path=self._place)
+        delimiter = delimiter_of(placed, expected, self._settings, source.first_and_last)
+        first, *rest = Documents(source, delimiter=delimiter).edges()
         return np.concatenate([first, *(edges[1:] for edges in rest)])
 
 

@@ -35,8 +35,8 @@ def run_scan(job: Job, progress: Progress | None = None) -> Report:
 def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> Report:
     """`more` are findings of the command's own."""
     whole, findings = dataset.job.whole, list[Finding]()
-    for source in dataset.job.sources:
-        own = _about_a_source(dataset.part(source), source, reading.workers)
+    for source, part in dataset.parts():
+        own = _about_a_source(part, source, reading.workers)
         findings += (each for each in own if not source.settings.ignores(each.rule, each.path))
     across = [*reading.rotten.values(), *_about_totals(dataset, whole, None)]
     try:

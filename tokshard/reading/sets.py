@@ -9,7 +9,7 @@ from tokshard.core.job import Job
 from tokshard.dataset.members import Member, Unread, attempt
 from tokshard.dataset.model import Dataset, Series
 from tokshard.dataset.opening import open_dataset
-from tokshard.dataset.series import Listing, list_numbered
+from tokshard.dataset.series import Listing
 from tokshard.dataset.sides import delimiter_side
 from tokshard.reading.guess import expected_delimiter
 from tokshard.reading.reading import Reading
@@ -51,12 +51,14 @@ def with_delimiters(dataset: Dataset) -> Dataset:
 
 
 def delimited_members(
-    series: Series, listing: Callable[[str], Listing] = list_numbered
+    series: Series, listing: Callable[[str], Listing] | None = None
 ) -> dict[str, Member]:
     read = {path: member for path, member in series.members.items() if member.summary}
     side: Position = "end"
-    if series.expected and (streams := [each for each in read.values() if each.shard.is_stream]):
-        side = delimiter_side(streams, series.expected.id, series.settings, listing)
+    streams = [(s, runs) for s, seen, _ in series.evidence if s.is_stream and (runs := seen.runs)]
+    if series.expected and streams:
+        ends = {shard.path: (runs.head.token, runs.tail.token) for shard, runs in streams}
+        side = delimiter_side(streams[0][0], ends, series.expected.id, series.settings, listing)
     delimiters = choose_delimiters(series.evidence, series.expected, series.settings.pad, side)
     return {
         path: Member(member.shard, member.summary, delimiter)

@@ -27,8 +27,8 @@ def by_their_own_names(dataset: Dataset, reading: Reading) -> Dataset:
     if not own_names:
         return dataset
     sources = [
-        source._replace(paths=[own_names.get(p, p) for p in dataset.part(source).outcomes])
-        for source in dataset.job.sources
+        source._replace(paths=[own_names.get(p, p) for p in part.outcomes])
+        for source, part in dataset.parts()
     ]
     again = read_dataset(dataset.job._replace(sources=sources), reading)
     second_names = {

@@ -20,6 +20,7 @@ from tokshard.write.draft import Edit, Effect
 from tokshard.write.recipe import Recipe, follow
 
 LISTED_DROPS = 100
+_BLOCK_TOKENS = 1024  # to judge how widespread damage is where nothing marks documents
 
 
 @dataclass
@@ -132,7 +133,7 @@ class Plan:
         mask_writer: Writer | None = None,
     ) -> Effect:
         """`wanted` tells how many more drops are of interest."""
-        documents = Documents(self.source, self.indexed_rows, self.delimiter)
+        documents = Documents(self.source, self.indexed_rows, self.delimiter, _BLOCK_TOKENS)
         first_number = documents.first_number
 
         def log(rule: str, spans: Spans, rows: Offsets | None) -> None:

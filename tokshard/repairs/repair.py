@@ -153,6 +153,7 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
     shards = [*dataset.members]
     root = common_folder(shards, dataset.job.paths)
     changing = set(work.changing)
+    final = out if os.path.isdir(out) else os.path.abspath(out)  # where `destination` puts it
     with destination(out) as top, ExitStack() as stack:
 
         def new_folder(path: str) -> str:
@@ -176,7 +177,7 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
         after, logs = _write_and_commit(work, to_write, replaces=False)
     logs = {path: os.path.join(out, os.path.relpath(log, top)) for path, log in logs.items()}
     written = {
-        p: (work.plan(p), os.path.join(out, os.path.relpath(p, root))) for p in work.changing
+        p: (work.plan(p), os.path.join(final, os.path.relpath(p, root))) for p in work.changing
     }
     return committed(after, written, work.reading.workers), logs
 

@@ -2,7 +2,7 @@ import mmap
 
 from tokshard.core.shard import FileState
 from tokshard.storage.files import reopen
-from tokshard.storage.local import changed, unreadable
+from tokshard.storage.local import File, changed, unreadable
 
 
 def map_file(state: FileState) -> mmap.mmap:
@@ -14,3 +14,16 @@ def map_file(state: FileState) -> mmap.mmap:
             raise unreadable(state.path, error) from error
         except ValueError as error:
             raise changed(state.path) from error
+
+
+class MappedFile(File):
+    """A map, read as a file is. It needs no path, so the file may have moved."""
+
+    def __init__(self, state: FileState, memory: mmap.mmap) -> None:
+        self.state, self._memory = state, memory
+
+    def read(self, byte_offset: int, byte_count: int) -> bytes:
+        return self._memory[byte_offset : byte_offset + byte_count]
+
+    def close(self) -> None:
+        """The map lasts until its last view is gone."""

@@ -11,7 +11,7 @@ from tokshard.core.shard import Shard
 from tokshard.tokens.offsets import Offsets
 from tokshard.tokens.source import TokenSource
 
-_BLOCK_TOKENS = 1024  # stands in for a document where nothing marks them
+_BLOCKS_PER_BATCH = 1024
 
 
 class Batch(NamedTuple):
@@ -50,6 +50,7 @@ class Documents(NamedTuple):
     source: TokenSource
     indexed_rows: Callable[[], Iterator[Rows]] | None = None
     delimiter: Delimiter | None = None
+    block_tokens: int | None = None  # of a row where nothing marks them; by default all
 
     @classmethod
     def of(cls, shard: Shard, delimiter: Delimiter | None = None) -> "Documents":
@@ -69,7 +70,7 @@ class Documents(NamedTuple):
             return self.indexed_rows()
         if self.delimiter:
             return delimited_rows(self.source, self.delimiter.id, self.delimiter.position)
-        return _blocks(self.source.token_count)
+        return _blocks(self.source.token_count, self.block_tokens or self.source.token_count)
 
     def batches(self) -> Iterator[Batch]:
         row = sequence = 0
@@ -102,11 +103,11 @@ def longest_delimited(source: TokenSource, delimiter: int) -> int:
     return max((int(np.diff(rows.edges).max()) for rows in batches), default=0)
 
 
-def _blocks(token_count: int) -> Iterator[Rows]:
-    step = _BLOCK_TOKENS * _BLOCK_TOKENS
+def _blocks(token_count: int, length: int) -> Iterator[Rows]:
+    step = length * _BLOCKS_PER_BATCH
     for start in range(0, token_count, step):
         stop = min(start + step, token_count)
-        yield _one_sequence_each(np.append(np.arange(start, stop, _BLOCK_TOKENS), stop))
+        yield _one_sequence_each(np.append(np.arange(start, stop, length), stop))
 
 
 def _one_sequence_each(edges: Offsets) -> Rows:
