@@ -19,7 +19,7 @@ NAMES = ("npy", "datatrove", "olmo", "fairseq", "tntidx", "litpkds", "automodel"
 _PARSE_TABLES = """
 import sys, time
 from tokshard.formats.olmo.table import document_ends
-from tokshard.storage.files import File
+from tokshard.storage.files import open_file
 states = [open_file(path).state for path in sys.argv[1:]]
 began = time.perf_counter()
 [*map(document_ends, states)]

@@ -85,8 +85,10 @@ class Naming:
 
     def token_file(self, path: str) -> str | None:
         """If this is one of a shard's other files."""
-        for sidecar in filter(path.endswith, self.sidecars):
-            if lexists(tokens := path.removesuffix(sidecar) + self.suffix):
+        for sidecar in self.sidecars:
+            if path.endswith(sidecar) and lexists(
+                tokens := path.removesuffix(sidecar) + self.suffix
+            ):
                 return tokens
         return None
 

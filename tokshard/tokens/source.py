@@ -87,6 +87,11 @@ class TokenSource:
 
     def read(self, byte_offset: int, byte_count: int) -> bytes:
         """As they are stored."""
+        if self._users and len(self.extents) == 1 and byte_offset >= 0:  # a scan's many small reads
+            file, start, size = self.extents[0]
+            return self._file(file).read(
+                start + byte_offset, max(min(byte_count, size - byte_offset), 0)
+            )
         parts = []
         for file, pieces in groupby(self.pieces(byte_offset, byte_offset + byte_count), _file_of):
             with self:
