@@ -13,10 +13,10 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.dataset.members import Member, attempt
 from tokshard.dataset.model import Dataset
+from tokshard.dataset.opening import glance
 from tokshard.formats.base import Origin
 from tokshard.formats.detect import open_shard
 from tokshard.formats.names import companions
-from tokshard.reading.examine import check_structure
 from tokshard.reading.sets import with_delimiters
 from tokshard.repairs.plan import Plan
 from tokshard.rules.series import judge_tokens
@@ -167,7 +167,7 @@ def committed(
         settings = _as_written(plan, dataset.settings_of(path))
         if not isinstance(shard := open_shard(new_path, settings), Shard):
             raise changed(new_path)
-        shard = check_structure(shard, settings, workers.spread)
+        shard = glance(shard, settings, workers.spread)
         return member._replace(shard=replace(shard, path=path, findings=member.shard.findings))
 
     results = workers.each(lambda path: attempt(path, partial(reopened, path)), written)
