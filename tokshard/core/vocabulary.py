@@ -41,6 +41,8 @@ class Tokenizer:
     pad: int | None = None
     unk: int | None = None
     spellings: Mapping[int, str] = field(default_factory=dict)  # of those four markers
+    # The ids below `base_size` that are not ordinary text: special, added or renamed, or a marker.
+    special_ids: frozenset[int] = frozenset()
     files: tuple[str, ...] = ()  # that were read
     # Cheap after its first call, which may download, and raises `TokshardError` if it cannot.
     codec: Callable[[], Codec] = field(compare=False, repr=False)

@@ -20,6 +20,7 @@ class Base:
     engine: Callable[[], Engine]
     added: Mapping[int, str] = field(default_factory=dict)  # by the file or its kind
     unspoken: frozenset[int] = frozenset()  # special tokens that the engine does not spell out
+    special: frozenset[int] = frozenset()  # others that the file sets apart from ordinary text
     markers: Mapping[str, str] = field(default_factory=dict)  # the file's own, by role
     byte_level: bool = False  # each character of a piece stands for a byte, as in GPT-2
     separator: str = ""  # between whole tokens in text

@@ -82,6 +82,7 @@ def load_encoding(name: str) -> Tokenizer:
         eos=layout.eot,
         bos=layout.bos,
         spellings=spellings,
+        special_ids=frozenset(token for token in spellings if token < layout.base_size),
         codec=codec,
         token_bytes=lambda token: codec().encoding.decode_single_token_bytes(token),
     )

@@ -28,6 +28,9 @@ def assemble(name: str, base: Base, sidecars: Sidecars) -> Tokenizer:
         for token, piece in pieces.items()
         if token in base.unspoken or base.pieces.get(token) != piece
     }
+    special = {*literals, *base.special, *base.added, *sidecars.decoder, *markers.values()}
+    special.update(ids.get(piece) for piece in (*sidecars.specials, *sidecars.added))
+    special.update(ids.get(piece) for piece in base.markers.values())
     codec = once(lambda: SplicingCodec(base, literals))
 
     def token_bytes(token: int) -> bytes:
@@ -46,6 +49,9 @@ def assemble(name: str, base: Base, sidecars: Sidecars) -> Tokenizer:
         pad=markers["pad"],
         unk=markers["unk"],
         spellings={token: pieces[token] for token in markers.values() if token is not None},
+        special_ids=frozenset(
+            token for token in special if token is not None and token < base_size
+        ),
         files=(*base.files, *sidecars.paths.values()),
         codec=codec,
         token_bytes=token_bytes,

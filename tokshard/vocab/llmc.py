@@ -67,6 +67,7 @@ def read_tokenizer_file(path: str) -> Tokenizer:
         base_size=size,
         eos=eot,
         spellings={eot: codec.piece(eot)},
+        special_ids=frozenset({eot}),  # the file marks no others
         files=(path,),
         codec=lambda: codec,
         token_bytes=tokens.__getitem__,

@@ -5,6 +5,7 @@ Ids are read here, because the library renumbers added tokens. It is needed only
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from tokshard.vocab.lazy import import_extra
 from tokshard.vocab.sidecars import Sidecars
 
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+_BERT_OWN = re.compile(r"\[(PAD|UNK|CLS|SEP|MASK|unused\d+)\]")
 
 
 def read_tokenizer_json(path: str, _: Sidecars) -> Base:
@@ -103,8 +105,20 @@ def _base(pipeline: Json, pieces: dict[int, str], *files: str) -> Base:
         pieces=pieces,
         files=files,
         engine=lambda: _engine(pipeline, files[0]),
+        special=_special_ids(pipeline["model"], pieces),
         byte_level="ByteLevel" in steps,
         separator=" " if steps & {"WordPiece", None} else "",
+    )
+
+
+def _special_ids(model: Json, pieces: dict[int, str]) -> frozenset[int]:
+    """The model's unknown token, and BERT's own, which a vocab.txt does not mark."""
+    unknown_id, unknown = model.get("unk_id"), model.get("unk_token")
+    is_wordpiece = "max_input_chars_per_word" in model  # old files state no type
+    return frozenset(
+        token
+        for token, piece in pieces.items()
+        if token == unknown_id or piece == unknown or (is_wordpiece and _BERT_OWN.fullmatch(piece))
     )
 
 
