@@ -2,6 +2,7 @@
 
 import json
 import os
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -26,6 +27,7 @@ _WEIGHT_INDEX = f"{_HERE}/model.safetensors.index.json"
 _CONFIG, _LIST = f"{_HERE}/tokshard.toml", f"{_HERE}/list"
 _VOCAB = {"a": 0, "b": 1, "ab": 2, "[UNK]": 3, "<|endoftext|>": 4}
 _MODEL = {"model_type": "roberta", "max_position_embeddings": 9, "pad_token_id": 1}
+_GEMMA_3 = {"model_type": "gemma3", "text_config": {"model_type": "gemma3_text"}}
 _TOML = """version = 1
 vocab = 50257
 eot = 50256
@@ -94,6 +96,33 @@ def _check_vocabulary(_: Random) -> None:
         tokenizer = load_tokenizer(_HERE)
         markers = {tokenizer.eos, tokenizer.bos, tokenizer.pad, tokenizer.unk} - {None}
         assert all(0 <= token < tokenizer.size for token in (*markers, *tokenizer.added))
+        assert all(0 <= token < tokenizer.base_size for token in tokenizer.special_ids)
+
+
+def _seed_ranks(*, tekken: bool, lists_specials: bool = False) -> None:
+    tokens = [*(bytes([byte]) for byte in range(256)), b"ab", b" ab", b"\xc3\xa9"]
+    entries = [
+        {"rank": rank, "token_bytes": b64encode(data).decode()} for rank, data in enumerate(tokens)
+    ]
+    if not tekken:
+        write_json(f"{FOLDER}/vocab.json", entries)
+        return
+    sizes = {"default_vocab_size": 278, "default_num_special_tokens": 20}
+    config = sizes | {"pattern": r" ?\p{L}+|\s+|.", "version": "v3"}
+    specials = [{"rank": 0, "token_str": "<s>"}, {"rank": 1, "token_str": "</s>"}]
+    content = {"config": config, "special_tokens": specials if lists_specials else None}
+    write_json(f"{FOLDER}/tekken.json", content | {"vocab": entries})
+
+
+def _check_ranks(random: Random) -> None:
+    _check_vocabulary(random)
+    with suppress(TokshardError):
+        tokenizer = load_tokenizer(_HERE)
+        codec = tokenizer.codec()
+        codec.decode(range(tokenizer.size))
+        ids = codec.encode_plainly("ab ab é\n你</s>")
+        assert all(map(tokenizer.has, ids)), "text encodes to an id without a token"
+        assert tokenizer.special_ids.isdisjoint(ids), "text encodes to a special token"
 
 
 def _seed_weights(*, indexed: bool) -> None:
@@ -144,8 +173,18 @@ TARGETS = {
     "vocabulary": Target(
         [_seed_tokenizer_json, _seed_unigram, _seed_merges, _seed_wordpiece], _check_vocabulary
     ),
+    "ranks": Target(
+        [
+            lambda: _seed_ranks(tekken=True),
+            lambda: _seed_ranks(tekken=True, lists_specials=True),
+            lambda: _seed_ranks(tekken=False),
+        ],
+        _check_ranks,
+        share=0.5,
+    ),
     "model": Target(
         [
+            lambda: write_json(f"{FOLDER}/config.json", _GEMMA_3),
             lambda: _seed_weights(indexed=False),
             lambda: _seed_weights(indexed=True),
             lambda: write_json(f"{FOLDER}/config.json", _MODEL | {"vocab_size": 50257}),

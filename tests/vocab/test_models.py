@@ -67,6 +67,29 @@ def test_spellings(config, expected):
     assert limits(write_json("config.json", config)) == expected
 
 
+@pytest.mark.parametrize(
+    ("model_type", "text", "expected"),
+    [
+        ("gemma3", {"model_type": "gemma3_text", "hidden_size": 2560}, (262208, 131072)),
+        ("gemma3", {"hidden_size": 2560}, (262208, 131072)),
+        ("gemma3", {"model_type": "gemma3_text", "vocab_size": 262144}, (262144, 131072)),
+        ("llava", {"model_type": "llama", "max_position_embeddings": 4096}, (32000, 4096)),
+        ("llava", {"model_type": "qwen3"}, (151936, 32768)),
+        ("voxtral", {"model_type": "llama"}, (131072, 131072)),
+    ],
+)
+def test_a_nested_config_omits_its_defaults(model_type, text, expected):
+    """As transformers' AutoConfig reads them, which ignores the outer size."""
+    config = {"model_type": model_type, "vocab_size": 7, "text_config": text}
+    assert limits(write_json("config.json", config)) == expected
+
+
+def test_unknown_defaults_are_not_guessed():
+    write_json("config.json", {"model_type": "llava", "text_config": {"model_type": "novel"}})
+    with pytest.raises(TokshardError, match=r"states no vocab_size.*--vocab"):
+        load_model(".")
+
+
 def test_a_config_saved_on_windows():
     write("config.json", json.dumps(LLAMA, indent=1).replace("\n", "\r\n").encode("utf-8-sig"))
     assert limits(".") == (32000, 4096)

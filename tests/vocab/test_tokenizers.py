@@ -104,6 +104,14 @@ REAL = {
     BART: (50265, "<mask>", (2, 0, 1, 3)),
     SMOLLM: (49152, "ectable", (2, 1, 2, 0)),
 }
+SPECIAL_IDS = {
+    GPT2: {50256},
+    BERT: set(range(999)),  # the five special tokens, and [unused0] to [unused993]
+    XLMR: {0, 1, 2, 3, 250001},
+    T5: {0, 1, 2, *range(32000, 32100)},
+    BART: {0, 1, 2, 3, 50264},
+    SMOLLM: set(range(17)),
+}
 ENCODED = {
     GPT2: ([15496, 266, 30570, 335, 11, 11241, 11341, 0], f"{TEXT}<|endoftext|>"),
     BERT: ([7592, 2088, 1010, 19204, 17629, 2015, 999], "hello world, tokenizers! [SEP]"),
@@ -122,6 +130,7 @@ class TestRealTokenizers:
         tokenizer = load_tokenizer(repo_id if whole else copy_of(repo_id, "tokenizer.json"))
         (size, last, expected_markers), (ids, text) = REAL[repo_id], ENCODED[repo_id]
         assert (tokenizer.size, tokenizer.gaps, markers(tokenizer)) == (size, (), expected_markers)
+        assert tokenizer.special_ids == SPECIAL_IDS[repo_id] - tokenizer.added.keys()
         codec = tokenizer.codec()
         assert codec.encode_plainly(TEXT) == ids
         assert codec.decode([*ids, tokenizer.eos]) == text
@@ -184,6 +193,13 @@ class TestAddedTokens:
         hello = sentencepiece.SentencePieceProcessor(model_proto=llama_model).encode("hello")
         assert tokenizer.codec().decode([*hello, 300, *hello, 2]) == "hello<new> hello</s>"
 
+    @pytest.mark.parametrize("text", [{}, {"model_type": "gemma3_text"}])
+    def test_to_gemma_3(self, text, llama_model):
+        config = {"model_type": "gemma3", "text_config": text}
+        files = {"config.json": config, "added_tokens.json": {"<image_soft_token>": 300}}
+        tokenizer = load_tokenizer(folder({"tokenizer.model": llama_model, **files}))
+        assert (tokenizer.size, tokenizer.special_ids) == (301, {0, 1, 2})
+
     def test_keep_their_ids_across_gaps(self):
         pipeline = {
             "model": {"type": "WordLevel", "vocab": {"a": 0, "b": 2}, "unk_token": "a"},
@@ -199,6 +215,7 @@ class TestAddedTokens:
         settings = {"added_tokens_decoder": {"6": {"content": "<end>"}}, "eos_token": "<end>"}
         tokenizer = load_tokenizer(folder({"vocab.txt": WORDS, "tokenizer_config.json": settings}))
         assert (tokenizer.size, tokenizer.eos, tokenizer.codec().piece(6)) == (7, 6, " <end>")
+        assert tokenizer.special_ids == {0, 1, 2, 3, 6}
 
     def test_belong_to_files_of_their_prefix(self):
         folder({"vocab.txt": WORDS, "old-vocab.txt": WORDS, "added_tokens.json": {"x": 7}})
@@ -236,6 +253,7 @@ class TestVocabularies:
             ({"eos_token": "a"}, {"eos_token_id": 1}, 0),
             ({"eos_token": None}, {"eos_token_id": 1}, None),
             ({}, {"text_config": {"eos_token_id": [1, 2]}}, 1),
+            ({}, {"eos_token_id": [1, 2], "text_config": {"eos_token_id": None}}, 1),
             ({}, {"eos_token_id": 50256}, 4),
         ],
     )
@@ -305,6 +323,7 @@ class TestEncodings:
         assert tokenizer.eos == specials["<|endoftext|>"]
         assert all(specials[piece] == token for token, piece in tokenizer.added.items())
         assert all(map(tokenizer.has, specials.values()))
+        assert tokenizer.special_ids == set(specials.values()) - tokenizer.added.keys()
 
     def test_gaps(self):
         assert load_tokenizer("cl100k_base").gaps == (range(100256, 100257), range(100261, 100276))

@@ -13,7 +13,7 @@ def tokenizer(name: str, export_llmc: str | None, as_json: bool) -> None:
     """Show a tokenizer's ids, added tokens and markers.
 
     NAME is a tiktoken encoding such as gpt2, a Hugging Face name or folder, a tokenizer.json,
-    vocab.json, vocab.txt or SentencePiece model, or llm.c's tokenizer file.
+    tekken.json, vocab.json, vocab.txt or SentencePiece model, or llm.c's tokenizer file.
     """
     from tokshard.reports.tokenizer import render_tokenizer, tokenizer_to_dict
     from tokshard.vocab.llmc import write_tokenizer_file

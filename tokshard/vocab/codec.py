@@ -1,4 +1,4 @@
-"""Text for a Hugging Face tokenizer: its library's, with the added tokens spliced in."""
+"""Text for the tokenizers that are read from files."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,25 @@ _BYTES = {chr(byte): byte for byte in _VISIBLE} | {
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
+class ByteTableCodec:
+    """From each token's bytes, which is not enough to encode."""
+
+    def __init__(self, tokens: Sequence[bytes]) -> None:
+        self._tokens = tokens
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return b"".join(self._tokens[token] for token in ids).decode(errors="replace")
+
+    def piece(self, token: int) -> str:
+        return self.decode([token])
+
+    def encode_plainly(self, text: str) -> list[int]:
+        return []
+
+
 class SplicingCodec:
+    """A Hugging Face tokenizer's text: its library's, with the added tokens spliced in."""
+
     def __init__(self, base: Base, literals: Mapping[int, str]) -> None:
         self._engine, self._separator, self._literals = base.engine(), base.separator, literals
         # Decoders drop the space at the start of a text, so mid-text is decoded after a word.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tokshard.core.errors import UnreadableError
+from tokshard.vocab.defaults import text_defaults
 from tokshard.vocab.files import Json
 
 _TEXT_PARTS = ("text_config", "llm_config", "language_config", "thinker_config")
@@ -49,7 +50,10 @@ def text_config(config: Json) -> Json:
         if isinstance(config.get(key), dict):
             part = text_config(config[key])
             if key in _TEXT_PARTS or part.keys() & _ROWS:
-                return config | part
+                # A null does not hide the whole model's value, as that of a marker.
+                stated = {name: value for name, value in part.items() if value is not None}
+                types = config.get("model_type"), config[key].get("model_type")
+                return config | (text_defaults(*types) if key == "text_config" else {}) | stated
     return config
 
 

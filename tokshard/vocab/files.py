@@ -6,6 +6,7 @@ from typing import Any
 
 from tokshard.core import limits
 from tokshard.core.errors import UnreadableError
+from tokshard.core.wording import first_line
 from tokshard.storage.text import decode, parse_json, read_whole
 
 MAX_FILE_BYTES, MAX_IDS = limits.TOKENIZER_BYTES.most, limits.TOKENIZER_IDS.most
@@ -25,8 +26,12 @@ def read_lines(path: str) -> list[str]:
     return [line.rstrip(" \t") for line in text.split("\n")]
 
 
+def read_json_value(path: str) -> Any:
+    return parse_json(path, decode(path, read_bytes(path)), RESTORE)
+
+
 def read_json(path: str) -> Json:
-    value = parse_json(path, decode(path, read_bytes(path)), RESTORE)
+    value = read_json_value(path)
     if not isinstance(value, dict):
         raise UnreadableError(path, "holds no JSON object", RESTORE)
     return value
@@ -46,6 +51,17 @@ def laid_out_as(kind: str, path: str) -> Iterator[None]:
         ValueError,
     ) as error:
         raise UnreadableError(path, f"is not laid out as {kind}", RESTORE) from error
+
+
+@contextmanager
+def blamed_on(path: str, library: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in Rust is no `Exception`
+        cause = f"the {library} library rejects it ({first_line(error)})"
+        raise UnreadableError(path, cause, f"{RESTORE}, or upgrade {library}") from error
 
 
 def checked_id(path: str, spelling: object, token: object) -> int:

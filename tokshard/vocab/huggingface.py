@@ -30,7 +30,8 @@ def assemble(name: str, base: Base, sidecars: Sidecars) -> Tokenizer:
     }
     special = {*literals, *base.special, *base.added, *sidecars.decoder, *markers.values()}
     special.update(ids.get(piece) for piece in (*sidecars.specials, *sidecars.added))
-    special.update(ids.get(piece) for piece in base.markers.values())
+    # A bare vocab.json, such as BART's, leaves <mask> to the tokenizer's class.
+    special.update(ids.get(piece) for piece in (*base.markers.values(), "<mask>"))
     codec = once(lambda: SplicingCodec(base, literals))
 
     def token_bytes(token: int) -> bytes:

@@ -6,8 +6,6 @@ Then each token: a length byte above 0, and that many bytes.
 
 import os
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.vocabulary import Tokenizer
@@ -15,26 +13,13 @@ from tokshard.core.wording import counted, shell_word
 from tokshard.formats.llmc import HEADER_BYTES, LlmcHeader
 from tokshard.storage.atomic import replace_file, require_writable
 from tokshard.storage.files import open_file
+from tokshard.vocab.codec import ByteTableCodec
 from tokshard.vocab.files import MAX_FILE_BYTES, MAX_IDS, read_bytes
 from tokshard.vocab.known import GPT2_EOT, GPT2_SIZE
 
 _MAGIC = 20240328
 _USUAL_NAME = "gpt2_tokenizer.bin"
 _MAX_TOKEN_BYTES = 255
-
-
-@dataclass(frozen=True)
-class _ByteTableCodec:
-    tokens: Sequence[bytes]
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return b"".join(self.tokens[token] for token in ids).decode(errors="replace")
-
-    def piece(self, token: int) -> str:
-        return self.decode([token])
-
-    def encode_plainly(self, text: str) -> list[int]:
-        return []
 
 
 def is_tokenizer_file(path: str) -> bool:
@@ -60,7 +45,7 @@ def read_tokenizer_file(path: str) -> Tokenizer:
             raise _damaged(path, f"gives token {token} a length of 0, at byte {position:,}")
         tokens.append(data[position + 1 : position + 1 + length])
         position += 1 + length
-    codec = _ByteTableCodec(tokens)
+    codec = ByteTableCodec(tokens)
     return Tokenizer(
         name=path,
         size=size,

@@ -7,13 +7,19 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from tokshard.core.errors import UnreadableError
-from tokshard.core.wording import first_line
 from tokshard.vocab.base import Base, Engine
-from tokshard.vocab.files import RESTORE, Json, checked_id, laid_out_as, read_json, read_lines
+from tokshard.vocab.files import (
+    RESTORE,
+    Json,
+    blamed_on,
+    checked_id,
+    laid_out_as,
+    read_json,
+    read_lines,
+)
 from tokshard.vocab.lazy import import_extra
 from tokshard.vocab.sidecars import Sidecars
 
@@ -125,28 +131,17 @@ def _special_ids(model: Json, pieces: dict[int, str]) -> frozenset[int]:
 def _engine(pipeline: Json, path: str) -> Engine:
     tokenizers = import_extra("tokenizers", path)
     bare: Json = {"added_tokens": [], "post_processor": None, "padding": None, "truncation": None}
-    with _blamed_on(path):
+    with blamed_on(path, "tokenizers"):
         library = tokenizers.Tokenizer.from_str(json.dumps({"version": "1.0"} | pipeline | bare))
         if hasattr(library, "compile"):  # from 1.0
             library = library.compile()
 
     def decode(ids: list[int]) -> str:
-        with _blamed_on(path):
+        with blamed_on(path, "tokenizers"):
             return str(library.decode(ids, skip_special_tokens=False))
 
     def encode(text: str) -> list[int]:
-        with _blamed_on(path):
+        with blamed_on(path, "tokenizers"):
             return list(library.encode(text, add_special_tokens=False).ids)
 
     return Engine(decode, encode)
-
-
-@contextmanager
-def _blamed_on(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # a panic in Rust is no `Exception`
-        cause = f"the tokenizers library rejects it ({first_line(error)})"
-        raise UnreadableError(path, cause, f"{RESTORE}, or upgrade tokenizers") from error

@@ -20,7 +20,7 @@ _LISTS = ("additional_special_tokens", "extra_special_tokens")
 class Sidecars:
     paths: Mapping[str, str]  # of the `NAMES` that exist
     options: Json  # tokenizer_config.json
-    family: str | None  # the tokenizer's class or else the model's type, as in "xlmroberta"
+    family: str | None  # the tokenizer's class or else the text model's type, as in "xlmroberta"
     named: Mapping[str, str | None]  # spellings by role; None says that there is no such token
     specials: Sequence[str]  # every special token's spelling
     decoder: Mapping[int, str]  # added_tokens_decoder
@@ -47,10 +47,8 @@ def read_sidecars(folder: str, prefixes: Sequence[str]) -> Sidecars:
     if decoder:  # transformers then takes special_tokens_map.json for a leftover
         stated.reverse()
     named = stated[0][0] | stated[1][0]
-    kind = (
-        options.get("tokenizer_class") or config.get("tokenizer_class") or config.get("model_type")
-    )
     text = text_config(config)
+    kind = options.get("tokenizer_class") or config.get("tokenizer_class") or text.get("model_type")
     return Sidecars(
         paths=paths,
         options=options,

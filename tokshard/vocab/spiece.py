@@ -11,7 +11,8 @@ from tokshard.vocab.sidecars import Sidecars
 FAIRSEQ_NAME = "sentencepiece.bpe.model"
 
 _T5 = {"t5", "mt5"}
-_UNSHIFTED = {"llama", "mistral", "mixtral", "gemma", "gemma2", "albert", "xlnet", *_T5}
+_GEMMA = {"gemma", "gemma2", "gemma3", "gemma3text", "gemma3n", "gemma3ntext"}
+_UNSHIFTED = {"llama", "mistral", "mixtral", "albert", "xlnet", *_GEMMA, *_T5}
 _XLMR = "xlmroberta"
 _XLMR_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]  # in place of the file's <unk>, <s> and </s>
 _MAX_EXTRA_IDS = 100_000

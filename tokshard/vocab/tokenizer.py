@@ -11,6 +11,7 @@ from tokshard.vocab.encodings import ENCODINGS, load_encoding
 from tokshard.vocab.huggingface import assemble
 from tokshard.vocab.llmc import is_tokenizer_file, read_tokenizer_file
 from tokshard.vocab.pipelines import read_tokenizer_json, read_vocab_json, read_vocab_txt
+from tokshard.vocab.ranks import is_rank_list, read_rank_list, read_tekken
 from tokshard.vocab.spiece import FAIRSEQ_NAME, read_sentencepiece
 
 # By the end of the file's name. In a folder, the first that is present wins.
@@ -23,7 +24,8 @@ _READERS = {
     FAIRSEQ_NAME: read_sentencepiece,
     ".model": read_sentencepiece,
 }
-_KINDS = "tokenizer.json, vocab.json, vocab.txt or SentencePiece .model"
+_TEKKEN = "tekken.json"
+_KINDS = "tokenizer.json, tekken.json, vocab.json, vocab.txt or SentencePiece .model"
 
 
 def load_tokenizer(name: str) -> Tokenizer:
@@ -34,8 +36,10 @@ def load_tokenizer(name: str) -> Tokenizer:
         return _from_folder(name, name)
     if not os.path.lexists(name):
         return _from_folder(name, _download(name))
-    if name.endswith(tuple(_READERS)):
+    if name.endswith(tuple(_READERS)) or _is_tekken(os.path.basename(name)):
         return _from_vocabulary(name, name)
+    if name.endswith(".json") and is_rank_list(name):  # Megatron takes any name
+        return read_rank_list(name, name)
     if is_tokenizer_file(name) or name.endswith("tokenizer.bin"):
         return read_tokenizer_file(name)
     advice = f"name a tokenizer's folder, its {_KINDS}, or llm.c's tokenizer file"
@@ -48,7 +52,7 @@ def _download(name: str) -> str:
     folder = hub.download(name, ["tokenizer.json", *sidecars.NAMES], hint)
     if os.path.exists(os.path.join(folder, "tokenizer.json")):
         return folder
-    return hub.download(name, [*_READERS, "merges.txt", "spm.model", *sidecars.NAMES])
+    return hub.download(name, [*_READERS, "merges.txt", "spm.model", _TEKKEN, *sidecars.NAMES])
 
 
 def _vocabularies(folder: str) -> list[str]:
@@ -60,7 +64,12 @@ def _vocabularies(folder: str) -> list[str]:
     for ending in _READERS:
         if matches := [name for name in names if name.endswith(ending)]:
             return [ending] if ending in matches else matches
-    return []
+    return [_TEKKEN] if _TEKKEN in names else list(filter(_is_tekken, names))
+
+
+def _is_tekken(file: str) -> bool:
+    """Mistral's own test, which allows for names such as tekken_240911.json."""
+    return "tekken" in file and file.endswith(".json")
 
 
 def _from_folder(name: str, folder: str) -> Tokenizer:
@@ -75,6 +84,11 @@ def _from_folder(name: str, folder: str) -> Tokenizer:
 def _from_vocabulary(name: str, path: str, *other_prefixes: str) -> Tokenizer:
     """Settings belong to a file that is named outright only if they share its prefix."""
     folder, file = os.path.split(path)
-    ending = next(ending for ending in _READERS if file.endswith(ending))
+    ending = next((ending for ending in _READERS if file.endswith(ending)), None)
+    # Neither Mistral nor Megatron reads Hugging Face's settings.
+    if ending in (None, "vocab.json") and is_rank_list(path):
+        return read_rank_list(name, path)
+    if ending is None:
+        return read_tekken(name, path)
     settings = sidecars.read_sidecars(folder, [*other_prefixes, file.removesuffix(ending)])
     return assemble(name, _READERS[ending](path, settings), settings)
