@@ -100,8 +100,8 @@ def test_named_paths_get_their_sources_settings_and_leave_the_reports(report):
 
 
 def test_commands_with_one_set_of_settings(cli):
-    status, _, err = cli("stats")
-    assert (status, "pick one with --source" in err) == (2, True)
+    status, out, _ = cli("stats")
+    assert (status, "different vocabularies; pick one with --source" in out) == (0, True)
     assert "vocabulary's 32,000" in cli("stats", "--source", "code").out
     assert "total" in cli("info").out
     assert "⟦2⟧" in cli("show", "data/code/old/python", "--doc", 0).out

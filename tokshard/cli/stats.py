@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Any
 
 import click
@@ -20,7 +19,7 @@ from tokshard.reports.commands import show_command
 @options.settings("stats")
 @options.as_json
 def stats(as_json: bool, top: int, **stated: Any) -> int:
-    """Show document lengths and token frequencies.
+    """Show each source's totals, document lengths, the order and token frequencies.
 
     It scans as it counts, so it also shows errors and warnings, and exits as scan would.
     """
@@ -32,9 +31,12 @@ def stats(as_json: bool, top: int, **stated: Any) -> int:
         result = run_stats(job, top, progress)
     if as_json:
         show_json(result.to_dict())
-    else:
-        look = partial(
-            show_command, settings=job.sources[0].settings, more=suggestions.config_flags(stated)
-        )
-        show(render_stats(result, look, paint))
+        return result.scan.exit_status
+    settings = {source.name: source.settings for source in job.sources}
+    sources = {shard.path: shard.source for shard in result.scan.shards}
+
+    def look(path: str, place: str) -> str:
+        return show_command(path, place, settings[sources[path]], suggestions.config_flags(stated))
+
+    show(render_stats(result, look, paint))
     return result.scan.exit_status

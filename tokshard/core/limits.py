@@ -64,3 +64,6 @@ HASHED_DOCUMENTS = Limit(
     "split it first with tokshard convert --shard-tokens",
 )
 WRITTEN_SHARDS = Limit(1_000_000, "shards", "one conversion", "raise --shard-tokens")
+SHOWN_DOCUMENTS = Limit(
+    10_000, "documents", "one call of show", "ask for fewer, or read them with tokshard.open"
+)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 from tokshard.core.report import SCHEMA, Report
 
@@ -59,29 +59,73 @@ class Frequency:
     text: str | None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class IdCounts:
+    vocab: int | None
+    commonest: tuple[Frequency, ...]
+    distinct: int  # within the vocabulary, if that is known
+    other_tokens: int  # outside it, such as -100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SourceTotals:
+    name: str | None  # None for the paths outside of any [[source]] table
+    kind: Literal["source", "folder"]
+    shards: int
+    tokens: int
+    documents: int | None
+    share: float  # of the set's tokens
+    mean_length: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Difference:
+    """How far windows are from the whole, as a multiple of how far they are after a shuffle."""
+
+    ratio: float
+    threshold: float
+
+    @property
+    def is_beyond_chance(self) -> bool:
+        return self.ratio > self.threshold
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    shuffled: bool | None = None
+    reason: str | None = None  # why that cannot be told
+    windows: int = 0
+    documents: int = 0  # in the windows
+    ids: Difference | None = None
+    lengths: Difference | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stats:
     scan: Report
     documents: Distribution | None
     sequences: Distribution | None
-    commonest: tuple[Frequency, ...]
-    distinct_ids: int  # within the vocabulary, if that is known
-    other_tokens: int  # outside it, such as -100
+    ids: IdCounts | None  # None if the sources have different vocabularies
+    sources: tuple[SourceTotals, ...]
+    order: Order
 
     def to_dict(self) -> dict[str, Any]:
-        whole, size = self.scan.to_dict(), self.scan.vocab
+        whole, ids = self.scan.to_dict(), self.ids
         return {
             "schema": SCHEMA,
             "totals": whole["totals"],
             "documents": self.documents and asdict(self.documents),
             "sequences": self.sequences and asdict(self.sequences),
-            "commonest": [*map(asdict, self.commonest)],
+            "commonest": [*map(asdict, ids.commonest)] if ids else [],
             "vocab": {
-                "size": size,
-                "used": self.distinct_ids,
-                "coverage": size and self.distinct_ids / size,
-                "tokens_outside": self.other_tokens,
+                "size": ids and ids.vocab,
+                "used": ids and ids.distinct,
+                "coverage": ids and ids.vocab and ids.distinct / ids.vocab,
+                "tokens_outside": ids and ids.other_tokens,
+                "differs": ids is None,
             },
+            "sources": [*map(asdict, self.sources)],
+            "order": asdict(self.order),
             "shards": whole["shards"],
             "findings": whole["findings"],
         }

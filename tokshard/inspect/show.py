@@ -1,11 +1,12 @@
 """Reading a place in a shard for `show`, however damaged the shard is."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from tokshard.core.delimiter import Expected
+from tokshard.core.delimiter import Delimiter, Expected
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.excerpts import Excerpt, Part, Passage, Role
 from tokshard.core.settings import Settings
@@ -27,19 +28,34 @@ def _notes_on(shard: Shard) -> list[str]:
     return [f"{shard.path}: {finding.rule}: {finding.message}" for finding in shard.findings]
 
 
+class UnmarkedError(TokshardError):
+    """Neither an index nor a delimiter shows where a shard's documents are."""
+
+
 class ShardViewer:
     """`notes` collects what the user should know about the excerpts."""
 
-    def __init__(self, shard: Shard, settings: Settings, limit: int) -> None:
+    def __init__(
+        self, shard: Shard, settings: Settings, limit: int, of_series: Delimiter | None = None
+    ) -> None:
+        """`of_series` is the delimiter of a stream, if its series has shown that already."""
         self.shard, self.settings, self.limit = shard, settings, limit
-        self.notes = _notes_on(shard)
+        self.notes, self._of_series = _notes_on(shard), of_series
         if not shard.token_count:
             raise DamagedDataError(f"{self.notes[0]}; no token can be read")
         self.delimiter = self._delimiter()
 
-    def document(self, number: int) -> Excerpt:
-        start, stop = self._indexed_span(number) or self._recovered_span(number)
-        return self.excerpt([self.part(start, stop, document=number)])
+    def documents(self, numbers: Sequence[int]) -> Iterator[Excerpt]:
+        """The numbers ascend. One that is missing is refused before any document is read."""
+        spans = self._indexed_spans(numbers) or self._recovered_spans(numbers)
+        return (
+            self.excerpt([self.part(start, stop, document=number)])
+            for number, (start, stop) in zip(numbers, spans, strict=True)
+        )
+
+    def recovered_count(self) -> int:
+        """The documents of a shard without a sound index."""
+        return sum(len(edges) - 1 for edges in self._documents().edges())
 
     def sequence(self, number: int) -> Excerpt:
         if (index := self.shard.index) is None:
@@ -103,7 +119,10 @@ class ShardViewer:
 
     def _delimiter(self) -> int | None:
         shard, settings = self.shard, self.settings
-        expected = expected_delimiter([shard], settings)
+        known = self._of_series
+        expected = (
+            Expected(known.id, known.source) if known else expected_delimiter([shard], settings)
+        )
         if settings.eot == "none" or (expected and expected.source != "guess"):
             return expected and expected.id
         if shard.index:
@@ -116,23 +135,27 @@ class ShardViewer:
             self.notes.append(f"the delimiter {token} is a guess; pass it with --eot")
         return token
 
-    def _indexed_span(self, number: int) -> tuple[int, int] | None:
+    def _indexed_spans(self, numbers: Sequence[int]) -> list[tuple[int, int]] | None:
         if (index := self.shard.index) is None:
             return None
-        self._require("document", number, index.document_count)
+        self._require("document", numbers[-1], index.document_count)
         with suppress(TokshardError), index.open() as boundaries:
-            return boundaries.span_of(number)
+            return [*map(boundaries.span_of, numbers)]
         self.shard = format_of(self.shard).check_index(self.shard, self.settings, map)
         self.notes += _notes_on(self.shard)
         return None
 
-    def _recovered_span(self, number: int) -> tuple[int, int]:
-        count = 0
+    def _recovered_spans(self, numbers: Sequence[int]) -> list[tuple[int, int]]:
+        """In one pass, which ends at the last of them."""
+        spans, first = list[tuple[int, int]](), 0
         for edges in self._documents().edges():
-            if 0 <= number - count < len(edges) - 1:
-                return int(edges[number - count]), int(edges[number - count + 1])
-            count += len(edges) - 1
-        raise self._no_such("document", number, count)
+            stop = first + len(edges) - 1
+            for number in numbers[len(spans) : bisect_left(numbers, stop)]:
+                spans.append((int(edges[number - first]), int(edges[number - first + 1])))
+            if len(spans) == len(numbers):
+                return spans
+            first = stop
+        raise self._no_such("document", numbers[-1], first)
 
     def _documents(self) -> "Documents":
         """For a shard without a sound index."""
@@ -148,11 +171,12 @@ class ShardViewer:
                     self.notes.append("the documents are as tokshard repair would rebuild them")
                     return Documents(TokenSource.of(self.shard), recovery.rows)
         if token is None or not shard.traits.is_for_training:
-            raise TokshardError(
+            raise UnmarkedError(
                 f"{shard.path}: nothing marks its documents; show a place with --at, or pass their "
                 "delimiter with --eot"
             )
-        return Documents.of(shard, delimiter_of(shard, Expected(token, "guess"), self.settings))
+        delimiter = self._of_series or delimiter_of(shard, Expected(token, "guess"), self.settings)
+        return Documents.of(shard, delimiter)
 
     def _require(self, noun: str, number: int, count: int) -> None:
         if not 0 <= number < count:

@@ -13,11 +13,13 @@ from tokshard.core.findings import MAX_EXAMPLES
 from tokshard.core.job import Job
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.core.stats import Distribution, Frequency, Short, Stats
+from tokshard.core.stats import Distribution, Frequency, IdCounts, Order, Short, Stats
 from tokshard.core.summary import Spot
 from tokshard.dataset.members import Evidence, Member
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.seams import edge_documents
+from tokshard.inspect.order import measure_order
+from tokshard.inspect.sources import share_a_vocabulary, source_totals
 from tokshard.judge.verdict import judge
 from tokshard.reading.examine import examine
 from tokshard.reading.reading import Reading
@@ -30,28 +32,46 @@ logger = logging.getLogger(__name__)
 
 
 def run_stats(job: Job, top: int, progress: Progress) -> Stats:
-    settings = job.common_settings("max_len", "trainer", "min_shard_tokens")
-    totals = _CountingReading(job.whole, progress)
+    totals, ids_agree = _CountingReading(job.whole, progress), share_a_vocabulary(job)
     with totals:
         dataset = read_dataset(job, totals)
         report = judge(dataset, totals)
+        order = (
+            measure_order(dataset, totals.workers)
+            if ids_agree
+            else Order(reason="the sources have different vocabularies; pick one with --source")
+        )
     shortest = [*totals.add_edges(dataset)]
 
     def the_shortest(are_sequences: bool) -> tuple[Short, ...]:
         chosen = (each for each in shortest if (each.sequence is not None) == are_sequences)
         return tuple(nsmallest(MAX_EXAMPLES, chosen, key=lambda each: each.tokens))
 
-    counts = totals.frequencies[: settings.vocab]
-    commonest = np.argsort(-counts, kind="stable")[: min(top, np.count_nonzero(counts))].tolist()
     return Stats(
         scan=report,
         documents=Distribution.of(totals.documents.counts(), the_shortest(False)),
         sequences=Distribution.of(totals.sequences.counts(), the_shortest(True)),
+        ids=_id_counts(totals, job, top) if ids_agree else None,
+        sources=source_totals(dataset, report),
+        order=order,
+    )
+
+
+def _id_counts(totals: "_CountingReading", job: Job, top: int) -> IdCounts:
+    # Sources with one tokenizer may pad it to different sizes, and some may state only its size.
+    settings = max(
+        (source.settings for source in job.sources),
+        key=lambda each: (each.vocab or 0, each.tokenizer is not None),
+    )
+    counts = totals.frequencies[: settings.vocab]
+    commonest = np.argsort(-counts, kind="stable")[: min(top, np.count_nonzero(counts))].tolist()
+    return IdCounts(
+        vocab=settings.vocab,
         commonest=tuple(
             Frequency(id=token, count=int(counts[token]), text=text)
             for token, text in zip(commonest, _spellings(commonest, settings), strict=True)
         ),
-        distinct_ids=int(np.count_nonzero(counts)),
+        distinct=int(np.count_nonzero(counts)),
         other_tokens=totals.tokens - int(counts.sum()),
     )
 

@@ -1,0 +1,115 @@
+"""Whether a set's documents are shuffled.
+
+Windows differ from the whole by chance too, and more so where the documents vary more. So the
+yardstick is the same documents, dealt at random into windows of the same sizes.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokshard.core.errors import UnreadableError
+from tokshard.core.stats import Difference, Order
+from tokshard.dataset.members import Evidence
+from tokshard.dataset.model import Dataset
+from tokshard.dataset.roles import held_out
+from tokshard.inspect.windows import Sampled, sample_windows
+from tokshard.workers.pool import Workers
+
+Features = NDArray[np.float32]  # a row for each document
+
+_FEWEST_DOCUMENTS = 200
+_BUCKET_BITS = 8
+_MIXER = np.uint32(0x9E3779B1)
+_SHUFFLES = 64
+_DEVIATIONS = 5  # of the shuffles' own scatter, which chance very rarely exceeds
+_LEAST_EXCESS = 0.15  # a smaller one may be real, but is too slight to mention
+
+
+def measure_order(dataset: Dataset, workers: Workers) -> Order:
+    shards = _training_stream(dataset)
+    marked = [each for each in shards if _has_documents(each)]
+    if 2 * _tokens(marked) <= _tokens(shards):
+        return Order(reason="no documents are marked in most of the set")
+    if (count := sum(each.document_count for each in marked)) < _FEWEST_DOCUMENTS:
+        return Order(
+            reason=f"the set is too small; it takes {_FEWEST_DOCUMENTS} documents, not {count}"
+        )
+    try:
+        windows = sample_windows(marked, workers)
+    except UnreadableError as error:
+        return Order(reason=f"{error.path} could not be read again")
+    documents = [document for window in windows for document in window]
+    if len(documents) < _FEWEST_DOCUMENTS // 2:
+        return Order(reason="the documents are too long for the sample to hold enough of them")
+    starts = [0, *accumulate(map(len, windows))][:-1]
+    # Unlike NumPy's newer generators, this one gives the same numbers in every version.
+    generator = np.random.RandomState(0)
+    shuffles = [generator.permutation(len(documents)) for _ in range(_SHUFFLES)]
+    ids = _difference(_id_shares(documents), starts, shuffles)
+    lengths = _difference(_length_ranks(documents), starts, shuffles)
+    return Order(
+        shuffled=not (ids.is_beyond_chance or lengths.is_beyond_chance),
+        windows=len(windows),
+        documents=len(documents),
+        ids=ids,
+        lengths=lengths,
+    )
+
+
+def _training_stream(dataset: Dataset) -> list[Evidence]:
+    """Without labels, and without validation shards unless there are no others."""
+    members = [(each, series.settings) for series in dataset.series for each in series.evidence]
+    texts = [
+        (each, is_held_out)
+        for (each, settings), is_held_out in zip(members, held_out(dataset.series), strict=True)
+        if each.shard.traits.is_for_training and not settings.holds_labels(each.shard.path)
+    ]
+    return [each for each, is_held_out in texts if not is_held_out] or [each for each, _ in texts]
+
+
+def _has_documents(member: Evidence) -> bool:
+    index = member.shard.index
+    return index.text_only if index else member.shard.is_stream and member.delimiter is not None
+
+
+def _tokens(shards: Sequence[Evidence]) -> int:
+    return sum(each.shard.token_count for each in shards)
+
+
+def _id_shares(documents: Sequence[Sampled]) -> Features:
+    """The square roots of the shares, so that the few most common ids do not decide alone."""
+    ids = np.concatenate([each.head.astype(np.uint32) for each in documents])
+    sizes = np.array([len(each.head) for each in documents])
+    buckets = (ids * _MIXER) >> np.uint32(32 - _BUCKET_BITS)
+    cells = np.repeat(np.arange(len(documents)) << _BUCKET_BITS, sizes) + buckets
+    counts = np.bincount(cells, minlength=len(documents) << _BUCKET_BITS)
+    shares: Features = (counts.reshape(len(documents), -1) / sizes[:, None]).astype(np.float32)
+    return np.sqrt(shares)
+
+
+def _length_ranks(documents: Sequence[Sampled]) -> Features:
+    """Ranks, so that one huge document does not decide alone."""
+    lengths = np.array([each.length for each in documents])
+    return np.searchsorted(np.sort(lengths), lengths).astype(np.float32)[:, None]
+
+
+def _difference(
+    features: Features, starts: Sequence[int], shuffles: Sequence[NDArray[np.int64]]
+) -> Difference:
+    if (features == features[0]).all():  # such as the lengths of packed rows
+        return Difference(ratio=1.0, threshold=1 + _LEAST_EXCESS)
+    centred = features - features.mean(axis=0)
+    spans = [*zip(starts, [*starts[1:], len(features)], strict=True)]
+
+    def distance(rows: Features) -> float:
+        # Sums, not means: a window that a long document has cut short must not weigh more.
+        sums = np.array([rows[start:stop].sum(axis=0) for start, stop in spans])
+        return float(np.square(sums).sum())
+
+    by_chance = np.array([distance(centred[order]) for order in shuffles])
+    usual = float(by_chance.mean())
+    excess = max(_DEVIATIONS * float(by_chance.std()) / usual, _LEAST_EXCESS)
+    return Difference(ratio=round(distance(centred) / usual, 2), threshold=round(1 + excess, 2))
