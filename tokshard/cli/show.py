@@ -31,7 +31,7 @@ class _Numbers(click.ParamType):  # type: ignore[type-arg]
         start = options.Number(0).convert(first, param, ctx)
         stop = options.Number(0).convert(last, param, ctx) if is_range else start + 1
         if stop <= start:
-            self.fail(f"{value!r} is empty; A:B excludes B, so B must be above A.", param, ctx)
+            self.fail(f"{stop} is not in the range x>={start + 1}; A:B excludes B.", param, ctx)
         return range(start, stop)
 
 

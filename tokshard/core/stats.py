@@ -79,7 +79,7 @@ class SourceTotals:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Difference:
+class WindowDistance:
     """How far windows are from the whole, as a multiple of how far they are after a shuffle."""
 
     ratio: float
@@ -96,8 +96,8 @@ class Order:
     reason: str | None = None  # why that cannot be told
     windows: int = 0
     documents: int = 0  # in the windows
-    ids: Difference | None = None
-    lengths: Difference | None = None
+    ids: WindowDistance | None = None
+    lengths: WindowDistance | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,8 +122,8 @@ class Stats:
                 "used": ids and ids.distinct,
                 "coverage": ids and ids.vocab and ids.distinct / ids.vocab,
                 "tokens_outside": ids and ids.other_tokens,
-                "differs": ids is None,
             },
+            "vocabularies_differ": ids is None,
             "sources": [*map(asdict, self.sources)],
             "order": asdict(self.order),
             "shards": whole["shards"],

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.errors import UnreadableError
-from tokshard.core.stats import Difference, Order
+from tokshard.core.stats import Order, WindowDistance
 from tokshard.dataset.members import Evidence
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.roles import held_out
-from tokshard.inspect.windows import Sampled, sample_windows
+from tokshard.inspect.windows import Sampled, marked_documents, sample_windows
 from tokshard.workers.pool import Workers
 
 Features = NDArray[np.float32]  # a row for each document
@@ -26,32 +26,36 @@ _MIXER = np.uint32(0x9E3779B1)
 _SHUFFLES = 64
 _DEVIATIONS = 5  # of the shuffles' own scatter, which chance very rarely exceeds
 _LEAST_EXCESS = 0.15  # a smaller one may be real, but is too slight to mention
+_MOST_BLIND_SHARE = 1 / 8
+_TOO_LONG = Order(reason="too many tokens are in documents that are too long for the sample")
 
 
 def measure_order(dataset: Dataset, workers: Workers) -> Order:
     shards = _training_stream(dataset)
-    marked = [each for each in shards if _has_documents(each)]
+    # A shard may lie wholly within one document.
+    marked = [e for e in shards if marked_documents(e) or (e.shard.is_stream and e.delimiter)]
     if 2 * _tokens(marked) <= _tokens(shards):
-        return Order(reason="no documents are marked in most of the set")
-    if (count := sum(each.document_count for each in marked)) < _FEWEST_DOCUMENTS:
-        return Order(
-            reason=f"the set is too small; it takes {_FEWEST_DOCUMENTS} documents, not {count}"
-        )
+        return Order(reason="most documents have no known ends; pass their delimiter with --eot")
+    if sum(map(marked_documents, marked)) < _FEWEST_DOCUMENTS:
+        return Order(reason=f"the set is too small, with fewer than {_FEWEST_DOCUMENTS} documents")
     try:
-        windows = sample_windows(marked, workers)
+        windows, blind_share = sample_windows(marked, workers)
     except UnreadableError as error:
         return Order(reason=f"{error.path} could not be read again")
     documents = [document for window in windows for document in window]
     if len(documents) < _FEWEST_DOCUMENTS // 2:
-        return Order(reason="the documents are too long for the sample to hold enough of them")
+        return _TOO_LONG
     starts = [0, *accumulate(map(len, windows))][:-1]
     # Unlike NumPy's newer generators, this one gives the same numbers in every version.
     generator = np.random.RandomState(0)
     shuffles = [generator.permutation(len(documents)) for _ in range(_SHUFFLES)]
     ids = _difference(_id_shares(documents), starts, shuffles)
     lengths = _difference(_length_ranks(documents), starts, shuffles)
+    is_shuffled = not (ids.is_beyond_chance or lengths.is_beyond_chance)
+    if is_shuffled and blind_share > _MOST_BLIND_SHARE:
+        return _TOO_LONG
     return Order(
-        shuffled=not (ids.is_beyond_chance or lengths.is_beyond_chance),
+        shuffled=is_shuffled,
         windows=len(windows),
         documents=len(documents),
         ids=ids,
@@ -68,11 +72,6 @@ def _training_stream(dataset: Dataset) -> list[Evidence]:
         if each.shard.traits.is_for_training and not settings.holds_labels(each.shard.path)
     ]
     return [each for each, is_held_out in texts if not is_held_out] or [each for each, _ in texts]
-
-
-def _has_documents(member: Evidence) -> bool:
-    index = member.shard.index
-    return index.text_only if index else member.shard.is_stream and member.delimiter is not None
 
 
 def _tokens(shards: Sequence[Evidence]) -> int:
@@ -98,9 +97,9 @@ def _length_ranks(documents: Sequence[Sampled]) -> Features:
 
 def _difference(
     features: Features, starts: Sequence[int], shuffles: Sequence[NDArray[np.int64]]
-) -> Difference:
-    if (features == features[0]).all():  # such as the lengths of packed rows
-        return Difference(ratio=1.0, threshold=1 + _LEAST_EXCESS)
+) -> WindowDistance:
+    if (features == features[0]).all():  # such as the lengths of padded rows
+        return WindowDistance(ratio=1.0, threshold=1 + _LEAST_EXCESS)
     centred = features - features.mean(axis=0)
     spans = [*zip(starts, [*starts[1:], len(features)], strict=True)]
 
@@ -112,4 +111,4 @@ def _difference(
     by_chance = np.array([distance(centred[order]) for order in shuffles])
     usual = float(by_chance.mean())
     excess = max(_DEVIATIONS * float(by_chance.std()) / usual, _LEAST_EXCESS)
-    return Difference(ratio=round(distance(centred) / usual, 2), threshold=round(1 + excess, 2))
+    return WindowDistance(ratio=round(distance(centred) / usual, 2), threshold=round(1 + excess, 2))

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokshard.dataset.members import Evidence
+from tokshard.rules.convention import closed_documents, delimiting
+from tokshard.rules.cuts import are_of_one_length
 from tokshard.tokens.offsets import Tokens
 from tokshard.tokens.source import TokenSource
 from tokshard.workers.pool import Workers
@@ -28,7 +30,34 @@ class Sampled(NamedTuple):
     head: Tokens
 
 
-def sample_windows(shards: Sequence[Evidence], workers: Workers) -> list[list[Sampled]]:
+class WindowSample(NamedTuple):
+    windows: list[list[Sampled]]
+    blind_share: float  # of the windows: they had no two documents to compare
+
+
+def marked_documents(member: Evidence) -> int:
+    """How many documents the sample can tell apart in this shard."""
+    index = member.shard.index
+    if member.shard.index_is_lost or (index and not index.text_only):
+        return 0
+    if _follows_index(member):
+        return member.document_count
+    return delimiting(member.summary, member.delimiter.id).occurrences if member.delimiter else 0
+
+
+def _follows_index(member: Evidence) -> bool:
+    """Not for packed rows: neighbours are alike in any order, as they share long documents."""
+    if member.shard.index is None:
+        return False
+    if not are_of_one_length(member.document_count, member.summary.odd_length_documents):
+        return True
+    if member.delimiter is None:
+        return False
+    seen = delimiting(member.summary, member.delimiter.id)
+    return closed_documents(seen) > seen.inside.total
+
+
+def sample_windows(shards: Sequence[Evidence], workers: Workers) -> WindowSample:
     """No document is in two windows. Each shard must have an index or a delimiter."""
     firsts = [0, *accumulate(each.shard.token_count for each in shards)]
 
@@ -38,12 +67,13 @@ def sample_windows(shards: Sequence[Evidence], workers: Workers) -> list[list[Sa
         first = bisect_right(firsts, offset) - 1
         return _window(shards[first : first + _WINDOW_SHARDS], offset - firsts[first])
 
+    found = workers.each(read, range(WINDOWS))
     windows, seen = [], set[tuple[str, int]]()
-    for window in workers.each(read, range(WINDOWS)):
+    for window in found:
         if fresh := [document for document in window if document.place not in seen]:
             seen.update(document.place for document in fresh)
             windows.append(fresh)
-    return windows
+    return WindowSample(windows, sum(len(window) < 2 for window in found) / WINDOWS)
 
 
 def _window(shards: Sequence[Evidence], offset: int) -> list[Sampled]:
@@ -54,7 +84,7 @@ def _window(shards: Sequence[Evidence], offset: int) -> list[Sampled]:
         if not wanted or allowance <= 0:
             break
         with TokenSource.of(each.shard) as source:
-            if each.shard.index:
+            if _follows_index(each):
                 window += _indexed(each, source, offset, wanted)
             else:
                 stop = min(offset + allowance, source.token_count)
@@ -92,7 +122,7 @@ def _delimited(member: Evidence, source: TokenSource, offset: int, stop: int) ->
         more = source.array(offset + searched, end)
         tokens = np.concatenate([tokens, more])
         for cut in map(int, searched + np.flatnonzero(more == member.delimiter.id)):
-            if start is not None:
+            if start is not None and cut > start + 1:  # a run of delimiters is padding
                 head = tokens[start : min(cut, start + HEAD_TOKENS)].copy()
                 yield Sampled((path, offset + start), cut - start, head)
             start = cut
