@@ -50,7 +50,7 @@ def measure_order(dataset: Dataset, workers: Workers) -> Order:
     generator = np.random.RandomState(0)
     shuffles = [generator.permutation(len(documents)) for _ in range(_SHUFFLES)]
     ids = _difference(_id_shares(documents), starts, shuffles)
-    lengths = _difference(_length_ranks(documents), starts, shuffles)
+    lengths = _difference(_log_lengths(documents), starts, shuffles)
     is_shuffled = not (ids.is_beyond_chance or lengths.is_beyond_chance)
     if is_shuffled and blind_share > _MOST_BLIND_SHARE:
         return _TOO_LONG
@@ -89,10 +89,10 @@ def _id_shares(documents: Sequence[Sampled]) -> Features:
     return np.sqrt(shares)
 
 
-def _length_ranks(documents: Sequence[Sampled]) -> Features:
-    """Ranks, so that one huge document does not decide alone."""
-    lengths = np.array([each.length for each in documents])
-    return np.searchsorted(np.sort(lengths), lengths).astype(np.float32)[:, None]
+def _log_lengths(documents: Sequence[Sampled]) -> Features:
+    """Logarithms, so that one huge document does not decide alone, but a run of them shows."""
+    lengths: Features = np.array([[each.length] for each in documents], np.float32)
+    return np.log(lengths)
 
 
 def _difference(

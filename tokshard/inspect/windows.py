@@ -68,11 +68,17 @@ def sample_windows(shards: Sequence[Evidence], workers: Workers) -> WindowSample
         return _window(shards[first : first + _WINDOW_SHARDS], offset - firsts[first])
 
     found = workers.each(read, range(WINDOWS))
-    windows, seen = [], set[tuple[str, int]]()
+    windows, seen = list[list[Sampled]](), set[tuple[str, int]]()
     for window in found:
-        if fresh := [document for document in window if document.place not in seen]:
-            seen.update(document.place for document in fresh)
-            windows.append(fresh)
+        # Among long documents, windows overlap. Joined, they still show which are neighbours.
+        goes_on = False
+        for document in window:
+            if document.place not in seen:
+                seen.add(document.place)
+                if not goes_on or len(windows[-1]) == WINDOW_DOCUMENTS:
+                    windows.append([])
+                windows[-1].append(document)
+            goes_on = True
     return WindowSample(windows, sum(len(window) < 2 for window in found) / WINDOWS)
 
 
