@@ -56,6 +56,8 @@ def encode(text):
 BARE = [encode(text) for text in TEXTS] * 5
 CLOSED = [[*text, EOT] for text in BARE]
 OPENED = flat([EOT, *text] for text in BARE)
+BOS = EOT - 1
+WITH_BOS = [[BOS, *doc] for doc in CLOSED]
 LENGTHS = np.array([len(doc) for doc in CLOSED])
 POINTERS = 2 * (np.cumsum(LENGTHS) - LENGTHS)
 SHARD, PAIR = "train_000000.bin", "corpus_text_document.bin"
@@ -182,6 +184,8 @@ DAMAGE = {
     "eot-mismatch": lambda at: pair(at, [[*text, 2] for text in BARE]),
     "length-cap": lambda at: pair(at, [doc[:90] for doc in CLOSED]),
     "eot-doubled": lambda at: pair(at, [[*doc, EOT] for doc in CLOSED]),
+    "bos-missing": lambda at: pair(at, replaced(WITH_BOS, 7, CLOSED[7])),
+    "bos-doubled": lambda at: pair(at, [[BOS, *doc] for doc in WITH_BOS]),
     "unfinished-document": lambda at: write_raw(at / "train.bin", flat(CLOSED)[:-40]),
     "eot-inside": lambda at: patch(
         pair(at), 2 * start_of(CLOSED, 7) + 20, as_bytes([EOT], "uint16")
@@ -207,6 +211,7 @@ DAMAGE = {
     "short-shard": lambda at: series(at, [1300, 260, 1300, 1300]),
     "unexpected-total": lambda at: series(at, [1300, 1300]),
     "mixed-shards": lambda at: series(at, [1300] * 3, ["uint16", "uint32", "uint16"]),
+    "mixed-sources": lambda at: (pair(at / "books", WITH_BOS), pair(at / "web")),
     "duplicate-shard": lambda at: (shard(at), write_llmc(at / "train_000001.bin", OPENED)),
     "duplicate-documents": pair,
     "split-leak": with_leak,
@@ -220,6 +225,8 @@ STATED = {
     "unassigned-id": {"tokenizer": "tokenizer.bin", "model": "config.json"},
     "eot-out-of-vocab": {"vocab": EOT, "eot": EOT},
     "tokenizer-mismatch": {"tokenizer": "tokenizer.bin"},
+    "bos-missing": USUAL | {"bos": BOS},
+    "bos-doubled": USUAL | {"bos": BOS},
     "too-long": USUAL | {"max_len": 96},
     "too-small": USUAL | {"min_shard_tokens": 8193},
     "trainer-limit": USUAL | {"trainer": "megatron"},

@@ -5,7 +5,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokshard.core.summary import BadIds, Delimiting, Run, Runs, Spot, Summary, Suspects, Tally
+from tokshard.core.summary import (
+    BadIds,
+    Delimiting,
+    Longest,
+    Openings,
+    Run,
+    Runs,
+    Spot,
+    Summary,
+    Suspects,
+    Tally,
+)
 
 
 def tally(spots, last_keeps_token=False):
@@ -58,6 +69,7 @@ def summarise(tokens, query, starts=None):
         openers = [
             t[0] for t in texts if set(t[1:]) - markers or set(t[:1]) - markers - {query.bos}
         ]
+    after = (np.flatnonzero(is_delimiter) + 1).tolist()
     return Summary(
         lowest=values.min(),
         highest=values.max(),
@@ -69,7 +81,43 @@ def summarise(tokens, query, starts=None):
         openers=tuple(openers[:5]),
         beyond_model=suspects(query.beyond_model) if query.beyond_model else None,
         unassigned=suspects(query.unassigned) if query.unassigned else None,
+        openings=openings(values.tolist(), query, starts, delimiters_before),
+        longest=longest(spans, 60) if starts is not None else longest(pairwise(after), 250),
+        outer_delimiters=(after[0] - 1, after[-1] - 1) if after and starts is None else None,
+        echoes=sum(
+            values[n] == values[n - 7] and values[n] not in (delimiter, query.pad)
+            for n in range(509, len(values), 509)
+        ),
     )
+
+
+def longest(spans, shortest):
+    spans = [(start, stop - start) for start, stop in spans if stop - start >= shortest]
+    totals = Counter(length for _, length in spans)
+    first, second, *_ = *sorted(totals, reverse=True), 0, 0
+    starts = [start for start, length in spans if length == first]
+    return Longest(first, totals[first], second, totals[second], tuple(starts[:5]))
+
+
+def openings(ids, query, starts, delimiters_before):
+    [delimiter], bos = query.candidates, query.opener
+    if bos in (None, delimiter):
+        return None
+    is_text = [token not in (delimiter, query.pad) for token in ids]
+    if starts is None:
+        after = [n for n in range(1, len(ids)) if ids[n - 1] == delimiter and is_text[n]]
+        texts = [(n, len(ids), delimiters_before[n]) for n in after]
+    else:
+        texts = [
+            (is_text.index(True, start), stop, number)
+            for number, (start, stop) in enumerate(pairwise(starts))
+            if any(is_text[start:stop])
+        ]
+    missing = [Spot(n, ids[n], number) for n, _, number in texts if ids[n] != bos]
+    doubled = [
+        Spot(n + 1, bos, number) for n, stop, number in texts if ids[n:stop][:2] == [bos, bos]
+    ]
+    return Openings(bos, len(texts) - len(missing), tally(missing), tally(doubled))
 
 
 def runs(tokens, query, spot, delimiters_before):

@@ -157,13 +157,15 @@ def test_hashes_tell_near_copies_apart():
 
 def repetitions_in(tokens, markers):
     found = []
-    for period in range(1, 14):
+    for period in range(1, 121):
         is_same = np.concatenate([[0], tokens[period:] == tokens[:-period], [0]])
-        for start, stop in np.flatnonzero(np.diff(is_same)).reshape(-1, 2):
+        needed = 31 * period if period <= 13 else max(403, 7 * period)
+        spans = np.flatnonzero(np.diff(is_same)).reshape(-1, 2)
+        for start, _ in spans[spans[:, 1] - spans[:, 0] >= needed]:
             unit = tokens[start : start + period].tolist()
             is_shortest = all(unit != unit[n:] + unit[:n] for n in range(1, period))
-            if stop - start >= 31 * period and is_shortest and markers.isdisjoint(unit):
-                found.append((start, 32 * period))
+            if is_shortest and markers.isdisjoint(unit):
+                found.append((start, needed + period))
     return sorted(found)
 
 
@@ -173,6 +175,8 @@ def repetitions_in(tokens, markers):
 def test_against_a_reference_between_guard_pages(dtype, data):
     unit = st.lists(st.sampled_from([3, 5, 6, 7, 8, 9]), min_size=1, max_size=14)
     repeated = st.tuples(unit, st.sampled_from([1, 31, 32, 33, 70]), st.integers(0, 3))
+    line = st.sampled_from([14, 40, 58, 64, 65, 120, 121]).map(lambda n: words(n, n, 14).tolist())
+    repeated |= st.tuples(line, st.sampled_from([7, 8, 11, 12, 30]), st.integers(0, 3))
     piece = repeated.map(lambda drawn: drawn[0] * drawn[1] + drawn[0][: drawn[2]])
     pool = data.draw(st.lists(piece, min_size=1, max_size=5))
     pieces = data.draw(st.lists(st.sampled_from([*pool, [3], [3]]), min_size=1, max_size=25))
@@ -336,3 +340,28 @@ def test_repetitions_are_dropped_on_request():
     assert tokshard.repair("d", vocab=VOCAB, allow_loss=True).shards == ()
     assert tokshard.repair("d", vocab=VOCAB, allow_loss=True, fix="repetition", in_place=True).ok
     assert read_raw(path) == flat(docs[:5] + docs[6:70] + docs[71:]).tolist()
+
+
+@pytest.mark.parametrize("length", [14, 50, 100, 120])
+def test_a_repeated_line_is_found_and_dropped(length):
+    docs = documents(400)
+    docs[70] = [*docs[70][:9], *words(length).tolist() * 40, EOT]
+    docs[90] = [*words(length, 1).tolist() * 7, EOT]
+    path = write_raw("d/a.bin", flat(docs))
+    [example] = only(scan(), "repetition", "note").examples
+    assert (example.token_offset, example.document) == (start_of(docs, 70) + 9, 70)
+    tokshard.repair("d", vocab=VOCAB, allow_loss=True, fix="repetition", in_place=True, max_loss=1)
+    assert read_raw(path) == flat(docs[:70] + docs[71:]).tolist()
+
+
+@pytest.mark.parametrize("has_tokenizer", [False, True])
+def test_indentation_is_no_repetition(has_tokenizer):
+    stated = {"tokenizer": hub_folder(GPT2)} if has_tokenizer else {}
+    docs, space = documents(400), 220
+    docs[5][3:3] = [198, *[space] * 255]
+    docs[70][3:3] = [198, *[space] * 256]
+    path = write_raw("d/a.bin", flat(docs))
+    stated["ignore"] = "tokenizer-mismatch"
+    assert [e.document for e in only(scan(**stated), "repetition", "note").examples] == [70]
+    tokshard.repair("d", vocab=VOCAB, allow_loss=True, fix="repetition", in_place=True, **stated)
+    assert read_raw(path) == flat(docs[:70] + docs[71:]).tolist()

@@ -41,6 +41,11 @@ def cases(draw, dtype):
     limit_lengths = [n + step for n in (2048, 4096 // width) for step in (-2, -1, 0, 1)]
     run = st.tuples(st.just(0) | any_id, st.sampled_from(limit_lengths) | st.integers(1, 5000))
     sentence = st.tuples(text, st.lists(any_id, max_size=1)).map(lambda two: two[0][:9] + two[1])
+    opening = st.integers(0, 3).map(lambda count: [DELIMITER, *[BOS] * count])
+    capped = st.sampled_from([59, 60, 249, 250, 251, 300]).map(
+        lambda n: [7] * (n - 1) + [DELIMITER]
+    )
+    sentence |= opening | capped
     piece = text | st.lists(any_id, max_size=6) | run.map(lambda drawn: [drawn[0]] * drawn[1])
     pieces = [
         each
@@ -66,6 +71,7 @@ def cases(draw, dtype):
         allowed_ids=draw(st.frozensets(st.sampled_from([*odd_ids, -100, 2**16]), max_size=3)),
         candidates=(draw(st.sampled_from([DELIMITER, DELIMITER, 0, limits.max])),),
         bos=draw(st.sampled_from([None, BOS, DELIMITER])),
+        opener=draw(st.sampled_from([None, BOS, BOS, 1])),
         pad=draw(st.sampled_from([None, None, PAD, DELIMITER, 0])),
         beyond_model=draw(st.sampled_from([(), (), (range(80, 300),)])),
         unassigned=draw(st.sampled_from([(), (), (range(1), range(98, 101))])),

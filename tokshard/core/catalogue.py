@@ -63,11 +63,13 @@ _TOKENS = (
     Rule("eot-mismatch", "error", "lossless", "the data uses a different delimiter from --eot"),
     Rule("length-cap", "warning", "none", "documents were truncated at a length limit"),
     Rule("eot-doubled", "warning", "lossless", "nearly all boundaries have the delimiter twice"),
+    Rule("bos-missing", "warning", "lossless", "documents do not open with the BOS"),
+    Rule("bos-doubled", "warning", "lossless", "documents open with the BOS twice"),
     Rule("unfinished-document", "warning", "lossy", "a headerless file ends inside a document"),
     Rule("eot-inside", "note", "none", "the delimiter occurs inside indexed documents"),
     Rule("eot-as-text", "warning", "none", "the delimiter was tokenised as ordinary text"),
     Rule("empty-document", "note", "lossless", "a document has no text"),
-    Rule("repetition", "note", "lossy", "1 to 13 tokens are repeated 32 or more times in a row"),
+    Rule("repetition", "note", "lossy", "a few tokens or a line repeat many times in a row"),
     Rule("dominant-token", "warning", "none", "one id makes up too much of the shard"),
 )
 
@@ -90,6 +92,7 @@ _SET = (
     Rule("short-shard", "warning", "none", "a shard is smaller than the others of its series"),
     Rule("unexpected-total", "error", "none", "the number of shards or tokens is not as expected"),
     Rule("mixed-shards", "warning", "none", "a series mixes formats, types, masks or markers"),
+    Rule("mixed-sources", "warning", "none", "sources, folders or splits differ in their markers"),
     Rule("duplicate-shard", "warning", "none", "a shard is a copy, or is named twice in a blend"),
     Rule("duplicate-documents", "note", "none", "documents are exact copies of earlier ones"),
     Rule("split-leak", "warning", "none", "validation documents also occur in training"),
@@ -99,7 +102,8 @@ _SET = (
 )
 
 RULES = {rule.name: rule for rule in (*_STRUCTURE, *_TOKENS, *_FIT, *_SET)}
-INSERTING_RULES = ("eot-absent", "eot-missing", "eot-mismatch")  # their fixes add tokens
+# Their fixes add tokens.
+INSERTING_RULES = ("eot-absent", "eot-missing", "eot-mismatch", "bos-missing")
 
 
 def find_rule(name: str) -> Rule:

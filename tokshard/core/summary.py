@@ -6,7 +6,13 @@ from typing import NamedTuple
 ZERO_FILL_BYTES = 4096
 CONSTANT_RUN_TOKENS = 2048
 NAMED_IDS = 8
-REPEATS, LONGEST_PERIOD = 32, 13  # of a repetition, as OLMo 2 filters them
+REPEATS, SHORT_PERIOD = 32, 13  # of a repetition, as OLMo 2 filters them
+LINE_REPEATS, LONGEST_PERIOD = 8, 120  # of a line that repeats
+LONGEST_INDENT = 256  # fewer spaces or tabs in a row are no repetition
+# Shorter documents are not ranked by length, since finding each would slow a scan down.
+SHORTEST_RANKED, SHORTEST_RANKED_IN_STREAM = 60, 250
+# Every so many tokens, one is compared with the one a few places before it.
+ECHO_STRIDE, ECHO_DISTANCE = 509, 7
 BLOCK_BYTES = 16 << 20  # that one content hash covers
 
 
@@ -99,6 +105,40 @@ class Delimiting(NamedTuple):
     endings: Endings | None = None  # of the whole shard, and only measured where it is needed
 
 
+class Openings(NamedTuple):
+    """How the documents with text begin. Without an index, only those after a delimiter count."""
+
+    bos: int
+    opened: int
+    missing: Tally
+    doubled: Tally  # the second BOS
+    are_within_rows: bool = False  # counted by the delimiters, in rows that were cut from a stream
+
+
+class Longest(NamedTuple):
+    """The two greatest lengths of documents, and how many documents have each."""
+
+    length: int = 0
+    total: int = 0
+    next_length: int = 0
+    next_total: int = 0
+    starts: tuple[int, ...] = ()  # of the first few of the greatest length
+
+
+class Pile(NamedTuple):
+    """A closer look at some of the longest documents, where there are many."""
+
+    spots: tuple[Spot, ...]
+    overlap: int  # the tokens that the next one repeats, as in a sliding window
+
+
+class Flood(NamedTuple):
+    """An id that is nearly all of a shard."""
+
+    token: int
+    total: int
+
+
 class Profile(NamedTuple):
     """What `--deep` adds."""
 
@@ -109,6 +149,7 @@ class Profile(NamedTuple):
     repetitions: Tally  # each spot's length is the period
     spellings: Tally  # of the delimiter, as ordinary text
     markers: tuple[int, ...]  # what was left out of the documents' hashes
+    blanks: tuple[int, ...] = ()  # the ids that were taken for indentation
 
 
 class Summary(NamedTuple):
@@ -123,8 +164,21 @@ class Summary(NamedTuple):
     unassigned: Suspects | None = None
     openers: tuple[int, ...] = ()  # of the first few documents; without an index, after delimiters
     block_hashes: tuple[str, ...] = ()
+    openings: Openings | None = None
+    longest: Longest = Longest()  # without an index, of the documents between two delimiters
+    outer_delimiters: tuple[int, int] | None = None  # the first and the last, without an index
+    echoes: int = 0  # sampled tokens that equal an earlier one, and are no delimiter or padding
     # The rest is of whole shards, and only measured where it is needed.
+    pile: Pile | None = None
+    flood: Flood | None = None
     overlong: Overlong | None = None
     delimited: tuple[int, int] | None = None  # the first and last delimiter, without an index
     lengths: tuple[int, ...] | None = None  # entry n counts the inner documents of n bits
     profile: Profile | None = None
+
+
+def repetition_tokens(period: int) -> int:
+    """The fewest that make a repetition. A line must fill as many as the longest short period."""
+    if period <= SHORT_PERIOD:
+        return REPEATS * period
+    return max((REPEATS - 1) * SHORT_PERIOD + period, LINE_REPEATS * period)

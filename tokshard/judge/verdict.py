@@ -23,6 +23,7 @@ from tokshard.rules.fit import judge_settings
 from tokshard.rules.loading import judge_loading
 from tokshard.rules.series import judge_tokens
 from tokshard.rules.siblings import mixed, unexpected_total
+from tokshard.rules.sources import mixed_sources
 from tokshard.workers.pool import Workers
 from tokshard.workers.progress import Progress
 
@@ -85,6 +86,7 @@ def _about_totals(dataset: Dataset, settings: Settings, name: str | None) -> Ite
 def _about_the_set(dataset: Dataset, reading: Reading) -> Iterator[Finding]:
     yield from judge_names_and_sizes(dataset)
     yield from judge_duplicate_shards(dataset, reading)
+    yield from mixed_sources(dataset.series)
     # A plain scan imports neither of the rest.
     if dataset.job.whole.deep:
         from tokshard.judge.duplicate_documents import judge_duplicate_documents

@@ -74,6 +74,18 @@ class Watch(ctypes.Structure):
 
 
 @struct
+class Ranking(ctypes.Structure):
+    """The two greatest lengths of documents."""
+
+    shortest: int  # that can still change it
+    length: int
+    total: int
+    next_length: int
+    next_total: int
+    starts: Examples
+
+
+@struct
 class TokenJob(ctypes.Structure):
     """Calls on successive stretches add up. Ids are stored values, not shifted by any bias."""
 
@@ -89,13 +101,14 @@ class TokenJob(ctypes.Structure):
     floor: int
     ceiling: int
     filler: int
-    # What to look for. An absent `bos` or `pad` is given as the delimiter.
+    # What to look for. An absent `bos`, `opener` or `pad` is given as the delimiter.
     lowest_valid: int
     highest_valid: int
     allowed_ids: int
     allowed_count: int
     delimiter: int
     bos: int
+    opener: int  # the BOS that is counted; unlike `bos`, it may be a guess
     pad: int
     shortest_run: int
     beyond_model: Watch
@@ -136,6 +149,13 @@ class TokenJob(ctypes.Structure):
     unopened: Spots
     inside: Spots
     documents_with_inside: int
+    with_opener: int
+    without_opener: Spots
+    second_openers: Spots
+    longest: Ranking
+    first_delimiter: int  # these two are offsets, and only kept without an index
+    last_delimiter: int  # starts at -1
+    echoes: int
 
 
 @struct
@@ -163,6 +183,8 @@ class CensusJob(ctypes.Structure):
     spare: int
     repetitions: int  # three int64 for each: its start, its period and the delimiters before it
     repetition_count: int
+    blanks: int  # the int64 values that indent code
+    blank_count: int
     phrase: int
     phrase_length: int
     phrases: Spots

@@ -10,6 +10,7 @@ from tokshard.core.spread import Spread
 from tokshard.core.summary import Summary
 from tokshard.dataset.members import Member
 from tokshard.formats.detect import format_of
+from tokshard.reading.suspects import with_closer_looks
 from tokshard.rules.cuts import are_of_one_length, needs_endings
 from tokshard.rules.ids import vocab_overflow
 from tokshard.scanner.probe import usual_last_token
@@ -52,8 +53,11 @@ def examine(
             summary = measure(shard, query, settings, spread, advance, *arguments)
         else:
             summary = summarise(shard, query, spread, advance)
-        if shard.index and not settings.holds_labels(shard.path):
-            summary = _with_endings(shard, summary, settings)
+        if not settings.holds_labels(shard.path):
+            if shard.index:
+                summary = _with_endings(shard, summary, settings)
+            if shard.index.text_only if shard.index else shard.traits.is_for_training:
+                summary = with_closer_looks(shard, summary, query, settings, spread)
     require_unchanged(files)
     return Member(shard, summary)
 
@@ -101,4 +105,7 @@ def _query(shard: Shard, expected: Expected | None, settings: Settings) -> Query
             last = usual_last_token(shard, query.pad)
         if last is not None and last not in (*candidates, *query.allowed_ids):
             candidates.append(last)
-    return query._replace(candidates=tuple(filter(shard.can_hold, candidates)))
+    bos = settings.tokenizer.bos if settings.bos is None and settings.tokenizer else settings.bos
+    # One that also closes or pads documents is judged as the delimiter, or not at all.
+    opener = None if bos in (*candidates, query.pad) else bos
+    return query._replace(candidates=tuple(filter(shard.can_hold, candidates)), opener=opener)

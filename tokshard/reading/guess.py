@@ -6,9 +6,9 @@ from tokshard.core.delimiter import Expected, KnownFrom, Position
 from tokshard.core.report import Guess
 from tokshard.core.settings import IGNORE_INDEX, Settings
 from tokshard.core.shard import Shard
-from tokshard.core.vocabulary import LOW_MARKERS
+from tokshard.core.vocabulary import LOW_MARKERS, Tokenizer
 from tokshard.dataset.members import Unread, attempt
-from tokshard.rules.convention import known_markers
+from tokshard.rules.convention import end_of_text, known_markers
 from tokshard.scanner.probe import guess_delimiter, marker_in_use
 from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import GPT2_EOT, GPT2_SIZE, tokenizers_reaching
@@ -102,10 +102,22 @@ def expected_delimiter(series: Sequence[Shard], settings: Settings) -> Expected 
         return None if token is None or isinstance(token, Unread) else Expected(token, source)
 
     tokenizer, vocab = settings.tokenizer, settings.vocab
-    if tokenizer and (in_use := probed(lambda: marker_in_use(readable, tokenizer), "tokenizer")):
-        return in_use
+    if tokenizer and readable:
+        markers = _markers_by_preference(tokenizer, readable[0], settings)
+        if in_use := probed(lambda: marker_in_use(readable, markers), "tokenizer"):
+            return in_use
     if vocab == GPT2_SIZE:
         return Expected(GPT2_EOT, "vocabulary")
     if tokenizer and tokenizer.eos is not None:
         return Expected(tokenizer.eos, "tokenizer")
-    return probed(lambda: guess_delimiter(streams, vocab), "guess") if vocab and streams else None
+    if not (vocab and streams):
+        return None
+    return probed(lambda: guess_delimiter(streams, vocab, settings.bos), "guess")
+
+
+def _markers_by_preference(tokenizer: Tokenizer, shard: Shard, settings: Settings) -> list[int]:
+    """Where both ends of documents are marked, the format's usual side, unless that is --bos."""
+    closers, openers = [tokenizer.eos, *end_of_text(tokenizer)], [tokenizer.bos]
+    opens = shard.traits.delimiter_position == "start" and settings.bos is None
+    markers = (*openers, *closers) if opens else (*closers, *openers)
+    return [marker for marker in markers if marker is not None]

@@ -18,9 +18,10 @@ from tokshard.scanner.lengths import measure_index, overlong_sequences
 from tokshard.scanner.query import Query
 from tokshard.scanner.ranges import summarise_range
 from tokshard.scanner.shards import summarise
-from tokshard.vocab.known import GPT2_EOT, GPT2_EOT_AS_TEXT
+from tokshard.vocab.known import GPT2_EOT, GPT2_EOT_AS_TEXT, GPT2_SPACE, tokenizers_of_size
 
 _SAMPLE_TOKENS = 1 << 21
+_GPT2_TAB = 197
 
 
 def measure(
@@ -37,7 +38,9 @@ def measure(
     if settings.deep and not settings.holds_labels(shard.path):
         markers, phrase = _markers(shard, query, expected, settings), _spelling(expected, settings)
         keep = None if shard.index_is_lost else keep_hashes
-        census = DeepCensus(shard, markers, phrase, keep, max_len=limit)
+        census = DeepCensus(
+            shard, markers, phrase, keep, blanks=_blanks(query, settings), max_len=limit
+        )
     elif census is None and not shard.index:
         census = Census(count_ids=False, max_len=limit)
     summary = summarise(shard, query, spread, advance, census)
@@ -74,6 +77,18 @@ def _markers(
         sample = summarise_range(shard, plain, 0, min(shard.token_count, _SAMPLE_TOKENS))
         markers |= {usual_closer(sample, query.pad), likely_closer(sample)}
     return sorted(marker for marker in markers if marker is not None)
+
+
+def _blanks(query: Query, settings: Settings) -> list[int]:
+    """The ids of a space and a tab. Some tokenizers indent code with one for each column."""
+    if tokenizer := settings.tokenizer:
+        with suppress(TokshardError):
+            codec = tokenizer.codec()
+            ids = {token for blank in " \t" for token in codec.encode_plainly(f"a\n{blank * 64}b")}
+            if ids:
+                return sorted(token for token in ids if not codec.piece(token).strip(" \t"))
+    markers = [marker for known in tokenizers_of_size(query.vocab or 0) for marker in known.markers]
+    return [_GPT2_TAB, GPT2_SPACE] if GPT2_EOT in (*query.candidates, *markers) else []
 
 
 def _spelling(expected: Expected | None, settings: Settings) -> list[int]:

@@ -17,6 +17,7 @@ from tokshard.repairs.choices import Choices
 from tokshard.repairs.holes import find_garbage, find_repetitions, find_runs
 from tokshard.repairs.kinds import BAD_IDS, DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG
 from tokshard.repairs.plan import Plan
+from tokshard.rules.bos import first_lacks_bos
 from tokshard.rules.convention import occurrences, usual_closer
 from tokshard.rules.cuts import length_caps
 from tokshard.scanner.endings import measure_endings
@@ -24,14 +25,16 @@ from tokshard.tokens.offsets import Spans
 from tokshard.tokens.selection import Picker, the_last, unfinished, without_text
 from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import tokenizers_of_size
+from tokshard.write.bos import AddBos, KeepOneBos, Opening
 from tokshard.write.damage import BadIdFinder, ChangeBadIds
 from tokshard.write.delimiters import AddDelimiters, KeepOneDelimiter
 from tokshard.write.shorten import Shortening, longer_than
 
-DELIMITER_RULES = (*INSERTING_RULES, "eot-doubled", "empty-document")
+DELIMITER_RULES = (*INSERTING_RULES, "eot-doubled", "bos-doubled", "empty-document")
 CHOOSE_SHORTENING = "runs only with --too-long split, truncate or drop"
 JOINED_AT_HOLES = "any document beside a dropped run is incomplete, since nothing marks its ends"
 _EXTRA_SAMPLES = 64
+_BOS_RULES = ("bos-doubled", "bos-missing")
 _CHANGED_DOCUMENTS = "any document that had a bad id stays, but differs from the original"
 
 
@@ -164,7 +167,7 @@ def _why_no_documents(delimiter: Delimiter | None) -> str:
 def _holes(plan: Plan, rule: str, request: Request) -> Spans:
     if rule == REPETITION:
         assert request.summary.profile is not None
-        return find_repetitions(plan.shard, request.summary.profile.markers)
+        return find_repetitions(plan.shard, request.summary.profile)
     token = None if plan.is_indexed else plan.delimiter_id
     return find_runs(plan.shard, request.settings, token, of_zeros=rule == "zero-fill")
 
@@ -173,15 +176,17 @@ def fix_delimiters(plan: Plan, request: Request) -> None:
     wanted, delimiter = set(request.rules), plan.delimiter
     if plan.found.index_is_lost or "bad-lengths" in plan.remedies:
         # The scan could not check these, so those that were named are done where they apply.
-        wanted |= request.choices.named_rules - {"eot-mismatch"}
+        wanted |= request.choices.named_rules - {"eot-mismatch", *_BOS_RULES}
     settings, vocab = request.settings, request.settings.vocab or 1 << 64
+    if request.summary.openings:  # otherwise a doubled BOS is the delimiter itself
+        wanted -= {*_BOS_RULES}
     for rule in filter(wanted.__contains__, DELIMITER_RULES):
         if rule == "empty-document" and plan.has_documents:
             plan.drop(rule, _empty(plan, settings))
             plan.remedies[rule] = Remedy("lossless", "drop the empty documents")
         elif delimiter is None:
             plan.declined[rule] = "the delimiter is not certain; pass it with --eot"
-        elif rule == "eot-doubled":
+        elif rule in ("eot-doubled", "bos-doubled"):
             if plan.is_indexed:
                 plan.edit(rule, KeepOneDelimiter(delimiter.id, settings.padding))
             else:  # each second delimiter is an empty document
@@ -191,6 +196,39 @@ def fix_delimiters(plan: Plan, request: Request) -> None:
             plan.declined[rule] = f"{delimiter.id} is not a valid id here; check --eot"
         elif not plan.recipe.edit_of(AddDelimiters):  # once does for all the rules that add it
             _add_delimiters(plan, rule, delimiter, request)
+
+
+def fix_bos(plan: Plan, request: Request) -> None:
+    if (seen := request.summary.openings) is None:
+        return
+    pad, delimiter = request.settings.pad, plan.delimiter
+    # Without an index, the scan has not looked behind padding.
+    padding = [pad] if pad is not None and plan.is_indexed else []
+    opening = Opening(seen.bos, plan.delimiter_id, padding)
+    for rule in filter(request.rules.__contains__, _BOS_RULES):
+        if not plan.has_documents:
+            plan.declined[rule] = "the delimiter is not certain; pass it with --eot"
+        elif any(other not in _BOS_RULES for other in plan.recipe.edits):
+            plan.declined[rule] = "other fixes change the documents; repeat the repair after them"
+        elif rule == "bos-doubled":
+            plan.edit(rule, KeepOneBos(opening))
+            plan.remedies[rule] = Remedy("lossless", "keep one BOS in each document")
+        elif not 0 <= seen.bos < (request.settings.vocab or 1 << 64):
+            plan.declined[rule] = f"{seen.bos} is not a valid id here; check --bos"
+        elif not plan.is_indexed and _holds_padding(plan, pad):
+            plan.declined[rule] = "padding hides where its documents begin; tokenise it again"
+        else:
+            has_whole_head = plan.is_indexed or (
+                delimiter is not None
+                and not plan.recipe.seams.head_is_shared
+                and first_lacks_bos(request.summary, delimiter.id)
+            )
+            plan.edit(rule, AddBos(opening, spares_head=not has_whole_head))
+            plan.remedies[rule] = Remedy("lossless", f"add the BOS {seen.bos}")
+
+
+def _holds_padding(plan: Plan, pad: int | None) -> bool:
+    return pad is not None and pad != plan.delimiter_id and plan.source.count(pad) > 0
 
 
 def _empty(plan: Plan, settings: Settings) -> Picker:

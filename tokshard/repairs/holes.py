@@ -1,12 +1,10 @@
 """Every run, repetition or burst of garbage in a shard. A summary keeps only the first few."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.core.summary import REPEATS
+from tokshard.core.summary import LONGEST_PERIOD, Profile, repetition_tokens
 from tokshard.scanner.deep import DeepCensus
 from tokshard.scanner.query import Query
 from tokshard.scanner.shards import long_runs, summarise
@@ -63,11 +61,14 @@ def _reach(source: TokenSource, offset: int, step: int, delimiter: int | None) -
     return offset + step * int(np.abs(intact - offset).min(initial=_REACH_TOKENS + 1) - 1)
 
 
-def find_repetitions(shard: Shard, markers: Sequence[int]) -> Spans:
+def find_repetitions(shard: Shard, profile: Profile) -> Spans:
     batches = [np.empty((0, 3), np.int64)]
-    census = DeepCensus(shard, markers, (), None, keep_repetitions=batches.append)
+    census = DeepCensus(
+        shard, profile.markers, (), None, blanks=profile.blanks, keep_repetitions=batches.append
+    )
     summarise(shard, Query(), map, census=census)
     starts, periods, _ = np.concatenate(batches).T
     order = np.argsort(starts)
-    stops = np.maximum.accumulate((starts + REPEATS * periods)[order])
+    lengths = np.array([*map(repetition_tokens, range(LONGEST_PERIOD + 1))])[periods]
+    stops = np.maximum.accumulate((starts + lengths)[order])
     return Spans(np.maximum(starts[order], np.append(0, stops[:-1])[: len(stops)]), stops)

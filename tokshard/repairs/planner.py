@@ -135,7 +135,7 @@ def _plan(case: Case, request: Request) -> Plan:
         add_fix(plan, request)
     structure = {rule for rule in plan.remedies if plan.found.has(rule)}
     mark_shared_edges(plan, case.sound_siblings)
-    for add_fix in (fixes.fix_tokens, fixes.fix_delimiters, fixes.fix_lengths):
+    for add_fix in (fixes.fix_tokens, fixes.fix_delimiters, fixes.fix_bos, fixes.fix_lengths):
         add_fix(plan, request)
     plan.count()
     while excess := excessive_loss(plan, request.choices):

@@ -6,10 +6,12 @@ from collections.abc import Collection, Sequence
 from tokshard.core.delimiter import Delimiter, Expected, Position
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Delimiting, Summary, Tally
+from tokshard.core.vocabulary import LOW_MARKERS, Tokenizer
 from tokshard.dataset.members import Evidence
 from tokshard.vocab.known import tokenizers_of_size
 
 _UNSEEN = Delimiting()
+_ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>", "<eos>", "</s>")
 
 
 def choose_delimiters(
@@ -47,8 +49,21 @@ def choose_delimiters(
 def known_markers(settings: Settings) -> set[int]:
     """The ids that the tokenizer, or a well-known one of this size, delimits documents with."""
     if tokenizer := settings.tokenizer:
-        return {marker for marker in (tokenizer.eos, tokenizer.bos) if marker is not None}
+        markers = tokenizer.eos, tokenizer.bos, *end_of_text(tokenizer)
+        return {marker for marker in markers if marker is not None}
     return {marker for known in tokenizers_of_size(settings.vocab or 0) for marker in known.markers}
+
+
+def end_of_text(tokenizer: Tokenizer) -> list[int]:
+    """What delimits a chat model's pre-training data, where its EOS ends a turn instead."""
+    if tokenizer.eos is None or tokenizer.spellings.get(tokenizer.eos) in (None, *_ENDS_OF_TEXT):
+        return []
+    named = {**tokenizer.added, **tokenizer.spellings}
+    if ids := sorted(token for token, text in named.items() if text in _ENDS_OF_TEXT):
+        return ids
+    # Special tokens of the base vocabulary lie at either end of it.
+    ends = *range(LOW_MARKERS), tokenizer.base_size - 1
+    return [token for token in ends if (tokenizer.spelling(token) or "").strip() in _ENDS_OF_TEXT]
 
 
 def common_closer(series: Sequence[Evidence], pad: int | None) -> int | None:

@@ -3,7 +3,7 @@
 import math
 
 from tokshard.core.delimiter import Position
-from tokshard.core.summary import Delimiting, Endings, Tally
+from tokshard.core.summary import Delimiting, Endings, Longest, Summary, Tally
 from tokshard.dataset.members import Evidence
 
 _ROUND_LENGTHS = (128, 1000)
@@ -26,6 +26,20 @@ def hold_their_delimiters(seen: Delimiting, lacking: Tally) -> bool:
     first, last = lacking.first[0].document - 1, lacking.last.document + 1
     overlaps = seen.inside.first[0].document <= last and seen.inside.last.document >= first
     return overlaps and 10 * seen.documents_with_inside >= lacking.total
+
+
+def are_pieces_of_a_stream(summary: Summary) -> bool:
+    """Whether the rows hold delimiters, but begin and end anywhere. Chats all end alike."""
+    counts = summary.candidates.values()
+    return any(seen.inside.total for seen in counts) and all(
+        2 * min(seen.unclosed.total, seen.unopened.total) > seen.documents for seen in counts
+    )
+
+
+def is_a_pile(longest: Longest, documents: int) -> bool:
+    """Far more have the greatest length than the next one, or than an average one."""
+    stands_out = longest.total > 6 * longest.next_total + _SHARING_BY_CHANCE
+    return stands_out and longest.total * longest.length > 2 * documents
 
 
 def length_caps(endings: Endings | None, lacking: int, rows: int) -> dict[int, int]:

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
-from tokshard.core.summary import REPEATS, Profile
+from tokshard.core.summary import Profile, repetition_tokens
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Evidence
 from tokshard.vocab.known import GPT2_EOT, GPT2_SPACE
@@ -27,11 +27,11 @@ def judge_profile(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
     # A long run repeats as well, but has its own rules.
     runs = summary.runs.zero_fills.total + summary.runs.constant.total
     if (seen := profile.repetitions).total > runs:
-        spots = (spot._replace(length=REPEATS * (spot.length or 0)) for spot in seen.first)
+        spots = (spot._replace(length=repetition_tokens(spot.length or 0)) for spot in seen.first)
         yield found(
             "repetition",
             shard.path,
-            f"{counted(seen.total, 'place')} where a few tokens repeat {REPEATS} times or more",
+            f"{counted(seen.total, 'place')} where a few tokens or a line repeat many times",
             "look at them with tokshard show --at; many of these can make the loss spike",
             evidence.examples(spots),
             count=seen.total,

@@ -219,3 +219,25 @@ def _all_bad(evidence: Evidence, bad: BadIds) -> bool:
     constant = evidence.summary.runs.constant
     tokens = {spot.token for spot in (*constant.first, constant.last) if spot}
     return tokens <= {bad.lowest, bad.highest}
+
+
+def flooded(evidence: Evidence, settings: Settings) -> Iterator[Finding]:
+    """One id that is nearly all of the shard, in runs too short for the rules above."""
+    shard, summary, delimiter = evidence
+    if (flood := summary.flood) is None or (runs := summary.runs) is None:
+        return
+    is_legal = flood.token >= 0 and (settings.vocab is None or flood.token < settings.vocab)
+    in_long_runs = runs.constant_tokens + runs.zero_tokens
+    if (
+        not is_legal
+        or 2 * in_long_runs > flood.total
+        or (delimiter and delimiter.id == flood.token)
+    ):
+        return
+    yield found(
+        "dominant-token",
+        shard.path,
+        f"the id {flood.token} makes up {flood.total / shard.token_count:.0%} of its tokens",
+        f"if that is your padding, pass --pad {flood.token}; if not, look at the source text",
+        count=flood.total,
+    )

@@ -1,5 +1,7 @@
 """Delimiter rules for shards whose index marks the documents."""
 
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,7 +10,7 @@ from tokshard.core.delimiter import Delimiter
 from tokshard.core.findings import MAX_EXAMPLES, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.summary import Delimiting, Tally
-from tokshard.core.vocabulary import may_be_a_marker
+from tokshard.core.vocabulary import Tokenizer, may_be_a_marker
 from tokshard.core.wording import FETCH_AGAIN, counted
 from tokshard.dataset.members import Evidence
 from tokshard.rules import cuts
@@ -16,6 +18,7 @@ from tokshard.rules.convention import (
     closed_documents,
     delimiting,
     documents_without,
+    end_of_text,
     ends_with,
     known_markers,
     likely_closer,
@@ -23,6 +26,9 @@ from tokshard.rules.convention import (
 )
 from tokshard.rules.ids import burst
 from tokshard.rules.stream import doubled, empty_documents, severity_for
+
+_LONG_DOCUMENT_TOKENS = 256  # on average; sentences and most prompts are far shorter
+_PROMPTS = re.compile("prompt|question|inputs", re.IGNORECASE)
 
 
 def judge_indexed(
@@ -45,9 +51,47 @@ def judge_indexed(
         evidence, delimiting(evidence.summary, token).unclosed
     ):
         yield _unconfirmed(evidence, token)
+    if settings.tokenizer and settings.eot is None:
+        yield from _never_appended(evidence, settings.tokenizer)
     if count := sum(tally.total for tally in empty):
         spots = sorted((spot for tally in empty for spot in tally.first), key=lambda s: s.document)
         yield empty_documents(evidence, count, evidence.examples(spots[:MAX_EXAMPLES]))
+
+
+def has_long_documents(evidence: Evidence) -> bool:
+    """As in pre-training, which needs a delimiter: not sentences, prompts or rows of one length."""
+    shard = evidence.shard
+    assert shard.index is not None
+    if shard.token_count < _LONG_DOCUMENT_TOKENS * shard.index.sequence_count or _is_packed(
+        evidence
+    ):
+        return False
+    is_text = shard.index.text_only and not _PROMPTS.search(os.path.basename(shard.path))
+    return is_text and shard.index.document_count >= MAX_EXAMPLES
+
+
+def _never_appended(evidence: Evidence, tokenizer: Tokenizer) -> Iterator[Finding]:
+    shard, summary, delimiter = evidence
+    if tokenizer.eos is None or shard.faults or likely_closer(summary) is not None:
+        return
+    if delimiter:  # the text may spell it here and there
+        seen = delimiting(summary, delimiter.id)
+        has_it = documents_without(seen, delimiter.position).total < seen.documents
+        if has_it or 20 * seen.occurrences > seen.documents:
+            return
+    if has_long_documents(evidence):
+        token = next(iter(end_of_text(tokenizer)), tokenizer.eos)
+        yield found(
+            "eot-absent",
+            shard.path,
+            f"none of its {evidence.document_count:,} documents ends in the tokenizer's delimiter "
+            f"{token}, so in training they run into each other",
+            f"tokenise with --append-eod, or repair it with --eot {token} --fix eot-absent; if the "
+            "set has no delimiter by design, pass --eot none",
+            severity="warning",
+            fix="none",
+            explained_by="--eot none",
+        )
 
 
 def _about_the_delimiter(

@@ -8,8 +8,8 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Evidence
+from tokshard.rules.bos import usual_bos
 from tokshard.rules.convention import ends_with, starts_with
-from tokshard.vocab.known import tokenizers_of_size
 
 
 def short_shards(
@@ -63,7 +63,7 @@ def mixed(series: Sequence[Evidence], settings: Settings) -> Iterator[Finding]:
 
 
 def _without_bos(series: Sequence[Evidence], settings: Settings) -> Iterator[Finding]:
-    marked = Counter(bos for each in series if (bos := _bos(each, settings)) is not None)
+    marked = Counter(bos for each in series if (bos := usual_bos(each, settings)) is not None)
     for bos, alike in marked.most_common(1):
         message = f"its documents lack the BOS {bos} that opens those of {alike:,} siblings"
         for shard, summary, _ in series:
@@ -90,20 +90,6 @@ def _side(evidence: Evidence) -> str | None:
         return None
     opens, closes = starts_with(evidence, delimiter.id), ends_with(evidence, delimiter.id)
     return None if opens == closes else f"the delimiter {'first' if opens else 'last'}"
-
-
-def _bos(evidence: Evidence, settings: Settings) -> int | None:
-    """Templates open documents alike too, but not with an id beside the delimiter's."""
-    openers, delimiter = evidence.summary.openers, evidence.delimiter
-    if len(openers) < MAX_EXAMPLES or len(set(openers)) > 1:
-        return None
-    token, known = openers[0], {settings.bos, settings.tokenizer and settings.tokenizer.bos}
-    known |= {
-        each for other in tokenizers_of_size(settings.vocab or 0) for each in other.markers if each
-    }
-    if delimiter:
-        return token if token in known or abs(token - delimiter.id) <= 2 else None
-    return token if token in known or token <= 2 or token == evidence.summary.highest else None
 
 
 def unexpected_total(

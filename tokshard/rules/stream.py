@@ -106,14 +106,32 @@ def _with_rival(finding: Finding, rival: int | None) -> Finding:
 
 def doubled(evidence: Evidence, delimiter: Delimiter, settings: Settings) -> Iterator[Finding]:
     seen, runs = delimiting(evidence.summary, delimiter.id), evidence.summary.runs
-    if runs is None or not seen.pairs.total or delimiter.id in (settings.bos, settings.stated_pad):
+    if runs is None or not seen.pairs.total or delimiter.id == settings.stated_pad:
+        return
+    is_bos, tokenizer = delimiter.id == settings.bos, settings.tokenizer
+    # A BOS that also closes documents comes twice by design.
+    only_opens = tokenizer and tokenizer.bos == delimiter.id != tokenizer.eos
+    if is_bos and not (only_opens and settings.eot is None and delimiter.position == "start"):
         return
     # Around [eot text eot], the first and the last boundary have only one.
     single_ends = sum(
         run.token == delimiter.id and run.stop - run.start == 1 for run in (runs.head, runs.tail)
     )
     twice, boundaries = seen.pairs.total - seen.triples, seen.boundaries - single_ends
-    if twice >= max(2, 0.9 * boundaries):
+    if twice < max(2, 0.9 * boundaries):
+        return
+    if is_bos:
+        yield found(
+            "bos-doubled",
+            evidence.shard.path,
+            f"{twice:,} of {counted(boundaries, 'document')} open with the BOS "
+            f"{delimiter.id} twice",
+            "tokenise again, and let either the tokenizer or the script add it",
+            evidence.examples(seen.pairs.first),
+            count=twice,
+            severity="error",
+        )
+    else:
         # One may open the documents that the other closes, unless both stand at an end.
         is_whole = evidence.shard.index or not evidence.shard.traits.documents_cross_files
         edge = runs.tail if delimiter.position == "end" else runs.head

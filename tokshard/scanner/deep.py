@@ -40,11 +40,13 @@ class _More(NamedTuple):
 class _DeepReader(CensusReader):
     markers: Offsets  # as they are stored, like the phrase
     phrase: Offsets
+    blanks: Offsets
     hashes_documents: bool
 
     def prepare(self, job: CensusJob, shard: Shard, query: Query, token_count: int) -> None:
         job.markers, job.marker_count = self.markers.ctypes.data, len(self.markers)
         job.phrase, job.phrase_length = self.phrase.ctypes.data, len(self.phrase)
+        job.blanks, job.blank_count = self.blanks.ctypes.data, len(self.blanks)
         job.repetitions = thread_buffer("repetitions", 24 * (token_count // 8 + 64)).address
         if self.hashes_documents:
             job.hashes = thread_buffer("hashes", HASH.itemsize * (token_count + 1)).address
@@ -66,6 +68,7 @@ class DeepCensus(Census):
         phrase: Sequence[int],
         keep_hashes: Callable[[Hashes], object] | None,
         *,
+        blanks: Sequence[int] = (),
         max_len: int | None = None,
         keep_repetitions: Callable[[Offsets], None] = lambda _: None,
     ) -> None:
@@ -79,9 +82,10 @@ class DeepCensus(Census):
             one_in=16 if self.is_sampled else 1,
             markers=np.array(_stored(shard, markers)),
             phrase=np.array(_stored(shard, phrase if all(map(shard.can_hold, phrase)) else ())),
+            blanks=np.array(_stored(shard, blanks)),
             hashes_documents=keep_hashes is not None,
         )
-        self._shard, self._marker_ids = shard, tuple(markers)
+        self._shard, self._marker_ids, self._blank_ids = shard, tuple(markers), tuple(blanks)
         self._keep_hashes, self._keep_repetitions = keep_hashes, keep_repetitions
         self._repetitions = self._spellings = Tally()
 
@@ -124,6 +128,7 @@ class DeepCensus(Census):
             repetitions=numbered_by_index(self._shard, self._repetitions),
             spellings=numbered_by_index(self._shard, self._spellings),
             markers=self._marker_ids,
+            blanks=self._blank_ids,
         )
 
 

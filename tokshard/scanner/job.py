@@ -10,11 +10,15 @@ from typing import NamedTuple
 from tokshard.core.dtypes import TokenType
 from tokshard.core.shard import Shard
 from tokshard.core.summary import (
+    LINE_REPEATS,
     LONGEST_PERIOD,
     NAMED_IDS,
-    REPEATS,
+    SHORTEST_RANKED,
+    SHORTEST_RANKED_IN_STREAM,
     BadIds,
     Delimiting,
+    Longest,
+    Openings,
     Run,
     Runs,
     Spot,
@@ -31,9 +35,9 @@ from tokshard.storage.system import core_cache_bytes
 
 # What a core's L2 cache holds, from 256 KiB to 1 MiB: small windows are copied more slowly.
 WINDOW_BYTES = 1 << min(max(core_cache_bytes().bit_length() - 1, 18), 20)
-_MARGIN_BYTES = 5120  # room for the halos, and for a block that starts in the last one
+_MARGIN_BYTES = 9216  # room for the halos, and for a block that starts in the last one
 _RUN_BYTES = ctypes.sizeof(StoredRun)
-_CENSUS_HALO_TOKENS = (REPEATS + 1) * LONGEST_PERIOD
+_CENSUS_HALO_TOKENS = (LINE_REPEATS + 1) * LONGEST_PERIOD
 
 
 class KernelRange(NamedTuple):
@@ -68,8 +72,9 @@ class Scan:
         # With no candidate, the kernel counts a rare value, and nobody reads that count.
         delimiter = stored(next(iter(query.candidates), None), dtype.highest)
         bos, pad = stored(query.bos, delimiter), stored(query.pad, delimiter)
+        opener = stored(query.opener, delimiter)
         # No byte of the filler is 0, or it could lengthen a zero fill.
-        fillers = (dtype.decode(bytes([byte]) * dtype.width) for byte in range(1, 5))
+        fillers = (dtype.decode(bytes([byte]) * dtype.width) for byte in range(1, 6))
         allowed = [token + bias for token in query.allowed_ids if dtype.holds(token + bias)]
         self._allowed = (ctypes.c_int64 * len(allowed))(*allowed)
         runs = thread_buffer("runs", (token_count // self.limits.shortest + 2) * _RUN_BYTES)
@@ -84,13 +89,14 @@ class Scan:
             window_tokens=WINDOW_BYTES // dtype.width,
             halo_tokens=_CENSUS_HALO_TOKENS if census else HALO_BYTES // dtype.width,
             ceiling=shard.token_count,
-            filler=next(value for value in fillers if value not in (delimiter, bos, pad)),
+            filler=next(value for value in fillers if value not in (delimiter, bos, opener, pad)),
             lowest_valid=bias,
             highest_valid=stored(query.vocab and query.vocab - 1, dtype.highest),
             allowed_ids=ctypes.addressof(self._allowed),
             allowed_count=len(allowed),
             delimiter=delimiter,
             bos=bos,
+            opener=opener,
             pad=pad,
             shortest_run=self.limits.shortest,
             lowest=dtype.highest,
@@ -98,7 +104,9 @@ class Scan:
             lowest_bad=dtype.highest,
             highest_bad=dtype.lowest,
             runs=runs.address,
+            last_delimiter=-1,
         )
+        self.job.longest.shortest = SHORTEST_RANKED if shard.index else SHORTEST_RANKED_IN_STREAM
         self._suspects = (
             self._watch(self.job.beyond_model, query.beyond_model, query),
             self._watch(self.job.unassigned, query.unassigned, query),
@@ -147,7 +155,23 @@ class Scan:
             unassigned=self._watched(job.unassigned, self._suspects[1]),
             openers=tuple(map(self._id, job.openers.tokens[: job.openers.count])),
             block_hashes=self._blocks.finish() if self._blocks else (),
+            openings=self._openings() if job.opener != job.delimiter else None,
+            longest=self._longest() if job.longest.total else _NONE_RANKED,
+            outer_delimiters=(job.first_delimiter, last)
+            if (last := job.last_delimiter) >= 0
+            else None,
+            echoes=job.echoes,
         )
+
+    def _openings(self) -> Openings:
+        job = self.job
+        missing, doubled = self.tally(job.without_opener), self.tally(job.second_openers)
+        return Openings(self._id(job.opener), job.with_opener, missing, doubled)
+
+    def _longest(self) -> Longest:
+        seen = self.job.longest
+        starts = tuple(seen.starts[: seen.total])
+        return Longest(seen.length, seen.total, seen.next_length, seen.next_total, starts)
 
     def delimiting(self) -> Delimiting:
         job = self.job
@@ -219,4 +243,4 @@ class Scan:
         return tallied(edges, islice(self.kept_runs(1), count - 2), self.limits)
 
 
-_NOTHING = Tally()
+_NOTHING, _NONE_RANKED = Tally(), Longest()

@@ -8,9 +8,12 @@ from tokshard.core.findings import MAX_EXAMPLES
 from tokshard.core.summary import (
     CONSTANT_RUN_TOKENS,
     NAMED_IDS,
+    SHORTEST_RANKED_IN_STREAM,
     ZERO_FILL_BYTES,
     BadIds,
     Delimiting,
+    Longest,
+    Openings,
     Run,
     Runs,
     Spot,
@@ -50,6 +53,9 @@ class RunLimits(NamedTuple):
 def merge(left: Summary, right: Summary, limits: RunLimits, *, indexed: bool) -> Summary:
     # Without an index, documents are numbered by the delimiters seen so far.
     shift = 0 if indexed else next((seen.occurrences for seen in left.candidates.values()), 0)
+    before, after, longest = left.outer_delimiters, right.outer_delimiters, left.longest
+    if before and after and (length := after[0] - before[1]) >= SHORTEST_RANKED_IN_STREAM:
+        longest = _merge_longest(longest, Longest(length, 1, starts=(before[1] + 1,)))
     return Summary(
         lowest=min(left.lowest, right.lowest),
         highest=max(left.highest, right.highest),
@@ -65,6 +71,10 @@ def merge(left: Summary, right: Summary, limits: RunLimits, *, indexed: bool) ->
         unassigned=_merge_suspects(left.unassigned, right.unassigned, shift),
         openers=(left.openers + right.openers)[:MAX_EXAMPLES],
         block_hashes=left.block_hashes + right.block_hashes,
+        openings=_merge_openings(left.openings, right.openings, shift),
+        longest=_merge_longest(longest, right.longest),
+        outer_delimiters=(before[0], after[1]) if before and after else before or after,
+        echoes=left.echoes + right.echoes,
     )
 
 
@@ -173,6 +183,26 @@ def _merge_suspects(left: Suspects | None, right: Suspects | None, shift: int) -
     counts = sorted((Counter(left.counts) + Counter(right.counts)).items())[:NAMED_IDS]
     places = add(left.places, right.places, shift)
     return Suspects(places, dict(counts), max(left.highest, right.highest))
+
+
+def _merge_openings(left: Openings | None, right: Openings | None, shift: int) -> Openings | None:
+    if left is None or right is None:
+        return None
+    missing, doubled = (
+        add(left.missing, right.missing, shift),
+        add(left.doubled, right.doubled, shift),
+    )
+    return Openings(left.bos, left.opened + right.opened, missing, doubled)
+
+
+def _merge_longest(left: Longest, right: Longest) -> Longest:
+    totals = Counter[int]()
+    for each in (left, right):
+        totals[each.length] += each.total
+        totals[each.next_length] += each.next_total
+    first, second, *_ = *sorted(totals, reverse=True), 0
+    starts = [start for each in (left, right) if each.length == first for start in each.starts]
+    return Longest(first, totals[first], second, totals[second], tuple(starts[:MAX_EXAMPLES]))
 
 
 def _merge_delimiting(left: Delimiting, right: Delimiting) -> Delimiting:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import islice
 
 from tokshard.core.shard import Shard
-from tokshard.core.vocabulary import Tokenizer
 from tokshard.scanner.query import Query
 from tokshard.scanner.ranges import summarise_range
 from tokshard.tokens.source import TokenSource
@@ -42,7 +41,7 @@ def _last_token(source: TokenSource, start: int, stop: int, pad: int | None) -> 
     return [*islice((token for token in reversed(ids) if token != pad), 1)]
 
 
-def guess_delimiter(series: Sequence[Shard], vocab: int) -> int | None:
+def guess_delimiter(series: Sequence[Shard], vocab: int, bos: int | None = None) -> int | None:
     """The marker of the well-known tokenizer that this size, and the ids in use, fit best."""
     tokenizers = tokenizers_of_size(vocab)
     markers = tuple({marker: None for tokenizer in tokenizers for marker in tokenizer.markers})
@@ -50,26 +49,28 @@ def guess_delimiter(series: Sequence[Shard], vocab: int) -> int | None:
         return next(iter(markers), None)
     highest, counts = sample_markers(series, markers)
     fitting = next((known for known in tokenizers if highest < known.size), tokenizers[0])
-    return max(fitting.markers, key=counts.__getitem__)
+    openers = 0 if bos is None else counts[bos]
+    in_use = [marker for marker in fitting.markers if 2 * counts[marker] > openers]
+    return max([each for each in in_use if each != bos] or fitting.markers, key=counts.__getitem__)
 
 
 def sample_markers(series: Sequence[Shard], markers: Sequence[int]) -> tuple[int, Counter[int]]:
-    """The highest id at the start of the first few shards, and how often each marker is there."""
+    """The highest id at the start of the first few shards, and how often each marker is there.
+
+    A run counts once, so that neither padding nor a doubled marker outweighs the delimiter.
+    """
     highest, counts = 0, Counter[int]()
     for shard in series[:_SHARDS]:
         query = Query(candidates=tuple(filter(shard.can_hold, markers)))
         tokens = replace(shard, index=None)  # which has not been checked yet
         sample = summarise_range(tokens, query, 0, min(shard.token_count, _TOKENS))
         highest = max(highest, sample.highest)
-        counts.update({marker: seen.occurrences for marker, seen in sample.candidates.items()})
+        counts.update({marker: seen.boundaries for marker, seen in sample.candidates.items()})
     return highest, counts
 
 
-def marker_in_use(series: Sequence[Shard], tokenizer: Tokenizer) -> int | None:
-    """Its EOS or its BOS. Where both mark documents, the one on the format's usual side."""
-    markers = [marker for marker in (tokenizer.eos, tokenizer.bos) if marker is not None]
-    if series[0].traits.delimiter_position == "start":
-        markers.reverse()
+def marker_in_use(series: Sequence[Shard], markers: Sequence[int]) -> int | None:
+    """The first of them that is about as common as any."""
     _, counts = sample_markers(series, [*dict.fromkeys(markers)])
     most = max(counts.values(), default=0)
     return next((marker for marker in markers if 2 * counts[marker] > most), None)

@@ -12,6 +12,7 @@ class Query(NamedTuple):
     allowed_ids: frozenset[int] = frozenset()
     candidates: tuple[int, ...] = ()  # for the delimiter; each beyond the first costs a pass
     bos: int | None = None
+    opener: int | None = None  # the BOS to count, stated or not
     pad: int | None = None
     pad_is_assumed: bool = False  # a pad of 0 then excuses no zero fill
     beyond_model: tuple[range, ...] = ()

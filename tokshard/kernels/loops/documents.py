@@ -4,6 +4,7 @@ from numba import int64
 
 from tokshard.core.findings import MAX_EXAMPLES
 from tokshard.kernels.abi import TokenJob
+from tokshard.kernels.loops.longest import rank
 from tokshard.kernels.loops.machine import (
     Pointer,
     compiled,
@@ -25,6 +26,7 @@ def visit_documents(job: TokenJob, tokens: Pointer, first: int) -> int:
     while document < job.document_count and starts[document + 1] <= job.window_stop:
         start, stop = starts[document], starts[document + 1]
         job.odd_lengths += stop - start != job.usual_length
+        rank(job.longest, start, stop - start)
         if start == stop:
             note(job.zero_length, start, job.delimiter, job.first_document + document)
             document += 1
@@ -43,15 +45,16 @@ def visit_documents(job: TokenJob, tokens: Pointer, first: int) -> int:
 
 @compiled
 def count_alike(job: TokenJob, tokens: Pointer, first: int, closed: bool) -> int:
-    """The quick way through ordinary documents that are all closed, or all not: no stores."""
+    """The quick way through ordinary documents that are all closed, or all not: few stores."""
     if job.unopened.count < MAX_EXAMPLES or (job.unclosed.count < MAX_EXAMPLES and not closed):
         return 0
     starts = int64_pointer(job.document_starts)
     delimiter, pad, usual_length = job.delimiter, job.pad, job.usual_length
-    document, odd_lengths = first, 0
-    while document < job.document_count:
+    window_start, window_stop, count = job.window_start, job.window_stop, job.document_count
+    document, odd_lengths, shortest_ranked = first, 0, job.longest.shortest
+    while document < count:
         start, stop = starts[document], starts[document + 1]
-        if not job.window_start <= start < stop - 2 or stop > job.window_stop:
+        if not window_start <= start < stop - 2 or stop > window_stop:
             break
         first_token, last_of_text = int64(tokens[start]), int64(tokens[stop - 1 - closed])
         if first_token == delimiter or last_of_text == delimiter or last_of_text == pad:
@@ -59,6 +62,9 @@ def count_alike(job: TokenJob, tokens: Pointer, first: int, closed: bool) -> int
         if closed and int64(tokens[stop - 1]) != delimiter:
             break
         odd_lengths += stop - start != usual_length
+        if stop - start >= shortest_ranked:
+            rank(job.longest, start, stop - start)
+            shortest_ranked = job.longest.shortest
         document += 1
     alike = document - first
     if alike:

@@ -3,8 +3,10 @@
 from numba import int64
 
 from tokshard.core.findings import MAX_EXAMPLES
-from tokshard.kernels.abi import Spots, TokenJob, Watch
+from tokshard.core.summary import ECHO_DISTANCE, ECHO_STRIDE
+from tokshard.kernels.abi import TokenJob, Watch
 from tokshard.kernels.loops.documents import visit_documents
+from tokshard.kernels.loops.longest import rank_delimited
 from tokshard.kernels.loops.machine import (
     Pointer,
     compiled,
@@ -15,6 +17,7 @@ from tokshard.kernels.loops.machine import (
     lowest_bit,
     without_lowest_bit,
 )
+from tokshard.kernels.loops.openings import check_delimited_openings, check_indexed_openings
 from tokshard.kernels.loops.runs import follow_runs
 from tokshard.kernels.loops.vectors import (
     above,
@@ -29,7 +32,14 @@ from tokshard.kernels.loops.vectors import (
     splat,
     where,
 )
-from tokshard.kernels.loops.window import delimiters_before, fill_window, is_done, next_window, note
+from tokshard.kernels.loops.window import (
+    delimiters_before,
+    fill_window,
+    is_done,
+    next_window,
+    note,
+    note_each,
+)
 
 
 @compiled
@@ -55,9 +65,30 @@ def scan_window(job: TokenJob, tokens: Pointer) -> None:
         count_watched(job, tokens, job.beyond_model)
         count_watched(job, tokens, job.unassigned)
         follow_runs(job, tokens)
+        count_echoes(job, tokens)
         if not job.document_starts:
             note_openers(job, tokens)
-    job.next_document = visit_documents(job, tokens, job.next_document)
+            rank_delimited(job, tokens)
+            if job.opener != job.delimiter:
+                check_delimited_openings(job, tokens)
+    first = job.next_document
+    job.next_document = visit_documents(job, tokens, first)
+    if job.opener != job.delimiter:
+        check_indexed_openings(job, tokens, first, job.next_document)
+
+
+@compiled
+def count_echoes(job: TokenJob, tokens: Pointer) -> None:
+    """They are rare in text, and the rule where one id is nearly all of it."""
+    offset, stop = (
+        max(job.window_start + -job.window_start % ECHO_STRIDE, ECHO_STRIDE),
+        job.window_stop,
+    )
+    while offset < stop:
+        if tokens[offset] == tokens[offset - ECHO_DISTANCE]:
+            token = int64(tokens[offset])
+            job.echoes += token != job.delimiter and token != job.pad
+        offset += ECHO_STRIDE
 
 
 @compiled
@@ -122,22 +153,6 @@ def find_repeats(job: TokenJob, tokens: Pointer) -> None:
                 job.triples += count_bits(after_two & ~after_three)
             count += count_bits(found)
         offset += lanes_of(tokens)
-
-
-@compiled
-def note_each(
-    spots: Spots, tokens: Pointer, offset: int, mask: int, found: int, count: int
-) -> None:
-    """`found` marks a block's delimiters, and `count` of them came before it."""
-    while mask:
-        # Once the examples are full, only the count and the last place matter.
-        if spots.count >= MAX_EXAMPLES:
-            spots.count += count_bits(mask) - 1
-            mask = 1 << highest_bit(mask)
-        lane = lowest_bit(mask)
-        before = count + count_bits(found & first_bits(lane))
-        note(spots, offset + lane, int64(tokens[offset + lane]), before)
-        mask = without_lowest_bit(mask)
 
 
 @compiled

@@ -16,8 +16,10 @@ from tokshard.kernels.loops.machine import (
     count_bits,
     first_bits,
     highest_bit,
+    lowest_bit,
     pointer_like,
     width_of,
+    without_lowest_bit,
 )
 from tokshard.kernels.loops.reading import read
 from tokshard.kernels.loops.vectors import equal, lanes_of, load, unequal
@@ -117,3 +119,19 @@ def note_more(spots: Spots, count: int, offset: int, document: int) -> None:
     """Several at once, and where the last of them is."""
     spots.count += count
     spots.last_offset, spots.last_document = offset, document
+
+
+@compiled
+def note_each(
+    spots: Spots, tokens: Pointer, offset: int, mask: int, found: int, count: int
+) -> None:
+    """`found` marks a block's delimiters, and `count` of them came before it."""
+    while mask:
+        # Once the examples are full, only the count and the last place matter.
+        if spots.count >= MAX_EXAMPLES:
+            spots.count += count_bits(mask) - 1
+            mask = 1 << highest_bit(mask)
+        lane = lowest_bit(mask)
+        before = count + count_bits(found & first_bits(lane))
+        note(spots, offset + lane, int64(tokens[offset + lane]), before)
+        mask = without_lowest_bit(mask)

@@ -1,0 +1,66 @@
+"""The longest documents, where those that were truncated pile up."""
+
+from tokshard.core.findings import MAX_EXAMPLES
+from tokshard.kernels.abi import Ranking, TokenJob
+from tokshard.kernels.loops.machine import Pointer, compiled, first_bits, highest_bit, lowest_bit
+from tokshard.kernels.loops.vectors import equal, lanes_of, load
+
+
+@compiled
+def rank(ranking: Ranking, start: int, length: int) -> None:
+    if length < ranking.shortest:
+        return
+    if length > ranking.length:
+        ranking.next_length, ranking.next_total = ranking.length, ranking.total
+        ranking.length, ranking.total = length, 0
+    if length == ranking.length:
+        if ranking.total < MAX_EXAMPLES:
+            ranking.starts[ranking.total] = start
+        ranking.total += 1
+    elif length > ranking.next_length:
+        ranking.next_length, ranking.next_total = length, 1
+    else:
+        ranking.next_total += 1
+    ranking.shortest = max(ranking.shortest, ranking.next_length)
+
+
+@compiled
+def rank_delimited(job: TokenJob, tokens: Pointer) -> None:
+    """Jumps ahead by the shortest length of interest, so it sees few of the delimiters."""
+    if job.delimiters == job.delimiters_before_window:
+        return
+    delimiter = job.delimiter
+    offset = next_place(tokens, job.window_start, delimiter)
+    if job.last_delimiter < 0:
+        job.first_delimiter = offset
+    else:
+        rank(job.longest, job.last_delimiter + 1, offset - job.last_delimiter)
+    last = job.last_delimiter = last_place(tokens, offset, job.window_stop, delimiter)
+    while offset + job.longest.shortest <= last:
+        reach = offset + job.longest.shortest
+        following = last_place(tokens, offset, reach, delimiter)
+        if following == offset:
+            following = next_place(tokens, reach, delimiter)
+            rank(job.longest, offset + 1, following - offset)
+        offset = following
+
+
+@compiled
+def next_place(tokens: Pointer, offset: int, token: int) -> int:
+    """Of a token that is known to occur in the rest of the window."""
+    while equal(load(tokens, offset), token) == 0:
+        offset += lanes_of(tokens)
+    return offset + lowest_bit(equal(load(tokens, offset), token))  # type: ignore[no-any-return]
+
+
+@compiled
+def last_place(tokens: Pointer, known: int, stop: int, token: int) -> int:
+    """Of a token before `stop`. It is known to occur at `known`."""
+    lanes = lanes_of(tokens)
+    while stop - lanes > known:
+        stop -= lanes
+        found = equal(load(tokens, stop), token)
+        if found:
+            return stop + highest_bit(found)  # type: ignore[no-any-return]
+    found = equal(load(tokens, known), token) & first_bits(stop - known)
+    return known + highest_bit(found)  # type: ignore[no-any-return]

@@ -1,0 +1,81 @@
+"""A closer look at a shard, where its summary gives a reason for one."""
+
+from dataclasses import replace
+
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
+from tokshard.core.spread import Spread
+from tokshard.core.summary import Openings, Summary, Tally
+from tokshard.rules.bos import looks_like_a_bos
+from tokshard.rules.cuts import are_of_one_length, are_pieces_of_a_stream, is_a_pile
+from tokshard.scanner.floods import find_flood, may_hold_a_flood
+from tokshard.scanner.piles import look_at_pile
+from tokshard.scanner.query import Query
+from tokshard.scanner.shards import numbered_by_index, summarise
+
+
+def with_closer_looks(
+    shard: Shard, summary: Summary, query: Query, settings: Settings, spread: Spread
+) -> Summary:
+    """For a shard of text. A healthy one is hardly ever read again."""
+    if query.opener is None and (bos := _irregular_bos(summary, query, settings)) is not None:
+        query = query._replace(opener=bos)
+        summary = summary._replace(openings=_openings(shard, query, spread))
+    if summary.openings and shard.index:
+        summary = _with_openings_within_rows(shard, summary, query, spread)
+    if summary.longest.total > 2:
+        summary = _with_pile(shard, summary, settings)
+    if may_hold_a_flood(shard, summary):
+        summary = summary._replace(flood=find_flood(shard, settings.padding, spread))
+    return summary
+
+
+def _irregular_bos(summary: Summary, query: Query, settings: Settings) -> int | None:
+    """A marker that opens only some of the first documents, or opens the shard twice."""
+    openers = summary.openers
+    if len(distinct := set(openers)) == len(openers) or summary.runs is None:
+        return None
+    token, head = max(distinct, key=openers.count), summary.runs.head
+    if len(distinct) == 1 and not (head.token == token and head.stop > 1):
+        return None
+    if settings.tokenizer or settings.bos is not None or token in (*query.candidates, query.pad):
+        return None
+    delimiter = next(iter(query.candidates), None)
+    return token if looks_like_a_bos(token, delimiter, summary.highest, settings) else None
+
+
+def _openings(shard: Shard, query: Query, spread: Spread) -> Openings | None:
+    again = query._replace(candidates=query.candidates[:1], hashes_blocks=False)
+    return summarise(shard, again, spread).openings
+
+
+def _with_openings_within_rows(
+    shard: Shard, summary: Summary, query: Query, spread: Spread
+) -> Summary:
+    """Rows that were cut from a stream begin anywhere, so only the delimiters show documents."""
+    by_index = summary.openings
+    assert by_index is not None
+    if by_index.opened > by_index.missing.total or not are_pieces_of_a_stream(summary):
+        return summary
+    is_called_for = query.bos is not None or by_index.doubled.total
+    seen = _openings(replace(shard, index=None), query, spread) if is_called_for else None
+    if seen is None:
+        return summary._replace(openings=None)
+    missing, doubled = (numbered_by_index(shard, each) for each in (seen.missing, seen.doubled))
+    return summary._replace(openings=Openings(seen.bos, seen.opened, missing, doubled, True))
+
+
+def _with_pile(shard: Shard, summary: Summary, settings: Settings) -> Summary:
+    longest = summary.longest
+    if shard.index:
+        documents = shard.index.document_count
+    else:
+        documents = next((seen.boundaries - 1 for seen in summary.candidates.values()), 0)
+    are_alike = are_of_one_length(documents, documents - longest.total)
+    if not (documents > 0 and (are_alike or is_a_pile(longest, documents))):
+        return summary
+    pile = look_at_pile(shard, longest, settings.padding, only_for_overlap=are_alike)
+    if pile and shard.index:
+        numbered = numbered_by_index(shard, Tally(longest.total, pile.spots, pile.spots[-1]))
+        pile = pile._replace(spots=numbered.first)
+    return summary._replace(pile=pile) if pile else summary

@@ -1,0 +1,62 @@
+"""Edits that leave each document with one BOS."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from tokshard.tokens.documents import Batch, text_starts
+from tokshard.tokens.offsets import Offsets, Spans
+from tokshard.tokens.selection import Mask
+from tokshard.write.draft import Draft
+
+
+class Opening(NamedTuple):
+    """Where a document's BOS belongs."""
+
+    bos: int
+    delimiter: int | None
+    padding: Collection[int]  # which may come before it
+
+    def places(self, batch: Batch) -> tuple[Offsets, Mask]:
+        """For each document, and whether it has any text there."""
+        markers = [*self.padding, *([] if self.delimiter is None else [self.delimiter])]
+        starts = text_starts(batch.source, batch.edges, markers)
+        has_text = starts < batch.edges[1:]
+        for marker in markers:
+            has_text &= ~batch.source.equals(starts, marker)
+        return starts, has_text
+
+
+class AddBos(NamedTuple):
+    opening: Opening
+    spares_head: bool  # the shard may begin in mid-document
+
+    def apply(self, draft: Draft, reason: str) -> None:
+        batch, bos = draft.batch, self.opening.bos
+        starts, has_text = self.opening.places(batch)
+        lacking = draft.kept & has_text & ~batch.source.equals(starts, bos)
+        if self.spares_head:
+            lacking &= starts > 0
+        draft.insert(bos, starts[lacking])
+        draft.lengths = draft.lengths + batch.per_sequence(starts[lacking])
+        draft.effect.tokens_inserted[reason] += int(lacking.sum())
+
+
+class KeepOneBos(NamedTuple):
+    opening: Opening
+
+    def apply(self, draft: Draft, reason: str) -> None:
+        batch, bos = draft.batch, self.opening.bos
+        starts, has_text = self.opening.places(batch)
+        rows = np.flatnonzero(draft.kept & has_text & batch.source.equals(starts, bos))
+        stops = starts + 1
+        # Each round takes one more from the documents that still have one.
+        while len(rows := rows[stops[rows] < batch.edges[rows + 1]]):
+            rows = rows[batch.source.equals(stops[rows], bos)]
+            draft.lengths = draft.lengths - batch.per_sequence(stops[rows])
+            stops[rows] += 1
+        rows = np.flatnonzero(stops > starts + 1)
+        extra = Spans(starts[rows] + 1, stops[rows])
+        draft.cut(extra)
+        draft.count_as_dropped(reason, extra, rows)
