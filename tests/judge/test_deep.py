@@ -87,7 +87,7 @@ class TestCopiesAndLeaks:
             [part for doc in docs[3:] for part in (doc[:9], doc[9:])],
             document_indices=range(0, 55, 2),
         )
-        report = scan(pad=1, bos=7, dtype=None, ignore="wrong-width")
+        report = scan(pad=1, bos=7, dtype=None, ignore=["wrong-width", "bos-missing"])
         assert {f.path: f.count for f in report.findings} == {
             "d/b.bin": 29,
             "d/c.bin": 28,

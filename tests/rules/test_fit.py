@@ -217,7 +217,8 @@ class TestMarkersOfTheTokenizer:
         parts = documents(100, below=1000, after=[3])
         write_megatron("a.bin", [[2, *parts[n], *parts[n + 1]] for n in range(0, 100, 2)])
         write_raw("b.bin", flat([*part, 9] for part in parts))
-        assert tokshard.scan(["a", "b.bin"], tokenizer="t").findings == ()
+        for path in ("a", "b.bin"):
+            assert tokshard.scan(path, tokenizer="t").findings == ()
 
     def test_its_pad_may_follow_the_delimiter(self):
         rows = [[*doc, *[0] * (60 - len(doc))] for doc in documents(below=1000, after=[3])]

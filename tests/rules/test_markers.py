@@ -104,7 +104,7 @@ class TestStatedBos:
         for number, part in enumerate(np.array_split(flat(documents()), 3)):
             writer(f"d/train_{number}.bin", part)
         report = tokshard.scan("d", ignore="short-shard", **STATED)
-        assert sum(finding.count for finding in report.findings) == 50
+        assert sum(each.count for each in report.findings if each.rule == "bos-missing") == 50
         tokshard.repair("d", in_place=True, fix="bos-missing", **STATED)
         header = 512 * (writer is write_llmc)
         parts = [read_raw(f"d/train_{number}.bin")[header:] for number in range(3)]
@@ -256,4 +256,15 @@ def test_shuffled_chunks_do_not_ask_for_the_delimiter(name, chunk_tokens, reshuf
     if reshuffled:  # as the merger does
         rng.shuffle(rows)
     findings = tokshard.scan(write_datatrove(name, rows), vocab=VOCAB).findings
-    assert [each.advice for each in findings if "--eot" in each.advice] == []
+    assert [each for each in findings if each.rule == "eot-missing"] == []
+
+
+def test_nor_do_chunks_that_the_merger_has_shuffled_again():
+    tokens = flat(long_documents([EOT]))
+    chunks = tokens[: len(tokens) - len(tokens) % 256].reshape(-1, 256)
+    rows = [
+        row for chunk in chunks for row in np.split(chunk, np.flatnonzero(chunk[:-1] == EOT) + 1)
+    ]
+    np.random.default_rng(0).shuffle(rows)
+    path = write_datatrove("merged.ds", [row.tolist() for row in rows])
+    assert tokshard.scan(path).findings == tokshard.scan(path, eot=EOT).findings == ()

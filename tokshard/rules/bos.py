@@ -21,7 +21,8 @@ def looks_like_a_bos(
     """Templates open documents alike too, but not with an id beside the delimiter's."""
     if token == settings.bos or (settings.tokenizer and token == settings.tokenizer.bos):
         return True
-    if token and any(token in known.markers for known in tokenizers_of_size(settings.vocab or 0)):
+    known = tokenizers_of_size(settings.vocab or 0)
+    if token and any(token in each.markers and len(each.markers) > 1 for each in known):
         return True
     if delimiter is not None:
         return abs(token - delimiter) <= 2

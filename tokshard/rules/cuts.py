@@ -7,6 +7,7 @@ from tokshard.core.summary import Delimiting, Endings, Longest, Summary, Tally
 from tokshard.dataset.members import Evidence
 
 _ROUND_LENGTHS = (128, 1000)
+_WHOLE_CHUNKS = 3
 _SHARING_BY_CHANCE = 9  # so many texts may have one length, if some are copies
 
 
@@ -61,10 +62,22 @@ def are_chunk_edges(evidence: Evidence, lacking: Tally, side: Position = "end") 
     shard = evidence.shard
     if not (shard.traits.cuts_into_chunks and lacking.last):
         return False
+    # Its name says so. With a mask, the rows may have been cut for another reason.
+    if (shard.has_cut_documents and not shard.mask) or _are_pieces_of_chunks(evidence, lacking):
+        return True
     edges = (spot.token_offset + (side == "end") for spot in (*lacking.first, lacking.last))
     chunk_tokens = math.gcd(shard.token_count, *edges)
     chunks = shard.token_count // chunk_tokens
     return chunk_tokens > 1 and chunks <= 2 * lacking.total <= 2 * chunks
+
+
+def _are_pieces_of_chunks(evidence: Evidence, lacking: Tally) -> bool:
+    """Once they are shuffled again, the longest rows are whole chunks, and each chunk cuts one."""
+    longest = evidence.summary.longest
+    if not _WHOLE_CHUNKS <= longest.total < 0.9 * lacking.total:
+        return False
+    chunks = evidence.shard.token_count / longest.length
+    return abs(lacking.total - chunks) <= 0.05 * chunks
 
 
 def needs_endings(seen: Delimiting, *, is_stated: bool, is_packed: bool) -> bool:
