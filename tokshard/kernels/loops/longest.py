@@ -26,7 +26,7 @@ def rank(ranking: Ranking, start: int, length: int) -> None:
 
 @compiled
 def rank_delimited(job: TokenJob, tokens: Pointer) -> None:
-    """Jumps ahead by the shortest length of interest, so it sees few of the delimiters."""
+    """Measures only the documents that cover a probe, so it sees few of the delimiters."""
     if job.delimiters == job.delimiters_before_window:
         return
     delimiter = job.delimiter
@@ -36,13 +36,16 @@ def rank_delimited(job: TokenJob, tokens: Pointer) -> None:
     else:
         rank(job.longest, job.last_delimiter + 1, offset - job.last_delimiter)
     last = job.last_delimiter = last_place(tokens, offset, job.window_stop, delimiter)
-    while offset + job.longest.shortest <= last:
-        reach = offset + job.longest.shortest
-        following = last_place(tokens, offset, reach, delimiter)
-        if following == offset:
-            following = next_place(tokens, reach, delimiter)
-            rank(job.longest, offset + 1, following - offset)
-        offset = following
+    lanes = lanes_of(tokens)
+    stride = job.longest.shortest - lanes  # so that a document of interest covers a whole probe
+    probe = offset + stride
+    while probe < last:
+        if equal(load(tokens, probe), delimiter) == 0:
+            before = last_place(tokens, offset, probe, delimiter)
+            probe = next_place(tokens, probe, delimiter)
+            rank(job.longest, before + 1, probe - before)
+            stride = job.longest.shortest - lanes
+        probe += stride
 
 
 @compiled
