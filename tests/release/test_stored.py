@@ -140,6 +140,9 @@ def write_data_for_every_key():
     def small(seed):
         return documents(30, seed, below=256, before=[1], after=[256])
 
+    def web(seed):
+        return [[2, *doc[1:]] for doc in documents(30, seed)]
+
     write_tokenizer("tokenizer.bin", [*BYTES, b"<|endoftext|>"], 256)
     write_json("config.json", {"vocab_size": 257, "max_position_embeddings": 64})
     write_json("large/config.json", {"vocab_size": 50257})
@@ -150,6 +153,6 @@ def write_data_for_every_key():
     write("more.txt", b"val/c")
     write_megatron("chats/questions.bin", small(3), "int32")
     write_megatron("chats/answers.bin", [[-100] * 3 + doc[3:] for doc in small(3)], "int32")
-    write_megatron("web/a.bin", with_token(documents(30, 4), BAD_ID))
-    write_megatron("extra/b.bin", documents(30, 5))
+    write_megatron("web/a.bin", with_token(web(4), BAD_ID))
+    write_megatron("extra/b.bin", web(5))
     write("web.txt", b"extra/b")

@@ -127,6 +127,7 @@ class TestHealthyBos:
     def test_rows_cut_from_a_stream_are_judged_by_their_delimiters(self):
         write_megatron("d/a.bin", flat(OPENED)[:1700].reshape(-1, 100))
         assert tokshard.scan("d", **STATED).findings == ()
+        assert tokshard.scan("d", bos=BOS).findings == ()
         docs = changed(OPENED, range(10, 20), lambda doc: doc[1:])
         write_megatron("d/a.bin", flat(docs)[:1700].reshape(-1, 100))
         finding = only(tokshard.scan("d", **STATED), "bos-missing")

@@ -55,14 +55,25 @@ def _with_openings_within_rows(
     """Rows that were cut from a stream begin anywhere, so only the delimiters show documents."""
     by_index = summary.openings
     assert by_index is not None
-    if by_index.opened > by_index.missing.total or not are_pieces_of_a_stream(summary):
+    if by_index.opened > by_index.missing.total:
         return summary
+    if not are_pieces_of_a_stream(summary):
+        is_inside = query.bos is not None and _is_inside_rows(shard, summary, by_index.bos, spread)
+        return summary._replace(openings=None) if is_inside else summary
     is_called_for = query.bos is not None or by_index.doubled.total
     seen = _openings(replace(shard, index=None), query, spread) if is_called_for else None
     if seen is None:
         return summary._replace(openings=None)
     missing, doubled = (numbered_by_index(shard, each) for each in (seen.missing, seen.doubled))
     return summary._replace(openings=Openings(seen.bos, seen.opened, missing, doubled, True))
+
+
+def _is_inside_rows(shard: Shard, summary: Summary, bos: int, spread: Spread) -> bool:
+    """Where no delimiter ends the rows, only the BOS itself can show that they were packed."""
+    if any(2 * seen.unclosed.total < seen.documents for seen in summary.candidates.values()):
+        return False
+    seen = summarise(shard, Query(candidates=(bos,)), spread).candidates[bos]
+    return 20 * seen.documents_with_inside > seen.documents
 
 
 def _with_pile(shard: Shard, summary: Summary, settings: Settings) -> Summary:

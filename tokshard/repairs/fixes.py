@@ -210,13 +210,13 @@ def fix_bos(plan: Plan, request: Request) -> None:
             plan.declined[rule] = "the delimiter is not certain; pass it with --eot"
         elif any(other not in _BOS_RULES for other in plan.recipe.edits):
             plan.declined[rule] = "other fixes change the documents; repeat the repair after them"
+        elif not plan.is_indexed and _holds_padding(plan, pad):
+            plan.declined[rule] = "padding hides where its documents begin; tokenise it again"
         elif rule == "bos-doubled":
             plan.edit(rule, KeepOneBos(opening))
             plan.remedies[rule] = Remedy("lossless", "keep one BOS in each document")
         elif not 0 <= seen.bos < (request.settings.vocab or 1 << 64):
             plan.declined[rule] = f"{seen.bos} is not a valid id here; check --bos"
-        elif not plan.is_indexed and _holds_padding(plan, pad):
-            plan.declined[rule] = "padding hides where its documents begin; tokenise it again"
         else:
             has_whole_head = plan.is_indexed or (
                 delimiter is not None

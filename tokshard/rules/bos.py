@@ -59,11 +59,7 @@ def judge_bos(evidence: Evidence, settings: Settings, *, is_continued: bool) -> 
     is_marker = may_be_a_marker(seen.bos, summary.highest) or (
         settings.tokenizer is not None and seen.bos == settings.tokenizer.bos
     )
-    # Rows of one length would no longer be that.
-    is_packed = shard.index and are_of_one_length(
-        evidence.document_count, summary.odd_length_documents
-    )
-    can_be_fixed = is_known and not (is_packed or seen.are_within_rows)
+    can_be_fixed = is_known and not (seen.are_within_rows or _has_fixed_lengths(evidence))
     confirm = "" if is_known else f"confirm with --bos {seen.bos}; "
     if seen.doubled.total and (is_usual or (is_marker and is_known)):
         yield found(
@@ -97,6 +93,16 @@ def judge_bos(evidence: Evidence, settings: Settings, *, is_continued: bool) -> 
             fix="lossless" if can_be_added else "none",
             explained_by=None if is_usual and is_marker else "--ignore bos-missing",
         )
+
+
+def _has_fixed_lengths(evidence: Evidence) -> bool:
+    """Whether its rows, or its file, were padded or packed to a length that must stay."""
+    shard, summary, delimiter = evidence
+    if shard.index:
+        return are_of_one_length(evidence.document_count, summary.odd_length_documents)
+    assert delimiter is not None
+    seen = delimiting(summary, delimiter.id)
+    return shard.filler is not None or 10 * seen.triples > seen.boundaries
 
 
 def _with_the_first(evidence: Evidence, seen: Openings, *, is_continued: bool) -> Openings:
