@@ -102,3 +102,8 @@ class TestFloods:
     def test_rows_that_are_mostly_unstated_padding(self, indexed):
         rows = padded([doc[-10 - n % 20 :] for n, doc in enumerate(WHOLE)], 1)
         assert "dominant-token" not in dict(rules_of(scan(rows, indexed=indexed)))
+
+
+def test_text_beside_images_is_not_judged_by_its_lengths():
+    path = write_megatron("a.bin", [flat(CUT), words(50)], modes=[0, 1])
+    assert tokshard.scan(path, vocab=VOCAB, eot=EOT).findings == ()

@@ -106,7 +106,9 @@ class Scan:
             runs=runs.address,
             last_delimiter=-1,
         )
-        self.job.longest.shortest = SHORTEST_RANKED if shard.index else SHORTEST_RANKED_IN_STREAM
+        # Text beside images is read as a stream, whose probes must be further apart than a block.
+        by_index = shard.index and shard.index.text_only
+        self.job.longest.shortest = SHORTEST_RANKED if by_index else SHORTEST_RANKED_IN_STREAM
         self._suspects = (
             self._watch(self.job.beyond_model, query.beyond_model, query),
             self._watch(self.job.unassigned, query.unassigned, query),
