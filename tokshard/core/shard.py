@@ -39,6 +39,7 @@ class Traits(NamedTuple):
     cuts_into_chunks: bool = False  # its index may also end a document at every Nth token
     is_for_training: bool = True  # if not, it has no delimiters, and is no part of the corpus
     is_repairable: bool = True
+    has_fixed_size: bool = False  # a repair pads a shorter file up again
 
 
 class Boundaries(Protocol):

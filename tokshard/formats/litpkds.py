@@ -32,7 +32,9 @@ from tokshard.storage.local import File
 if TYPE_CHECKING:
     from tokshard.storage.output import Output
 
-TRAITS = Traits("litpkds", "start", declares_size=True, documents_cross_files=True)
+TRAITS = Traits(
+    "litpkds", "start", declares_size=True, documents_cross_files=True, has_fixed_size=True
+)
 MAGIC, VERSION = b"LITPKDS", 1
 HEADER = struct.Struct("<7sQBQ")
 

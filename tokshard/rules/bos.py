@@ -102,7 +102,7 @@ def _has_fixed_lengths(evidence: Evidence) -> bool:
         return are_of_one_length(evidence.document_count, summary.odd_length_documents)
     assert delimiter is not None
     seen = delimiting(summary, delimiter.id)
-    return shard.filler is not None or 10 * seen.triples > seen.boundaries
+    return shard.traits.has_fixed_size or 10 * seen.triples > seen.boundaries
 
 
 def _with_the_first(evidence: Evidence, seen: Openings, *, is_continued: bool) -> Openings:
