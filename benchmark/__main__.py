@@ -14,12 +14,13 @@ from benchmark.reading import show, stats
 from benchmark.remote import s3
 from benchmark.rewrites import pointers, rewrite
 from benchmark.scans import bad, brief, bulk, cold, growth, many, sentences, short, start, wide
+from benchmark.text import text
 
 PARTS: dict[str, Callable[[Path, float, int], None]] = {
     part.__name__: part
     for part in (
         *(start, bulk, wide, brief, short, sentences, cold, bad, many, growth, checkers, formats),
-        *(rewrite, pointers, stats, show, manifest, deep, cache, copies, cluster, s3),
+        *(rewrite, pointers, stats, show, manifest, deep, cache, copies, text, cluster, s3),
     )
 }
 

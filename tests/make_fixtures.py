@@ -5,6 +5,7 @@ They hold GPT-2 ids, one for each byte of text, so no tokenizer has to be downlo
 
 import json
 import shutil
+from base64 import b64encode
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +99,16 @@ def with_tokenizer(folder, more_tokens=(), rows=None, last=None):
         write_json(folder / "config.json", {"vocab_size": rows})
     texts = replaced(BARE, 7, [*BARE[7], last]) if last else BARE
     return pair(folder, [[*text, 256] for text in texts])
+
+
+def with_text(folder, texts):
+    """A tokenizer that can encode: each byte is a token, in GPT-2's alphabet."""
+    pieces = [*map(chr, _VISIBLE), *(chr(256 + n) for n in range(256 - len(_VISIBLE)))]
+    write_json(
+        folder / "vocab.json", {piece: n for n, piece in enumerate([*pieces, "<|endoftext|>"])}
+    )
+    write(folder / "merges.txt", b"#version: 0.2\n")
+    pair(folder, [[*encode(text), 256] for text in texts])
 
 
 def of_a_larger_tokenizer(folder):
@@ -195,6 +206,8 @@ DAMAGE = {
     "unassigned-id": lambda at: with_tokenizer(at, rows=320, last=300),
     "eot-out-of-vocab": lambda at: pair(at, BARE),
     "tokenizer-mismatch": of_a_larger_tokenizer,
+    "serialized-text": lambda at: with_text(at, [json.dumps({"text": text}) for text in TEXTS]),
+    "garbage-document": lambda at: with_text(at, [*TEXTS, b64encode(bytes(range(256))).decode()]),
     "too-long": pair,
     "too-small": shard,
     "trainer-limit": shard,
@@ -225,6 +238,8 @@ STATED = {
     "unassigned-id": {"tokenizer": "tokenizer.bin", "model": "config.json"},
     "eot-out-of-vocab": {"vocab": EOT, "eot": EOT},
     "tokenizer-mismatch": {"tokenizer": "tokenizer.bin"},
+    "serialized-text": {"tokenizer": "vocab.json"},
+    "garbage-document": {"tokenizer": "vocab.json", "deep": True},
     "bos-missing": USUAL | {"bos": BOS},
     "bos-doubled": USUAL | {"bos": BOS},
     "too-long": USUAL | {"max_len": 96},

@@ -137,7 +137,7 @@ def test_a_report_on_1000_shards_fits_a_screen(cli):
 def test_the_verdict_says_when_the_range_was_not_checked(cli):
     assert "range was not checked" in cli("scan", "good.bin").out.splitlines()[-1]
     assert "range was not checked" in cli("scan", "good.bin", "--vocab", VOCAB, "--quick").out
-    assert "not checked" not in cli("scan", "good.bin", "--vocab", VOCAB).out
+    assert "range was not checked" not in cli("scan", "good.bin", "--vocab", VOCAB).out
 
 
 def test_nothing_is_called_healthy_unchecked(cli):

@@ -252,7 +252,9 @@ class TestFloods:
 
     def test_the_unknown_id(self):
         self.flooded(100, 0.07, delimiter=102)
-        report = scan(vocab=None, tokenizer=hub_folder(BERT), ignore="empty-document")
+        report = scan(
+            vocab=None, tokenizer=hub_folder(BERT), ignore=["empty-document", "tokenizer-mismatch"]
+        )
         assert "the unknown id 100" in only(report, "dominant-token", "warning").message
 
     def test_indented_code_and_dna(self):

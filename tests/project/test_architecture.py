@@ -30,7 +30,7 @@ LAYERS = [
     ["workers", "vocab", "trainers"],
     ["dataset"],
     ["config"],
-    ["scanner"],
+    ["scanner", "text"],
     ["rules"],
     ["records"],
     ["reading"],

@@ -78,6 +78,8 @@ _FIT = (
     Rule("unassigned-id", "warning", "none", "an id has no token in the tokenizer"),
     Rule("eot-out-of-vocab", "error", "none", "the --eot id is outside the vocabulary"),
     Rule("tokenizer-mismatch", "warning", "none", "another tokenizer probably wrote the data"),
+    Rule("serialized-text", "warning", "none", "the documents are JSON or Python literals"),
+    Rule("garbage-document", "note", "none", "a document is base64 or a hex dump"),
     Rule("too-long", "error", "lossless", "sequences are longer than --max-len"),
     Rule("too-small", "error", "none", "a shard is too small for the loader or for --split"),
     Rule("trainer-limit", "error", "none", "the trainer cannot load this format, type or size"),

@@ -1,12 +1,13 @@
 """The result of a scan."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.findings import Finding
 from tokshard.core.settings import VocabSource
+from tokshard.core.text import Candidate
 from tokshard.core.version import VERSION
 from tokshard.core.vocabulary import Model, Tokenizer
 
@@ -73,6 +74,7 @@ class Report:
     vocab_source: VocabSource = "stated"
     tokenizer: Tokenizer | None = None
     model: Model | None = None
+    texts_checked: int = 0  # the shards whose sample was read with a tokenizer
     # If they were measured: entry n counts the documents whose length in tokens has n bits.
     document_lengths: tuple[int, ...] | None = None
 
@@ -136,6 +138,7 @@ class Info(NamedTuple):
     report: Report
     headers: Mapping[str, Mapping[str, int | str]]
     guesses: Mapping[str, Guess]
+    candidates: Mapping[str, Sequence[Candidate]]  # the best first
 
 
 def _add_up(shards: Iterable[ShardReport], findings: Iterable[Finding]) -> Totals:

@@ -1,6 +1,6 @@
 """Putting together what is known of each path, as a `Report`."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
@@ -19,7 +19,10 @@ _UNREAD = ("range", "runs", "delimiters")
 
 
 def make_report(
-    dataset: Dataset, findings: Iterable[Finding], cached: Collection[str] = ()
+    dataset: Dataset,
+    findings: Iterable[Finding],
+    cached: Collection[str] = (),
+    is_text_checked: Mapping[str, bool] | None = None,
 ) -> Report:
     """A finding is about a shard, by its own path, or else about the set."""
     by_path: dict[str | None, list[Finding]] = {}
@@ -31,7 +34,10 @@ def make_report(
         if isinstance(outcome, Member):
             shard = outcome.shard
             own = _advised(_as_repairable(each, shard) for each in by_path.pop(shard.path, ()))
-            shards.append(_describe(outcome, own, source, is_cached=shard.path in cached))
+            row = _describe(outcome, own, source, is_cached=shard.path in cached)
+            if is_text_checked and is_text_checked.get(shard.path) is False:
+                row = replace(row, not_checked=(*row.not_checked, "text"))
+            shards.append(row)
             placed += own
         else:
             shards.append(_unread(outcome, source))
@@ -47,6 +53,7 @@ def make_report(
         tokenizer=first.tokenizer if are_alike else None,
         model=first.model if are_alike else None,
         strict=first.strict,
+        texts_checked=sum((is_text_checked or {}).values()),
         document_lengths=_lengths(dataset) if first.measures_lengths else None,
     )
 

@@ -8,6 +8,7 @@ from tokshard.core.findings import Finding, as_finding
 from tokshard.core.job import Job, Source
 from tokshard.core.report import Report
 from tokshard.core.settings import Settings
+from tokshard.core.text import TextVerdict
 from tokshard.dataset.discovery import discover
 from tokshard.dataset.members import Unread
 from tokshard.dataset.model import Dataset, Series
@@ -39,7 +40,11 @@ def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> R
     for source, part in dataset.parts():
         own = _about_a_source(part, source, reading.workers)
         findings += (each for each in own if not source.settings.ignores(each.rule, each.path))
-    across = [*reading.rotten.values(), *_about_totals(dataset, whole, None)]
+    text = _about_the_text(dataset, reading)
+    # A rule speaks once about a shard, and the text is the best evidence for this one.
+    told = {(finding.path, finding.rule) for finding in text.findings}
+    findings = [each for each in findings if (each.path, each.rule) not in told]
+    across = [*reading.rotten.values(), *text.findings, *_about_totals(dataset, whole, None)]
     try:
         across += _about_the_set(dataset, reading)
         across += more
@@ -49,7 +54,7 @@ def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> R
     across = [f for f in across if not owners.get(f.path or "", whole).ignores(f.rule, f.path)]
     # Sources that share a tokenizer and a model say the same about those.
     unique = with_context([*dict.fromkeys(across + findings)], dataset)
-    return make_report(dataset, unique, reading.cached)
+    return make_report(dataset, unique, reading.cached, text.is_checked)
 
 
 def _about_a_source(part: Dataset, source: Source, workers: Workers) -> Iterator[Finding]:
@@ -74,6 +79,14 @@ def _about_a_series(series: Series) -> Iterator[Finding]:
     ]
     yield from mixed(sound, series.settings)
     yield from outliers(sound)
+
+
+def _about_the_text(dataset: Dataset, reading: Reading) -> TextVerdict:
+    if not any(source.settings.tokenizer for source in dataset.job.sources):
+        return TextVerdict([], {})
+    from tokshard.judge.text import judge_text
+
+    return judge_text(dataset, reading)
 
 
 def _about_totals(dataset: Dataset, settings: Settings, name: str | None) -> Iterator[Finding]:

@@ -58,6 +58,10 @@ class Reading:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    @property
+    def has_cache(self) -> bool:
+        return self._cache is not None
+
     def open(self, path: str, settings: Settings) -> Shard | Skipped:
         known = self._cache.open(path, settings) if self._cache and not settings.quick else None
         return known or open_shard(path, settings)

@@ -1,9 +1,11 @@
 """What headers and indexes say, as a table or as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 from tokshard.core.report import SCHEMA, Info
+from tokshard.core.text import Candidate
 from tokshard.core.wording import printable
 from tokshard.reports.text import Paint, as_text, fault_paragraphs, first_and_more, skipped_lines
 
@@ -11,11 +13,16 @@ _FIELDS = ("path", "format", "dtype", "status", "tokens", "documents", "reason")
 
 
 def info_to_dict(info: Info) -> dict[str, Any]:
-    report, headers, guesses = info
+    report, headers, guesses, candidates = info
     shards = [
         {field: getattr(shard, field) for field in _FIELDS}
         | {"header": dict(headers.get(shard.path, {}))}
         | {"guess": guesses[shard.path]._asdict() if shard.path in guesses else None}
+        | (
+            {"candidates": [each._asdict() for each in candidates.get(shard.path, ())]}
+            if candidates
+            else {}
+        )
         for shard in report.shards
     ]
     whole = report.to_dict()
@@ -28,7 +35,7 @@ def info_to_dict(info: Info) -> dict[str, Any]:
 
 
 def render_info(info: Info, paint: Paint) -> str:
-    report, headers, _ = info
+    report, headers = info.report, info.headers
     rows = [("path", "format", "dtype", "tokens", "documents", "header")]
     for shard in report.shards:
         if shard.format is not None:
@@ -53,6 +60,7 @@ def render_info(info: Info, paint: Paint) -> str:
     return as_text(
         [*(table if len(rows) > 1 else []), *skipped_lines(report.shards)],
         _guesses(info),
+        *starmap(_ranking, info.candidates.items()),
         *fault_paragraphs(report.findings, paint),
     )
 
@@ -69,6 +77,17 @@ def _guesses(info: Info) -> Iterator[str]:
         alike.setdefault(told, []).append(shard.path)
     for told, paths in alike.items():
         yield printable(f"a guess for {first_and_more(paths)}, from a sample: {told}")
+
+
+def _ranking(path: str, candidates: Sequence[Candidate]) -> Iterator[str]:
+    yield printable(f"tokenizers for {path}, the best first:")
+    width = max(len(printable(each.name)) for each in candidates)
+    for name, fits, misfits, unknown, text in candidates:
+        verdict = {True: "fits", False: "does not fit", None: "cannot be judged"}[fits]
+        facts = [] if misfits is None else [f"{misfits:.1%} misfits"]
+        facts += [f"{unknown:.1%} ids that it lacks"] if unknown else []
+        yield f"  {printable(name):{width}}  {', '.join([verdict, *facts])}"
+        yield printable(f"    | {text}")
 
 
 def _number(value: int | None) -> str:

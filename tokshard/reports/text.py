@@ -194,9 +194,16 @@ def verdict_line(report: Report, paint: Paint) -> str:
         return line
     if not unchecked:
         limit = f"a vocabulary of {report.vocab:,}" if report.vocab else "each source's vocabulary"
-        return f"{line}; ids checked against {limit}"
+        return f"{line}; ids checked against {limit}; {_about_the_text(report)}"
     if all("runs" in shard.not_checked for shard in unchecked):
         remedy = "no token was read"
     else:
         remedy = "pass --vocab N" if report.vocab is None else "its rule is ignored"
     return f"{line}; the id range was not checked: {remedy}"
+
+
+def _about_the_text(report: Report) -> str:
+    if not report.texts_checked:
+        return "text not checked"
+    is_all = report.texts_checked == report.totals.shards
+    return "text sampled" + ("" if is_all else f" in {counted(report.texts_checked, 'shard')}")

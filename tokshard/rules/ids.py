@@ -40,7 +40,7 @@ def vocab_overflow(shard: Shard, settings: Settings) -> Iterator[Finding]:
     )
 
 
-class _Cause(NamedTuple):
+class _BadIdCause(NamedTuple):
     message: str
     advice: str
     setting: str | None = None  # that would make those ids legal
@@ -79,7 +79,7 @@ def burst(shard: Shard, bad: BadIds) -> range | None:
     return span if is_dense and len(span) <= max(shard.token_count // 2, 1) else None
 
 
-def _as_markers(shard: Shard, bad: BadIds) -> _Cause | None:
+def _as_markers(shard: Shard, bad: BadIds) -> _BadIdCause | None:
     as_stored, span = (
         {shard.token_type.wrap(marker): marker for marker in _MARKERS},
         burst(shard, bad),
@@ -97,7 +97,7 @@ def _as_markers(shard: Shard, bad: BadIds) -> _Cause | None:
     ids = sorted({bad.lowest, bad.highest})
     markers = " and ".join(str(as_stored[token]) for token in ids)
     flags = " ".join(f"--allow-id {token}" for token in ids)
-    return _Cause(
+    return _BadIdCause(
         "that is a padding or label marker"
         if shard.token_type.signed
         else f"that is {markers} stored unsigned",
@@ -106,29 +106,29 @@ def _as_markers(shard: Shard, bad: BadIds) -> _Cause | None:
     )
 
 
-def _likely_cause(evidence: Evidence, bad: BadIds, settings: Settings) -> _Cause:
+def _likely_cause(evidence: Evidence, bad: BadIds, settings: Settings) -> _BadIdCause:
     shard, vocab, count = evidence.shard, settings.vocab, bad.places.total
     span, larger = burst(shard, bad), f"--vocab {bad.highest + 1}"
     near = range(0) if vocab is None else range(vocab, vocab + max(128, vocab // 32))
     is_confirmed = _is_size_confirmed(evidence, settings)
     if bad.lowest in near and bad.highest in near:
-        return _Cause(
+        return _BadIdCause(
             "they lie just above the limit, like added tokens",
             "if the tokenizer has added tokens, resize the model's embedding and raise --vocab",
             None if is_confirmed and count <= _STRAY_IDS else larger,
         )
     if _fit_a_larger_vocabulary(shard, bad, near, is_confirmed=is_confirmed):
-        return _Cause(
+        return _BadIdCause(
             "they look like the ids of a larger vocabulary",
             "check --vocab, and which tokenizer wrote the data",
             larger,
         )
     if span:
         extent = "alone" if len(span) == 1 else f"in one burst of {len(span):,} tokens"
-        return _Cause(f"that looks like damage, {extent}", FETCH_AGAIN)
+        return _BadIdCause(f"that looks like damage, {extent}", FETCH_AGAIN)
     if 1000 * count < shard.token_count or count < _STRAY_IDS:
-        return _Cause("they are few and scattered, like damage", FETCH_AGAIN)
-    return _Cause(
+        return _BadIdCause("they are few and scattered, like damage", FETCH_AGAIN)
+    return _BadIdCause(
         "they are everywhere, as if another tokenizer wrote this shard",
         "check --vocab, and which tokenizer wrote the data",
     )

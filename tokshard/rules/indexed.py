@@ -254,7 +254,7 @@ def _missing(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Find
         finding = replace(finding, advice=advice, explained_by="--eot none")
     elif shard.mask:
         advice = "the writer cuts a masked tail off a document, and its delimiter with it"
-        finding = replace(finding, advice=advice, explained_by="--ignore eot-missing")
+        return replace(finding, advice=advice, explained_by="--ignore eot-missing")
     caps = cuts.length_caps(seen.endings, lacking.total, seen.documents)
     if not (caps and seen.endings and delimiter.position == "end"):
         return finding
