@@ -54,14 +54,14 @@ def _write(tokenizer: str, folder: Path, shards: int, shard_tokens: int) -> None
     from pydoc_data.topics import topics
 
     import numpy as np
-    from tokenizers import Tokenizer
 
     from benchmark.data import llmc_header
+    from tokshard.vocab.tokenizer import load_tokenizer
 
-    encoder = Tokenizer.from_file(f"{tokenizer}/tokenizer.json")
+    encode = load_tokenizer(tokenizer).codec().encode_plainly
     # Pieces of many lengths, so that they do not look truncated.
     texts = (t[a : a + 1500 + a % 1009] for t in topics.values() for a in range(0, len(t), 2500))
-    tokens = np.concatenate([[EOT, *encoder.encode(each).ids] for each in texts]).astype("<u2")
+    tokens = np.concatenate([[EOT, *encode(each)] for each in texts]).astype("<u2")
     stream = np.resize(tokens, shard_tokens + len(tokens))
     folder.mkdir()
     for number in range(shards):  # each from another place, since equal shards would be reported

@@ -27,7 +27,7 @@ from tokshard.vocab.text import as_text
 
 logger = logging.getLogger(__name__)
 
-_WINDOWS, _DEEP_FACTOR = 1024, 16  # for the whole scan
+_WINDOWS, _DEEP_FACTOR = 4096, 8  # for the whole scan
 _MOST_WINDOWS = 128  # for one shard, without --deep
 _SECOND_LOOKS, _SECOND_LOOK_WINDOWS = 16, 64
 _PROBED_DOCUMENTS = 1 << 18  # for garbage, under --deep
