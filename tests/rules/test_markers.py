@@ -93,6 +93,39 @@ class TestStatedBos:
         assert tokshard.repair("d", in_place=True, **STATED).ok
         assert holds(OPENED)
 
+    @pytest.mark.parametrize("length", [3, 12])
+    def test_a_long_run_of_it_is_not_removed(self, store, length):
+        holds = store(docs := changed(OPENED, [7], lambda doc: [BOS] * length + doc))
+        assert not tokshard.repair("d", in_place=True, fix="bos-doubled", **STATED).ok
+        assert holds(docs)
+
+    def test_packed_rows_have_it_twice_in_each_document(self):
+        docs = [[BOS, *doc] for doc in OPENED]
+        write_megatron("d/a.bin", rows := [flat(docs[n : n + 5]).tolist() for n in range(0, 50, 5)])
+        findings = tokshard.scan("d", **STATED).findings
+        assert [each.fix for each in findings if each.rule == "bos-doubled"] == ["none"]
+        tokshard.repair("d", in_place=True, **STATED)
+        assert read_megatron("d/a.bin") == rows
+
+    def test_a_chat_has_it_twice_only_at_its_start(self):
+        chats = [flat(OPENED[n : n + 5]).tolist() for n in range(0, 50, 5)]
+        write_megatron("d/a.bin", [[BOS, *chat] for chat in chats])
+        tokshard.repair("d", in_place=True, **STATED)
+        assert read_megatron("d/a.bin") == chats
+
+    @pytest.mark.parametrize("room", [0, 1])
+    def test_it_is_added_only_within_the_length_limit(self, store, room):
+        holds = store(docs := documents())
+        limit = max(map(len, docs)) + room
+        tokshard.repair("d", in_place=True, fix="bos-missing", max_len=limit, **STATED)
+        assert holds(OPENED if room else docs)
+
+    def test_nor_to_rows_that_were_cut_at_a_cap(self):
+        docs = [[*doc[:383], EOT] for doc in long_documents()]
+        write_megatron("d/a.bin", docs)
+        tokshard.repair("d", in_place=True, fix="bos-missing", **STATED)
+        assert read_megatron("d/a.bin") == docs
+
     def test_both_faults_in_one_repair(self, store):
         docs = changed(OPENED, [4, 9], lambda doc: [BOS, *doc])
         holds = store(changed(docs, [5, 8], lambda doc: doc[1:]))
@@ -154,6 +187,16 @@ class TestUnstatedBos:
         store(changed(llama_documents(), range(0, 50, 3), lambda doc: [*doc, 9, *doc[1:]]))
         assert "bos-missing" not in dict(rules_of(tokshard.scan("d", **llama)))
 
+    @pytest.mark.parametrize("numbers", [range(50), [10, 30]], ids=["pairs", "spelt in the text"])
+    def test_nor_has_other_text_after_the_delimiter(self, store, llama, numbers):
+        store(changed(llama_documents(), numbers, lambda doc: [*doc, *doc[:0:-1][1:], 2]))
+        assert "bos-missing" not in dict(rules_of(tokshard.scan("d", **llama)))
+
+    def test_the_prefix_of_fill_in_the_middle_is_none(self, store):
+        docs = documents(below=49000, after=[0])
+        store(changed(docs, [0, 1, 3, *range(6, 50, 2)], lambda doc: [1, *doc]))
+        assert tokshard.scan("d", vocab=49152, eot=0).findings == ()
+
     def test_the_tokenizers_twice(self, store, llama):
         holds = store(llama_documents(before=(1, 1)))
         assert only(tokshard.scan("d", **llama), "bos-doubled", "warning").count == 50
@@ -189,6 +232,11 @@ class TestSources:
             write_megatron(f"d/{name}.bin", long_documents(after if name == "b" else [EOT], seed))
         finding = only(tokshard.scan("d", vocab=VOCAB), "mixed-sources", "warning")
         assert (finding.path, said in finding.message) == ("d/b.bin", True)
+
+    def test_a_tokenizer_knows_which_marker_is_its_bos(self, llama):
+        write_megatron("d/chats.bin", llama_documents(before=(0,)))
+        write_megatron("d/web.bin", documents(seed=1, below=1000, after=(2,)))
+        assert "mixed-sources" not in dict(rules_of(tokshard.scan("d", **llama)))
 
     def test_a_config_may_state_the_difference(self):
         write_megatron("books/a.bin", OPENED), write_megatron("web/a.bin", documents(seed=1))

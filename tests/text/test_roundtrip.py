@@ -55,7 +55,14 @@ def packed(encode, eos):
     return [token for n in range(0, len(tokens), 530) for token in tokens[n : n + 512]]
 
 
+def sorted_words(encode, eos):
+    words = sorted({word.lower() for text in PROSE for word in text.split() if word.isalpha()})
+    return [*encode(" ".join(words)), eos]
+
+
 HEALTHY = {
+    "a sorted list of words": sorted_words,
+    "counting": lambda encode, eos: [*encode(" ".join(map(str, range(1000)))), eos],
     "code": lambda encode, eos: [n for text in CODE for n in (*encode(text), eos)],
     "Chinese, Japanese, Korean and emoji": lambda encode, eos: [
         n for t in ASIAN + PROSE[:9] for n in (*encode(t), eos)

@@ -56,16 +56,26 @@ def _with_openings_within_rows(
     by_index = summary.openings
     assert by_index is not None
     if by_index.opened > by_index.missing.total:
-        return summary
+        may_be_packed = any(seen.inside.total for seen in summary.candidates.values())
+        if not (by_index.doubled.total and may_be_packed):
+            return summary
+        # A chat has it twice only at its start. Packed documents have it twice each.
+        seen = _openings_within_rows(shard, query, spread)
+        is_packed = seen is not None and seen.doubled.total > by_index.doubled.total
+        return summary._replace(openings=seen) if is_packed else summary
     if not are_pieces_of_a_stream(summary):
         is_inside = query.bos is not None and _is_inside_rows(shard, summary, by_index.bos, spread)
         return summary._replace(openings=None) if is_inside else summary
     is_called_for = query.bos is not None or by_index.doubled.total
-    seen = _openings(replace(shard, index=None), query, spread) if is_called_for else None
-    if seen is None:
-        return summary._replace(openings=None)
+    seen = _openings_within_rows(shard, query, spread) if is_called_for else None
+    return summary._replace(openings=seen)
+
+
+def _openings_within_rows(shard: Shard, query: Query, spread: Spread) -> Openings | None:
+    if (seen := _openings(replace(shard, index=None), query, spread)) is None:
+        return None
     missing, doubled = (numbered_by_index(shard, each) for each in (seen.missing, seen.doubled))
-    return summary._replace(openings=Openings(seen.bos, seen.opened, missing, doubled, True))
+    return Openings(seen.bos, seen.opened, missing, doubled, are_within_rows=True)
 
 
 def _is_inside_rows(shard: Shard, summary: Summary, bos: int, spread: Spread) -> bool:

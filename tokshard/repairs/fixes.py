@@ -201,7 +201,7 @@ def fix_delimiters(plan: Plan, request: Request) -> None:
 def fix_bos(plan: Plan, request: Request) -> None:
     if (seen := request.summary.openings) is None:
         return
-    pad, delimiter = request.settings.pad, plan.delimiter
+    pad, limit, delimiter = request.settings.pad, request.settings.max_len, plan.delimiter
     # Without an index, the scan has not looked behind padding.
     padding = [pad] if pad is not None and plan.is_indexed else []
     opening = Opening(seen.bos, plan.delimiter_id, padding)
@@ -212,11 +212,18 @@ def fix_bos(plan: Plan, request: Request) -> None:
             plan.declined[rule] = "other fixes change the documents; repeat the repair after them"
         elif not plan.is_indexed and _holds_padding(plan, pad):
             plan.declined[rule] = "padding hides where its documents begin; tokenise it again"
+        elif rule == "bos-doubled" and any(map(opening.has_a_long_run, plan.documents.batches())):
+            plan.declined[rule] = (
+                f"a long run of {seen.bos} is padding or lost text; if it is padding, pass "
+                f"--pad {seen.bos}, and if not, tokenise the shard again"
+            )
         elif rule == "bos-doubled":
             plan.edit(rule, KeepOneBos(opening))
             plan.remedies[rule] = Remedy("lossless", "keep one BOS in each document")
         elif not 0 <= seen.bos < (request.settings.vocab or 1 << 64):
             plan.declined[rule] = f"{seen.bos} is not a valid id here; check --bos"
+        elif limit and any(opening.has_no_room(batch, limit) for batch in plan.documents.batches()):
+            plan.declined[rule] = f"it would make sequences longer than {limit:,}; tokenise again"
         else:
             has_whole_head = plan.is_indexed or (
                 delimiter is not None

@@ -60,6 +60,10 @@ class Plan:
         return self.is_indexed or self.delimiter is not None
 
     @property
+    def documents(self) -> Documents:
+        return Documents(self.source, self.indexed_rows, self.delimiter, _BLOCK_TOKENS)
+
+    @property
     def token_count(self) -> int:
         """Of the result."""
         change = self.effect.tokens_inserted.total() - self.effect.tokens_dropped.total()
@@ -133,7 +137,7 @@ class Plan:
         mask_writer: Writer | None = None,
     ) -> Effect:
         """`wanted` tells how many more drops are of interest."""
-        documents = Documents(self.source, self.indexed_rows, self.delimiter, _BLOCK_TOKENS)
+        documents = self.documents
         first_number = documents.first_number
 
         def log(rule: str, spans: Spans, rows: Offsets | None) -> None:

@@ -13,19 +13,25 @@ from tokshard.rules.cuts import are_of_one_length
 from tokshard.vocab.known import tokenizers_of_size
 
 _ENOUGH_OPENED = 5  # to show that the writer adds a BOS that nobody has stated
+_GEMMA_MARKERS = (2, 1)  # its BOS and its EOS
 
 
 def looks_like_a_bos(
     token: int, delimiter: int | None, highest_id: int, settings: Settings
 ) -> bool:
-    """Templates open documents alike too, but not with an id beside the delimiter's."""
-    if token == settings.bos or (settings.tokenizer and token == settings.tokenizer.bos):
+    """Templates open documents alike too, but not with an id just below the delimiter's.
+
+    Those just above it are often a chat's markers, or those of fill-in-the-middle.
+    """
+    if token == settings.bos:
         return True
+    if settings.tokenizer:
+        return token == settings.tokenizer.bos
     known = tokenizers_of_size(settings.vocab or 0)
     if token and any(token in each.markers and len(each.markers) > 1 for each in known):
         return True
     if delimiter is not None:
-        return abs(token - delimiter) <= 2
+        return 0 <= delimiter - token <= 2 or (token, delimiter) == _GEMMA_MARKERS
     return token <= 2 or token == highest_id
 
 
@@ -79,8 +85,8 @@ def judge_bos(evidence: Evidence, settings: Settings, *, is_continued: bool) -> 
         advice = f"{confirm}tokenise every part with the same special tokens"
         if is_stated and not is_usual:
             advice = f"if the model expects no BOS, leave out --bos; if it does, {advice}"
-        # Whether a new token is to be learnt would be a guess.
-        can_be_added = can_be_fixed and not (cut_rows or shard.mask)
+        # A pile shows a limit on the length. Under a mask, the new token's bit would be a guess.
+        can_be_added = can_be_fixed and not (cut_rows or summary.pile or shard.mask)
         yield found(
             "bos-missing",
             shard.path,
@@ -140,9 +146,12 @@ def _cut_rows(evidence: Evidence, seen: Openings) -> int:
 def _is_meant_for_all(evidence: Evidence, seen: Openings) -> bool:
     """A tokenizer that has a BOS need not use it, so the other documents must show that it does."""
     missing = seen.missing
-    if seen.opened < _ENOUGH_OPENED or missing.last is None:
+    if seen.opened < _ENOUGH_OPENED or missing.last is None or 10 * seen.opened < missing.total:
         return False
-    is_by_index = evidence.shard.index and not seen.are_within_rows
-    if not is_by_index and len({spot.token for spot in missing.first}) == 1:
-        return False  # the turns of a chat, which follow the delimiter too
-    return 10 * seen.opened >= missing.total
+    if evidence.shard.index and not seen.are_within_rows:
+        return True
+    # A chat's turns and a pair's second sentence follow the delimiter too, and so does text that
+    # spells it. But those do not come many in a row, each with another token.
+    first = missing.first
+    are_in_a_row = first[-1].document - first[0].document < MAX_EXAMPLES == len(first)
+    return are_in_a_row and len({spot.token for spot in first}) > 1

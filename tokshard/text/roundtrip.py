@@ -18,6 +18,7 @@ _SHORTEST_SEGMENT = 2 * _EDGE_TOKENS + 2
 _TOKENS_PER_MISFIT = 8  # in a long stretch of nothing but differences
 # Text repeats some of its ids within so many tokens. Random ids hardly ever do.
 _TELLING_TOKENS, _MISFITS_IF_RANDOM = 100, 4
+_SORTED = 0.8  # the share of the words that follow a lower one
 _MOST_MARKERS = 6  # different ones in a window
 
 _RESERVED = re.compile(r"(?i)(unused|reserved|special|control)\D*\d")
@@ -44,7 +45,7 @@ class RoundTrip:
             if len(text.ids) >= _SHORTEST_SEGMENT:
                 tokens += len(text.ids) - 2 * _EDGE_TOKENS
                 misfits += (text.start + place for place in self._misfits(text.ids))
-        if _TELLING_TOKENS <= len(plain) <= len(set(plain)) + 1:
+        if self._looks_random(plain, misfits):
             misfits += [start] * (_MISFITS_IF_RANDOM - len(misfits))
         if len(plain) < len(ids):
             unknown = sum(not (n in self._markers or self.tokenizer.has(n)) for n in ids)
@@ -53,6 +54,15 @@ class RoundTrip:
         return Window(
             start, start + len(ids), tokens, len(misfits), min(misfits, default=None), unknown
         )
+
+    def _looks_random(self, ids: list[int], misfits: list[int]) -> bool:
+        """A list of words or numbers repeats no id either, but it is usually in order."""
+        if not _TELLING_TOKENS <= len(ids) <= len(set(ids)) + 1:
+            return False
+        if not (misfits or self.starts_words):  # other tokenizers never reproduce so many
+            return False
+        words = self.codec.decode(ids).casefold().split()
+        return sum(left < right for left, right in pairwise(words)) <= _SORTED * len(words)
 
     def _reserved_ids(self, ids: list[int]) -> int:
         """Some tokenizers reserve their low ids, where others have their commonest tokens.

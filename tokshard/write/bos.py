@@ -10,6 +10,8 @@ from tokshard.tokens.offsets import Offsets, Spans
 from tokshard.tokens.selection import Mask
 from tokshard.write.draft import Draft
 
+_MOST_IN_A_ROW = 3  # from a template, a script and the tokenizer
+
 
 class Opening(NamedTuple):
     """Where a document's BOS belongs."""
@@ -26,6 +28,19 @@ class Opening(NamedTuple):
         for marker in markers:
             has_text &= ~batch.source.equals(starts, marker)
         return starts, has_text
+
+    def has_a_long_run(self, batch: Batch) -> bool:
+        """That is padding, or text that was overwritten, and not a BOS that was added again."""
+        starts, in_run = self.places(batch)
+        for step in range(_MOST_IN_A_ROW + 1):
+            in_run &= batch.source.equals(starts + step, self.bos)
+        return bool(in_run.any())
+
+    def has_no_room(self, batch: Batch, limit: int) -> bool:
+        """Whether a sequence that lacks the BOS is as long as is allowed."""
+        starts, has_text = self.places(batch)
+        lacking = batch.per_sequence(starts[has_text & ~batch.source.equals(starts, self.bos)])
+        return bool(lacking[np.diff(batch.rows.sequence_edges) == limit].any())
 
 
 class AddBos(NamedTuple):
