@@ -238,6 +238,11 @@ class TestSources:
         write_megatron("d/web.bin", documents(seed=1, below=1000, after=(2,)))
         assert "mixed-sources" not in dict(rules_of(tokshard.scan("d", **llama)))
 
+    def test_a_low_id_is_text_in_a_vocabulary_that_has_its_marker_last(self):
+        write_megatron("d/headings.bin", documents(before=[2], after=[]))  # GPT-2's "#"
+        write_megatron("d/web.bin", documents(seed=1, after=[]))
+        assert tokshard.scan("d", vocab=VOCAB).findings == ()
+
     def test_a_config_may_state_the_difference(self):
         write_megatron("books/a.bin", OPENED), write_megatron("web/a.bin", documents(seed=1))
         tables = '[[source]]\nname = "web"\npaths = ["web"]\n'

@@ -32,7 +32,7 @@ def looks_like_a_bos(
         return True
     if delimiter is not None:
         return 0 <= delimiter - token <= 2 or (token, delimiter) == _GEMMA_MARKERS
-    return token <= 2 or token == highest_id
+    return (token <= 2 and not known) or token == highest_id
 
 
 def usual_bos(evidence: Evidence, settings: Settings) -> int | None:
