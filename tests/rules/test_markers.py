@@ -166,6 +166,16 @@ class TestHealthyBos:
         finding = only(tokshard.scan("d", **STATED), "bos-missing")
         assert (finding.count, finding.fix) == (10, "none")
 
+    @pytest.mark.parametrize("numbers", [[7], range(50)])
+    @pytest.mark.parametrize("wrong", [1, 13])
+    def test_nor_is_one_id_on_both_sides_doubled_by_a_wrong_delimiter(self, wrong, numbers):
+        docs = changed(documents(before=[EOT]), numbers, lambda doc: [*doc[:-1], wrong, EOT])
+        if len(numbers) > 1:  # as a full stop does, it also stands inside them
+            docs = [[*doc[:3], wrong, *doc[3:5], wrong, *doc[5:]] for doc in docs]
+        write_raw("d/a.bin", flat(docs))
+        tokshard.repair("d", in_place=True, vocab=VOCAB, eot=wrong, bos=EOT)
+        assert read_raw("d/a.bin") == flat(docs).tolist()
+
     def test_text_that_is_mistaken_for_it_is_not_removed(self, store):
         holds = store(docs := documents(before=[198, 198]))
         tokshard.repair("d", in_place=True, **STATED | {"bos": 198})

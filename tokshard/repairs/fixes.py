@@ -9,7 +9,7 @@ from tokshard.core.delimiter import Delimiter
 from tokshard.core.dtypes import UINT8, TokenType
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Extent
-from tokshard.core.summary import BadIds, Summary
+from tokshard.core.summary import BadIds, Openings, Summary
 from tokshard.core.wording import counted
 from tokshard.formats.common.foreign import may_be_tokens
 from tokshard.formats.common.recovery import AND_ITS_REST, Remedy, Unfixable
@@ -212,6 +212,8 @@ def fix_bos(plan: Plan, request: Request) -> None:
             plan.declined[rule] = "other fixes change the documents; repeat the repair after them"
         elif not plan.is_indexed and _holds_padding(plan, pad):
             plan.declined[rule] = "padding hides where its documents begin; tokenise it again"
+        elif not plan.is_indexed and _stands_elsewhere(plan, seen):
+            plan.declined[rule] = f"{seen.bos} also stands inside documents; check --eot and --bos"
         elif rule == "bos-doubled" and any(map(opening.has_a_long_run, plan.documents.batches())):
             plan.declined[rule] = (
                 f"a long run of {seen.bos} is padding or lost text; if it is padding, pass "
@@ -232,6 +234,12 @@ def fix_bos(plan: Plan, request: Request) -> None:
             )
             plan.edit(rule, AddBos(opening, spares_head=not has_whole_head))
             plan.remedies[rule] = Remedy("lossless", f"add the BOS {seen.bos}")
+
+
+def _stands_elsewhere(plan: Plan, seen: Openings) -> bool:
+    """Whether far more of the BOS occur than follow the delimiter, even if some come thrice."""
+    at_openings = 1 + seen.opened + 2 * seen.doubled.total
+    return 10 * (plan.source.count(seen.bos) - at_openings) > at_openings
 
 
 def _holds_padding(plan: Plan, pad: int | None) -> bool:

@@ -66,6 +66,10 @@ def judge_bos(evidence: Evidence, settings: Settings, *, is_continued: bool) -> 
         settings.tokenizer is not None and seen.bos == settings.tokenizer.bos
     )
     can_be_fixed = is_known and not (seen.are_within_rows or _has_fixed_lengths(evidence))
+    # Without an index, a wrong --eot shows documents where there are none.
+    is_evident = is_usual and is_marker
+    if not shard.index and delimiter:
+        is_evident &= may_be_a_marker(delimiter.id, summary.highest)
     confirm = "" if is_known else f"confirm with --bos {seen.bos}; "
     if seen.doubled.total and (is_usual or (is_marker and is_known)):
         yield found(
@@ -78,7 +82,7 @@ def judge_bos(evidence: Evidence, settings: Settings, *, is_continued: bool) -> 
             count=seen.doubled.total,
             severity="error" if is_stated else "warning",
             fix="lossless" if can_be_fixed else "none",
-            explained_by=None if is_marker else "--ignore bos-doubled",
+            explained_by=None if is_evident else "--ignore bos-doubled",
         )
     cut_rows = _cut_rows(evidence, seen)
     if seen.missing.total > cut_rows and (is_stated or _is_meant_for_all(evidence, seen)):
@@ -97,7 +101,7 @@ def judge_bos(evidence: Evidence, settings: Settings, *, is_continued: bool) -> 
             count=seen.missing.total,
             severity="error" if is_stated else "warning",
             fix="lossless" if can_be_added else "none",
-            explained_by=None if is_usual and is_marker else "--ignore bos-missing",
+            explained_by=None if is_evident else "--ignore bos-missing",
         )
 
 
