@@ -219,6 +219,10 @@ class TestUnstatedBos:
         tokshard.repair("d", in_place=True, bos=1, **llama)
         assert holds(llama_documents(after=()))
 
+    def test_padding_on_the_left_is_no_doubled_one(self):
+        write_megatron("d/a.bin", [[0] * 9 + doc for doc in documents(after=[])])
+        assert tokshard.scan("d", eot="none").findings == ()
+
     def test_a_guess_is_reported_and_not_repaired(self, store):
         store(documents(before=[BOS, BOS]))
         before = snapshot()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 ZERO_FILL_BYTES = 4096
 CONSTANT_RUN_TOKENS = 2048
 NAMED_IDS = 8
+MOST_BOS_IN_A_ROW = 3  # from a template, a script and the tokenizer; more are padding
 REPEATS, SHORT_PERIOD = 32, 13  # of a repetition, as OLMo 2 filters them
 LINE_REPEATS, LONGEST_PERIOD = 8, 120  # of a line that repeats
 LONGEST_INDENT = 256  # fewer spaces or tabs in a row are no repetition

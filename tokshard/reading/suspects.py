@@ -5,7 +5,7 @@ from dataclasses import replace
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.spread import Spread
-from tokshard.core.summary import Openings, Summary, Tally
+from tokshard.core.summary import MOST_BOS_IN_A_ROW, Openings, Summary, Tally
 from tokshard.rules.bos import looks_like_a_bos
 from tokshard.rules.cuts import are_of_one_length, are_pieces_of_a_stream, is_a_pile
 from tokshard.scanner.floods import find_flood, may_hold_a_flood
@@ -36,7 +36,7 @@ def _irregular_bos(summary: Summary, query: Query, settings: Settings) -> int | 
     if len(distinct := set(openers)) == len(openers) or summary.runs is None:
         return None
     token, head = max(distinct, key=openers.count), summary.runs.head
-    if len(distinct) == 1 and not (head.token == token and head.stop > 1):
+    if len(distinct) == 1 and not (head.token == token and 1 < head.stop <= MOST_BOS_IN_A_ROW):
         return None
     if settings.tokenizer or settings.bos is not None or token in (*query.candidates, query.pad):
         return None

@@ -25,7 +25,7 @@ from tokshard.tokens.offsets import Spans
 from tokshard.tokens.selection import Picker, the_last, unfinished, without_text
 from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import tokenizers_of_size
-from tokshard.write.bos import AddBos, KeepOneBos, Opening
+from tokshard.write.bos import AddBos, BosPlace, KeepOneBos
 from tokshard.write.damage import BadIdFinder, ChangeBadIds
 from tokshard.write.delimiters import AddDelimiters, KeepOneDelimiter
 from tokshard.write.shorten import Shortening, longer_than
@@ -204,7 +204,7 @@ def fix_bos(plan: Plan, request: Request) -> None:
     pad, limit, delimiter = request.settings.pad, request.settings.max_len, plan.delimiter
     # Without an index, the scan has not looked behind padding.
     padding = [pad] if pad is not None and plan.is_indexed else []
-    opening = Opening(seen.bos, plan.delimiter_id, padding)
+    place = BosPlace(seen.bos, plan.delimiter_id, padding)
     for rule in filter(request.rules.__contains__, _BOS_RULES):
         if not plan.has_documents:
             plan.declined[rule] = "the delimiter is not certain; pass it with --eot"
@@ -214,17 +214,17 @@ def fix_bos(plan: Plan, request: Request) -> None:
             plan.declined[rule] = "padding hides where its documents begin; tokenise it again"
         elif not plan.is_indexed and _stands_elsewhere(plan, seen):
             plan.declined[rule] = f"{seen.bos} also stands inside documents; check --eot and --bos"
-        elif rule == "bos-doubled" and any(map(opening.has_a_long_run, plan.documents.batches())):
+        elif rule == "bos-doubled" and any(map(place.has_a_long_run, plan.documents.batches())):
             plan.declined[rule] = (
                 f"a long run of {seen.bos} is padding or lost text; if it is padding, pass "
                 f"--pad {seen.bos}, and if not, tokenise the shard again"
             )
         elif rule == "bos-doubled":
-            plan.edit(rule, KeepOneBos(opening))
+            plan.edit(rule, KeepOneBos(place))
             plan.remedies[rule] = Remedy("lossless", "keep one BOS in each document")
         elif not 0 <= seen.bos < (request.settings.vocab or 1 << 64):
             plan.declined[rule] = f"{seen.bos} is not a valid id here; check --bos"
-        elif limit and any(opening.has_no_room(batch, limit) for batch in plan.documents.batches()):
+        elif limit and any(place.has_no_room(batch, limit) for batch in plan.documents.batches()):
             plan.declined[rule] = f"it would make sequences longer than {limit:,}; tokenise again"
         else:
             has_whole_head = plan.is_indexed or (
@@ -232,7 +232,7 @@ def fix_bos(plan: Plan, request: Request) -> None:
                 and not plan.recipe.seams.head_is_shared
                 and first_lacks_bos(request.summary, delimiter.id)
             )
-            plan.edit(rule, AddBos(opening, spares_head=not has_whole_head))
+            plan.edit(rule, AddBos(place, spares_head=not has_whole_head))
             plan.remedies[rule] = Remedy("lossless", f"add the BOS {seen.bos}")
 
 

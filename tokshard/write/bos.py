@@ -5,22 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokshard.core.summary import MOST_BOS_IN_A_ROW
 from tokshard.tokens.documents import Batch, text_starts
 from tokshard.tokens.offsets import Offsets, Spans
 from tokshard.tokens.selection import Mask
 from tokshard.write.draft import Draft
 
-_MOST_IN_A_ROW = 3  # from a template, a script and the tokenizer
 
-
-class Opening(NamedTuple):
+class BosPlace(NamedTuple):
     """Where a document's BOS belongs."""
 
     bos: int
     delimiter: int | None
     padding: Collection[int]  # which may come before it
 
-    def places(self, batch: Batch) -> tuple[Offsets, Mask]:
+    def starts(self, batch: Batch) -> tuple[Offsets, Mask]:
         """For each document, and whether it has any text there."""
         markers = [*self.padding, *([] if self.delimiter is None else [self.delimiter])]
         starts = text_starts(batch.source, batch.edges, markers)
@@ -31,25 +30,25 @@ class Opening(NamedTuple):
 
     def has_a_long_run(self, batch: Batch) -> bool:
         """That is padding, or text that was overwritten, and not a BOS that was added again."""
-        starts, in_run = self.places(batch)
-        for step in range(_MOST_IN_A_ROW + 1):
+        starts, in_run = self.starts(batch)
+        for step in range(MOST_BOS_IN_A_ROW + 1):
             in_run &= batch.source.equals(starts + step, self.bos)
         return bool(in_run.any())
 
     def has_no_room(self, batch: Batch, limit: int) -> bool:
         """Whether a sequence that lacks the BOS is as long as is allowed."""
-        starts, has_text = self.places(batch)
+        starts, has_text = self.starts(batch)
         lacking = batch.per_sequence(starts[has_text & ~batch.source.equals(starts, self.bos)])
         return bool(lacking[np.diff(batch.rows.sequence_edges) == limit].any())
 
 
 class AddBos(NamedTuple):
-    opening: Opening
+    place: BosPlace
     spares_head: bool  # the shard may begin in mid-document
 
     def apply(self, draft: Draft, reason: str) -> None:
-        batch, bos = draft.batch, self.opening.bos
-        starts, has_text = self.opening.places(batch)
+        batch, bos = draft.batch, self.place.bos
+        starts, has_text = self.place.starts(batch)
         lacking = draft.kept & has_text & ~batch.source.equals(starts, bos)
         if self.spares_head:
             lacking &= starts > 0
@@ -59,11 +58,11 @@ class AddBos(NamedTuple):
 
 
 class KeepOneBos(NamedTuple):
-    opening: Opening
+    place: BosPlace
 
     def apply(self, draft: Draft, reason: str) -> None:
-        batch, bos = draft.batch, self.opening.bos
-        starts, has_text = self.opening.places(batch)
+        batch, bos = draft.batch, self.place.bos
+        starts, has_text = self.place.starts(batch)
         rows = np.flatnonzero(draft.kept & has_text & batch.source.equals(starts, bos))
         stops = starts + 1
         # Each round takes one more from the documents that still have one.
