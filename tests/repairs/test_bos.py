@@ -16,7 +16,11 @@ BOS = 3
 @pytest.mark.parametrize(("rule", "opening"), [("bos-missing", []), ("bos-doubled", [BOS, BOS])])
 def test_each_document_is_left_with_one(rule, opening, layout, seed, monkeypatch):
     make_texts = sets._texts
-    monkeypatch.setattr(sets, "_texts", lambda *given: [opening + t for t in make_texts(*given)])
+
+    def opened_texts(*given):  # a BOS is no word of the text
+        return [opening + [n + (n == BOS) for n in text] for text in make_texts(*given)]
+
+    monkeypatch.setattr(sets, "_texts", opened_texts)
     data = sets.make_set(random.Random(seed), layout, ("plain", "other side", "sentences"))
     before = snapshot("data")
     report = tokshard.repair("data", in_place=True, fix=rule, bos=BOS, **data.settings)

@@ -22,6 +22,8 @@ _SORTED = 0.8  # the share of the words that follow a lower one
 _MOST_MARKERS = 6  # different ones in a window
 
 _RESERVED = re.compile(r"(?i)(unused|reserved|special|control)\D*\d")
+# A Unigram model has equally good ways to split a ruled line, and rounding picks one.
+_RULED_LINE = re.compile(r"(\S)\1{3}")
 _INSIDE_A_WORD = re.compile(r"[^\W\d_]{2}|.\ufffd|\ufffd.")
 
 
@@ -122,8 +124,10 @@ class RoundTrip:
         pieces = [*map(self.codec.piece, run)]
         if not is_long and any(not piece or piece[-1].isspace() for piece in pieces):
             return False
+        if self.starts_words:
+            return is_long or not _RULED_LINE.search("".join(pieces))
         joints = (left[-1:] + right[:1] for left, right in pairwise(pieces))
-        return self.starts_words or any(map(_INSIDE_A_WORD.fullmatch, joints))
+        return any(map(_INSIDE_A_WORD.fullmatch, joints))
 
 
 def can_encode(tokenizer: Tokenizer) -> bool:
