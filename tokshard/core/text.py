@@ -57,6 +57,7 @@ class Misfit(NamedTuple):
 class Cause(NamedTuple):
     message: str
     advice: str | None
+    is_proven: bool = False  # undoing it makes the ids fit
 
 
 class Candidate(NamedTuple):

@@ -38,7 +38,7 @@ def foreign_text(
         (cause and cause.advice) or _WHICH,
         [shard.example(place) for place in places if place is not None],
         count=misfit.places,
-        severity="error" if is_strong else "warning",
+        severity="error" if is_strong or (cause and cause.is_proven) else "warning",
     )
 
 

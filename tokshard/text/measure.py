@@ -92,6 +92,7 @@ def likely_cause(
         return Cause(
             f"every id is {abs(offsets[0])} too {'high' if offsets[0] > 0 else 'low'}",
             "tokenise again without that offset, or make the loader subtract it",
+            is_proven=True,
         )
     if others := [
         known.name
