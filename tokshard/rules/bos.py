@@ -9,7 +9,7 @@ from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Evidence
 from tokshard.rules.convention import closed_documents, delimiting
-from tokshard.rules.cuts import are_of_one_length
+from tokshard.rules.cuts import has_rows_of_one_length
 from tokshard.vocab.known import tokenizers_of_size
 
 _ENOUGH_OPENED = 5  # to show that the writer adds a BOS that nobody has stated
@@ -109,7 +109,7 @@ def _has_fixed_lengths(evidence: Evidence) -> bool:
     """Whether its rows, or its file, were padded or packed to a length that must stay."""
     shard, summary, delimiter = evidence
     if shard.index:
-        return are_of_one_length(evidence.document_count, summary.odd_length_documents)
+        return has_rows_of_one_length(evidence)
     assert delimiter is not None
     seen = delimiting(summary, delimiter.id)
     return shard.traits.has_fixed_size or 10 * seen.triples > seen.boundaries

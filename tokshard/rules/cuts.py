@@ -16,6 +16,10 @@ def are_of_one_length(rows: int, odd_rows: int) -> bool:
     return odd_rows <= max(rows // 20, rows > 3)
 
 
+def has_rows_of_one_length(evidence: Evidence) -> bool:
+    return are_of_one_length(evidence.document_count, evidence.summary.odd_length_documents)
+
+
 def are_nearly_of_one_length(endings: Endings | None, rows: int) -> bool:
     return endings is not None and rows - endings.nearly_as_long <= max(rows // 10, rows > 3)
 

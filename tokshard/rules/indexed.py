@@ -62,8 +62,9 @@ def has_long_documents(evidence: Evidence) -> bool:
     """As in pre-training, which needs a delimiter: not sentences, prompts or rows of one length."""
     shard = evidence.shard
     assert shard.index is not None
-    if shard.token_count < _LONG_DOCUMENT_TOKENS * shard.index.sequence_count or _is_packed(
-        evidence
+    if (
+        shard.token_count < _LONG_DOCUMENT_TOKENS * shard.index.sequence_count
+        or cuts.has_rows_of_one_length(evidence)
     ):
         return False
     is_text = shard.index.text_only and not _PROMPTS.search(os.path.basename(shard.path))
@@ -114,7 +115,7 @@ def _about_the_delimiter(
             yield _absent(evidence, token, seen)
         return
     yield from doubled(evidence, delimiter, settings)
-    if 2 * having < seen.documents and _is_packed(evidence):
+    if 2 * having < seen.documents and cuts.has_rows_of_one_length(evidence):
         return
     if lacking.total and not cuts.are_chunk_edges(evidence, lacking, delimiter.position):
         if finding := _out_of_line(evidence, delimiter, seen):
@@ -291,7 +292,7 @@ def _inside(evidence: Evidence, delimiter: Delimiter, seen: Delimiting) -> Itera
     # Chats and sentence pairs have the tokenizer's marker after each part.
     has_parts = delimiter.source == "tokenizer" and 2 * seen.documents_with_inside > seen.documents
     also_opens = 2 * seen.unopened.total < seen.documents
-    if has_parts or also_opens or _is_packed(evidence):
+    if has_parts or also_opens or cuts.has_rows_of_one_length(evidence):
         return
     yield found(
         "eot-inside",
@@ -343,10 +344,6 @@ def _mismatch(
         fix="none" if is_mistyped else None,
         explained_by=None if is_confirmed else f"--eot {rival}",
     )
-
-
-def _is_packed(evidence: Evidence) -> bool:
-    return cuts.are_of_one_length(evidence.document_count, evidence.summary.odd_length_documents)
 
 
 def _have_slipped(delimiter: Delimiter, seen: Delimiting) -> bool:

@@ -28,6 +28,11 @@ class BosPlace(NamedTuple):
             has_text &= ~batch.source.equals(starts, marker)
         return starts, has_text
 
+    def lacking(self, batch: Batch) -> tuple[Offsets, Mask]:
+        """For each document, and whether it has text there that is no BOS."""
+        starts, has_text = self.starts(batch)
+        return starts, has_text & ~batch.source.equals(starts, self.bos)
+
     def has_a_long_run(self, batch: Batch) -> bool:
         """That is padding, or text that was overwritten, and not a BOS that was added again."""
         starts, in_run = self.starts(batch)
@@ -37,9 +42,9 @@ class BosPlace(NamedTuple):
 
     def has_no_room(self, batch: Batch, limit: int) -> bool:
         """Whether a sequence that lacks the BOS is as long as is allowed."""
-        starts, has_text = self.starts(batch)
-        lacking = batch.per_sequence(starts[has_text & ~batch.source.equals(starts, self.bos)])
-        return bool(lacking[np.diff(batch.rows.sequence_edges) == limit].any())
+        starts, lacking = self.lacking(batch)
+        added = batch.per_sequence(starts[lacking])
+        return bool(added[np.diff(batch.rows.sequence_edges) == limit].any())
 
 
 class AddBos(NamedTuple):
@@ -48,8 +53,8 @@ class AddBos(NamedTuple):
 
     def apply(self, draft: Draft, reason: str) -> None:
         batch, bos = draft.batch, self.place.bos
-        starts, has_text = self.place.starts(batch)
-        lacking = draft.kept & has_text & ~batch.source.equals(starts, bos)
+        starts, lacking = self.place.lacking(batch)
+        lacking &= draft.kept
         if self.spares_head:
             lacking &= starts > 0
         draft.insert(bos, starts[lacking])
