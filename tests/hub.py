@@ -1,6 +1,8 @@
 """Real tokenizers and configs from Hugging Face."""
 
+import contextlib
 import functools
+import io
 import os
 from pathlib import Path
 
@@ -28,6 +30,9 @@ def _download(repo_id: str) -> Path | Exception:
         from huggingface_hub import model_info, snapshot_download
 
         model_info(repo_id, timeout=10)  # the download alone could wait for ever
-        return Path(snapshot_download(repo_id, allow_patterns=_SMALL_FILES, ignore_patterns="*/*"))
+        # Its progress bar would pass for the output of whichever test asks first.
+        with contextlib.redirect_stderr(io.StringIO()):
+            folder = snapshot_download(repo_id, allow_patterns=_SMALL_FILES, ignore_patterns="*/*")
+        return Path(folder)
     except Exception as error:
         return error
