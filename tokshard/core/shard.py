@@ -113,6 +113,7 @@ class Shard:
     findings: tuple[Finding, ...] = ()
     header: tuple[tuple[str, int | str], ...] = ()  # for `info`
     mask: FileState | None = None  # a companion with a byte for each token: 1 if it is learnt
+    columns: tuple[tuple[str, "Shard"], ...] = ()  # of a table: its labels, masks and positions
     tokenizer_name: str | None = None  # as its own files have it
     has_cut_documents: bool = False  # so that some lack their delimiter by design
     filler: int | None = None  # the id that pads a file of fixed size
