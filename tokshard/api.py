@@ -58,13 +58,16 @@ def open(
     eot: int | Literal["none"] | None = None,
     format: str | None = None,
     dtype: str | None = None,
+    column: str | None = None,
 ) -> OpenShard:
     """Map one shard. Without an index, its `documents` need `eot`, or `vocab=50257`.
 
     Raises `TokshardError` if header, index and size disagree. Only `scan` checks the tokens.
     """
     require_local(os.fsdecode(path), "only a local file can be mapped, so download it, or use show")
-    settings = parse_settings({"vocab": vocab, "eot": eot, "format": format, "dtype": dtype})
+    settings = parse_settings(
+        {"vocab": vocab, "eot": eot, "format": format, "dtype": dtype, "column": column}
+    )
     shard = open_one(os.fsdecode(path), settings)
     for finding in shard.findings:
         if finding.severity == "error":

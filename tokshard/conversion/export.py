@@ -110,7 +110,11 @@ class Export:
 
     def _verify(self, path: str, files: dict[str, str], group: Group, tokens: int) -> Shard:
         settings = replace(
-            self.settings, format=self.target.traits.name, dtype=group.dtype, eot="none"
+            self.settings,
+            format=self.target.traits.name,
+            dtype=group.dtype,
+            eot="none",
+            column=None,
         )
         shard, summary, _ = examine_staged(path, files, None, settings, self.workers.spread)
         require_counts(shard, tokens, None)

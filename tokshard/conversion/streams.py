@@ -88,7 +88,10 @@ def _share_a_document(before: Evidence, after: Evidence) -> bool:
     delimiter = before.delimiter
     if delimiter is None or before.shard.index or after.shard.index:
         return False
-    if (after.delimiter, after.shard.dtype) != (delimiter, before.shard.dtype):
+    stored_before, stored_after = (
+        (each.shard.dtype, each.shard.decoder) for each in (before, after)
+    )
+    if (after.delimiter, stored_after) != (delimiter, stored_before):
         return False
     if delimiter.position == "start":
         return not starts_with(after, delimiter.id)

@@ -35,7 +35,7 @@ class Target(NamedTuple):
 
     @property
     def is_indexed(self) -> bool:
-        return self.rewriting.index_writer is not None
+        return self.rewriting.holds_rows or self.rewriting.index_writer is not None
 
 
 class Label(NamedTuple):

@@ -29,3 +29,7 @@ class UnreadableError(TokshardError):
 
 class RefusedError(UnreadableError):
     """A store would not even say whether the object exists."""
+
+
+class MisreadError(UnreadableError):
+    """Decoding has shown that a file is not as its headers say. A thorough opening tells how."""

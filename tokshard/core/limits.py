@@ -56,6 +56,19 @@ DESCRIPTION_BYTES = Limit(
 TABLE_ROWS = Limit(
     100_000_000, "rows", "a .csv.gz table of documents", "write the set again in smaller shards"
 )
+INFLATED_BYTES = Limit(
+    1024 * _MIB,
+    "bytes",
+    "a compressed shard, once it is unpacked",
+    f"{_CHECK}; if it is, unpack it beside the original",
+)
+DECODED_BYTES = Limit(
+    2048 * _MIB,
+    "bytes",
+    "a column of one row group or compressed batch, once it is decoded",
+    "write the table again with smaller row groups",
+)
+INVENTORY_BYTES = Limit(256 * _MIB, "bytes", "an index.json or state.json", _CHECK)
 # A document's hash is kept with 32 bits of its number.
 HASHED_DOCUMENTS = Limit(
     (1 << 32) - 1,

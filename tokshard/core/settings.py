@@ -79,6 +79,9 @@ class Settings:
     )
     format: str | None = _setting("format", Kind("FORMAT"), _ALL, "Overrule detection.")
     dtype: TokenType | None = _setting("dtype", kinds.TOKEN_TYPE, _ALL, "The tokens' type.")
+    column: str | None = _setting(
+        "column", Kind("NAME"), _ALL, "A table's column of token ids; by default input_ids."
+    )
     allowed_ids: frozenset[int] = _setting(
         "allow_id", kinds.TOKEN_ID.repeated(frozenset), _READING, "A legal marker, such as -100."
     )

@@ -40,6 +40,7 @@ class Traits(NamedTuple):
     is_for_training: bool = True  # if not, it has no delimiters, and is no part of the corpus
     is_repairable: bool = True
     has_fixed_size: bool = False  # a repair pads a shorter file up again
+    is_table: bool = False  # its rows have other columns, so a repair keeps or drops each whole
 
 
 class Boundaries(Protocol):
@@ -67,6 +68,21 @@ class Boundaries(Protocol):
         return bisect_right(
             range(1, self.index.document_count + 1), token_offset, key=self.start_of
         )
+
+    def documents_in(self, start: int, stop: int, token_count: int) -> range:
+        """All that end in this range of tokens, and any that only begins in it."""
+        count = self.index.document_count
+        last = count if stop == token_count else min(self.document_at(stop) + 1, count)
+        return range(self.document_at(start) if start else 0, last)
+
+    def usual_length(self) -> int:
+        """If rows are packed to one length, this is it: a remainder is shorter, and rare."""
+        documents = {0, self.probed_documents() // 2}
+        return max(self.start_of(document + 1) - self.start_of(document) for document in documents)
+
+    def probed_documents(self) -> int:
+        """A probe keeps to so many of the first, since the others may be costly to reach."""
+        return self.index.document_count
 
     def read_starts(self, first: int, starts: memoryview) -> None:
         """Fill an int64 buffer with `start_of(first)`, `start_of(first + 1)` and so on."""
@@ -104,7 +120,8 @@ class Shard:
     extents: tuple[Extent, ...] = ()  # none if nothing can be read as tokens
     companions: tuple[FileState, ...] = ()  # its other files, such as an index, sound or not
     id_bias: int = 0  # what the format adds to each id before it stores it
-    # For compressed tokens: opens a file as the decoded bytes that the extents refer to.
+    # For encoded tokens: opens a file as the decoded bytes that the extents refer to. To read any
+    # part of an extent may cost as much as to read all of it.
     decoder: Callable[[FileState], Any] | None = None
     index: Index | None = None
     index_is_lost: bool = False  # the format has one, but it is missing or cannot be trusted
@@ -119,6 +136,7 @@ class Shard:
     filler: int | None = None  # the id that pads a file of fixed size
     filler_tokens: int = 0  # which follow the extents
     missing_tokens: int = 0  # which are declared, but were cut off
+    broken_rows: tuple[tuple[str, range], ...] = ()  # that no loader can use, by the rule
     why_read_only: str | None = None  # no repair may write to it; this says what to do instead
     byte_count: int = field(init=False)  # of the extents
 
@@ -199,6 +217,7 @@ class Skipped(NamedTuple):
     path: str
     reason: str
     holds_tokens: bool = False
+    advice: str | None = None  # on how to have it read
 
 
 def _locate(extents: Sequence[Extent], position: int) -> tuple[str, int]:

@@ -101,9 +101,10 @@ def _open_all(
 def _no_shard(path: str, skipped: list[Skipped]) -> UnreadableError:
     first = max(skipped, key=lambda each: each.holds_tokens)
     cause = f"contains no shard ({os.path.basename(first.path)} is {first.reason})"
+    advice = "name the token files"
     if first.holds_tokens:
-        return UnreadableError(path, cause, "to check those ids, export them as a flat .npy array")
-    return UnreadableError(path, cause, "name the token files")
+        advice = "to check those ids, export them as a flat .npy array"
+    return UnreadableError(path, cause, first.advice or advice)
 
 
 def _without_fallbacks(

@@ -1,6 +1,6 @@
 """What a format supplies: one `Format` object, listed in `detect.py`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from tokshard.core.dtypes import TokenType
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
 from tokshard.core.spread import Spread
+from tokshard.formats.common.inventory import Inventory
 from tokshard.formats.common.recovery import Clues, Recovery
 from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
@@ -70,7 +71,8 @@ class Rewriting(NamedTuple):
     sidecars: Callable[[Shard], list[str]] = lambda _: []  # that every repair writes again
     after_new_rows: Callable[[Shard], str | None] = lambda _: None  # what the user has to know
     mask_writer: Callable[[Create, str], Writer] | None = None  # takes a mask as 8-bit tokens
-    # For formats with an index:
+    holds_rows: bool = False  # the file of tokens marks the documents itself
+    # For formats with an index in a file of its own:
     index_writer: MakeWriter | None = None
     holds_sequences: bool = False  # several to a document, and their modes
 
@@ -112,6 +114,11 @@ class Format(NamedTuple):
     # For a shard that lacks the sidecars which the rest of its series has.
     among_siblings: Callable[[Shard], Shard] = lambda shard: shard
     naming: Naming = Naming()
+    # For a container, which its content names beyond doubt. Where `open` took a header's word,
+    # this decodes everything. It is called once reading has raised a `MisreadError`.
+    open_thoroughly: Callable[[File, Settings], Shard | Skipped] | None = None
+    # Takes a folder, and the names of some shards in it. Also gives one that should be there.
+    inventories: Callable[[str, Sequence[str]], Iterable[Inventory]] | None = None
 
 
 class Dialect(NamedTuple):

@@ -1,11 +1,13 @@
 """Files of other programs, which are recognised and passed over. Some hold tokens."""
 
+import importlib.util
 import os
 import re
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tokshard.core.errors import TokshardError
 from tokshard.core.shard import Skipped
 from tokshard.storage.local import File
 from tokshard.storage.paths import lexists
@@ -18,8 +20,6 @@ _COMPRESSED = tuple(
 ZARR_FILES = ("zarr.json", ".zarray")
 # A search of a folder lists these too, so that no token data is passed over in silence.
 SUFFIXES = (
-    ".parquet",
-    ".arrow",
     ".pbin",
     ".mds",
     ".h5",
@@ -33,8 +33,6 @@ SUFFIXES = (
 _TORCH_PICKLE = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _TORCH_ZIP = rb"(?s)PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|version|\.data/)"
 _TOKEN_COLUMN = rb"input_ids|token_ids|[\0\x03\x06](ids|tokens)[\0-\x2f\x35]"
-# The innermost field of a list of int32 or int64, in Thrift's compact encoding.
-_PARQUET_INTEGER_LIST = rb"\x15[\x02\x04]\x25[\0\x02\x04]\x18(\x07element|\x04item|\x05array)"
 _LITDATA_NAME = r"chunk-[0-9]+-[0-9]+(\.zstd[^.]*)?\.bin"
 _SCHEMA_BYTES = 1 << 16
 
@@ -59,40 +57,38 @@ def unread(path: str, kind: str) -> Skipped:
     return Skipped(path, f"{kind}, which tokshard does not read", holds_tokens=True)
 
 
+def has_pyarrow() -> bool:
+    return importlib.util.find_spec("pyarrow") is not None
+
+
+def require_pyarrow(purpose: str) -> None:
+    if not has_pyarrow():
+        raise TokshardError(f"{purpose} needs pyarrow; {_install('arrow')}")
+
+
+def without_extra(path: str, kind: str, extra: str) -> Skipped:
+    reason = f"{kind}, which tokshard reads only with its {extra} extra"
+    return Skipped(path, reason, holds_tokens=True, advice=_install(extra))
+
+
+def without_pyarrow(file: File, kind: str, schema_start: int | None, *signs: bytes) -> Skipped:
+    """A table of raw text is no reason to install it. A damaged one has no schema to tell by."""
+    if schema_start is not None:
+        schema = file.read(schema_start, _SCHEMA_BYTES)
+        if not (table := _table(kind, schema, b"|".join((_TOKEN_COLUMN, *signs)))).holds_tokens:
+            return Skipped(file.path, table.name)
+    return without_extra(file.path, kind, "arrow")
+
+
+def _install(extra: str) -> str:
+    return f"install that: pip install '.[{extra}]' in a clone of tokshard"
+
+
 def _table(name: str, schema: bytes, pattern: bytes = _TOKEN_COLUMN) -> _Container:
     """The source text often lies beside the shards, in a table of the same format."""
     if re.search(pattern, schema):
         return _Container(f"{name} of token ids", holds_tokens=True)
     return _Container(f"{name} with no column of token ids")
-
-
-def _parquet(file: File) -> _Container | None:
-    """parquet-format's README.md. The footer begins with the schema."""
-    is_named = file.path.endswith(".parquet")
-    if not (is_named or file.head.startswith((b"PAR1", b"PARE"))):
-        return None
-    end = file.read(max(file.size - 8, 0), 8)
-    if end.endswith(b"PAR1"):
-        footer_start = max(file.size - 8 - int.from_bytes(end[:4], "little"), 0)
-        schema = file.read(footer_start, _SCHEMA_BYTES)
-        return _table("a Parquet file", schema, _TOKEN_COLUMN + b"|" + _PARQUET_INTEGER_LIST)
-    if end.endswith(b"PARE"):
-        return _Container("an encrypted Parquet file", holds_tokens=True)
-    # Two ids can spell the magic, so the header of the first page has to follow it.
-    if is_named or re.match(rb"PAR1\x15[\0\x04\x06]\x15", file.head):
-        return _Container("a Parquet file without its footer", holds_tokens=True)
-    return None
-
-
-def _arrow(file: File) -> _Container | None:
-    """A stream begins with its schema: a marker, a padded length, then a flatbuffer."""
-    marker, length, root = struct.unpack_from("<III", file.head.ljust(12, b"\0"))
-    is_stream = marker == 0xFFFFFFFF and 32 <= length < 1 << 24 and length % 8 == 0
-    if (is_stream and root in (12, 16, 20)) or file.head.startswith(b"ARROW1\0\0"):
-        return _table("an Arrow file", file.read(0, min(length + 8, _SCHEMA_BYTES)))
-    if file.path.endswith(".arrow"):
-        return _Container("a damaged Arrow file", holds_tokens=True)
-    return None
 
 
 def _modalities(file: File) -> _Container | None:
@@ -194,8 +190,6 @@ _TESTS: tuple[Callable[[File], _Container | None], ...] = (
     _zarr,
     _npz,
     _weights,
-    _parquet,
-    _arrow,
     _hdf5,
     _modalities,
     _chunk,

@@ -2,11 +2,24 @@
 
 from dataclasses import replace
 
+from tokshard.core.dtypes import UINT8
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
 from tokshard.core.wording import unknown
-from tokshard.formats import containers, datatrove, litpkds, llmc, llmc_eval, npy, olmo, pairs, raw
+from tokshard.formats import (
+    arrow,
+    containers,
+    datatrove,
+    litpkds,
+    llmc,
+    llmc_eval,
+    npy,
+    olmo,
+    pairs,
+    parquet,
+    raw,
+)
 from tokshard.formats.base import Format
 from tokshard.formats.common.findings import empty_shard
 from tokshard.formats.common.foreign import stand_in
@@ -16,7 +29,7 @@ from tokshard.storage.local import File
 
 # The first that claims a file gets it.
 _IN_ORDER = (
-    *(module.FORMAT for module in (datatrove, olmo, npy, litpkds, llmc_eval)),
+    *(module.FORMAT for module in (parquet, arrow, datatrove, olmo, npy, litpkds, llmc_eval)),
     *pairs.FORMATS,
     llmc.FORMAT,
     raw.FORMAT,
@@ -37,14 +50,14 @@ def format_of(shard: Shard) -> Format:
     return FORMATS[shard.traits.name]
 
 
-def open_shard(path: str, settings: Settings) -> Shard | Skipped:
-    """Reads headers only. Damage is in the shard's findings; only I/O raises."""
+def open_shard(path: str, settings: Settings, *, thoroughly: bool = False) -> Shard | Skipped:
+    """Reads headers only, unless `thoroughly`. Damage is in the findings; only I/O raises."""
     with open_file(path) as file:
-        opened = _open(file, settings)
+        opened = _open(file, settings, thoroughly=thoroughly)
         if isinstance(opened, Skipped) or path.endswith(INDEX_SUFFIXES):
             return opened
         if file.size:
-            cause = stand_in(file, opened.dtype, path)
+            cause = stand_in(file, UINT8 if opened.decoder else opened.dtype, path)
         else:
             is_explained = opened.has("empty-shard", "missing-data")
             cause = None if is_explained else empty_shard(path, "the file is empty")
@@ -63,18 +76,20 @@ def _is_undescribed(shard: Shard) -> bool:
     return is_alone and (not shard.traits.declares_size or shard.has("missing-index"))
 
 
-def _open(file: File, settings: Settings) -> Shard | Skipped:
+def _open(file: File, settings: Settings, *, thoroughly: bool) -> Shard | Skipped:
     if kind := npy.holds_no_integers(file):
         return Skipped(file.path, kind)
     stated = find_format(settings.format) if settings.format else None
     detected = next(format for format in FORMATS.values() if format.claims(file))
+    if detected.open_thoroughly and stated is not raw.FORMAT:
+        return (detected.open_thoroughly if thoroughly else detected.open)(file, settings)
     chosen = detected if stated is None or file.path.endswith(INDEX_SUFFIXES) else stated
     other: Shard | Skipped | None = containers.recognise(file)
     if other is None and chosen.open is not detected.open:
         other = detected.open(file, settings)
     if isinstance(other, Skipped) and stated is not raw.FORMAT:
         return other
-    opened = chosen.open(file, settings)
+    opened = ((thoroughly and chosen.open_thoroughly) or chosen.open)(file, settings)
     if other and isinstance(opened, Shard) and (kind := _overruled_kind(opened, other)):
         return replace(opened, why_read_only=f"leave --format out, since the file is {kind}")
     return opened
@@ -85,6 +100,7 @@ def _overruled_kind(shard: Shard, detected: Shard | Skipped) -> str | None:
     if isinstance(detected, Skipped):
         return detected.reason
     is_certain = detected.traits.declares_size and not detected.has("bad-magic", "missing-index")
+    is_certain |= format_of(detected).open_thoroughly is not None
     is_read_alike = detected.extents == shard.extents and not detected.companions
     return f"in the format {detected.traits.name}" if is_certain and not is_read_alike else None
 

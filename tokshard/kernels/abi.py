@@ -243,3 +243,24 @@ class MarkerJob(ctypes.Structure):
     scale: int
     previous: int
     fitting: int  # the result: how many entries fit before the first that does not
+
+
+@struct
+class GatherJob(ctypes.Structure):
+    """Copies part of some pieces of a file, as if they lay end to end. The tables are int64."""
+
+    source: KernelFiles
+    scratch: int
+    scratch_bytes: int
+    starts: int  # of each piece, in the file
+    edges: int  # of each piece among the others, and the end of the last
+    # Optional: what the 8 bytes before each piece must be, and which of their bits count.
+    heads: int
+    head_masks: int
+    # The bytes to copy, the piece that holds the first, and where the last ends in the file.
+    first: int
+    stop: int
+    piece: int
+    last_end: int
+    target: int
+    wrong_heads: int  # the result

@@ -7,10 +7,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
-from tokshard.kernels.abi import IndexJob, KernelFiles, MarkerJob, OpenExtent, TokenJob
+from tokshard.kernels.abi import GatherJob, IndexJob, KernelFiles, MarkerJob, OpenExtent, TokenJob
 from tokshard.storage.local import File, changed, unreadable
 
-KernelJob = TokenJob | IndexJob | MarkerJob
+KernelJob = TokenJob | IndexJob | MarkerJob | GatherJob
 
 _PREAD = ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
 _Pread = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, *[ctypes.c_int64] * 3)

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 import numba
 
 from tokshard.kernels.abi import CensusJob, TokenJob
-from tokshard.kernels.loops import census, hashes, index, tokens
+from tokshard.kernels.loops import census, gather, hashes, index, tokens
 from tokshard.kernels.loops.machine import pointer_to, struct_at
 from tokshard.kernels.target import target_machine
 
@@ -86,7 +86,7 @@ def _index_entries() -> dict[str, Callable[[int], None]]:
         job_at = struct_at(inspect.get_annotations(loop.py_func)["job"])
         return lambda address: loop(job_at(address, 0))
 
-    return {loop.__name__: entry_for(loop) for loop in index.LOOPS}
+    return {loop.__name__: entry_for(loop) for loop in (*index.LOOPS, gather.gather_pieces)}
 
 
 def main() -> None:

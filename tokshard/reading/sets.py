@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from tokshard.core.delimiter import Expected, Position
+from tokshard.core.errors import MisreadError
 from tokshard.core.job import Job
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
 from tokshard.dataset.members import Member, Unread, attempt
 from tokshard.dataset.model import Dataset, Series
 from tokshard.dataset.opening import open_dataset
 from tokshard.dataset.series import Listing
 from tokshard.dataset.sides import delimiter_side
+from tokshard.formats.detect import open_shard
 from tokshard.reading.guess import expected_delimiter
 from tokshard.reading.reading import Reading
 from tokshard.rules.convention import choose_delimiters, common_closer, usual_closer
@@ -31,7 +36,7 @@ def read_dataset(job: Job, reading: Reading) -> Dataset:
     def examine_all(wanted: Mapping[str, Expected | None]) -> dict[str, Member | Unread]:
         def examine_one(path: str) -> Member | Unread:
             shard, settings = opened[path].shard, dataset.settings_of(path)
-            return attempt(shard.path, lambda: reading.examine(shard, wanted[path], settings))
+            return attempt(shard.path, partial(_examine, reading, shard, wanted[path], settings))
 
         byte_count = sum(opened[path].shard.byte_count for path in wanted)
         are_large = len(wanted) > 1 and byte_count > RANGE_BYTES * len(wanted)
@@ -40,6 +45,17 @@ def read_dataset(job: Job, reading: Reading) -> Dataset:
     dataset = dataset.updated(examine_all(expected))
     again = dict(chain.from_iterable(map(_overlooked, dataset.series)))
     return with_delimiters(dataset.updated(examine_all(again)))
+
+
+def _examine(
+    reading: Reading, shard: Shard, expected: Expected | None, settings: Settings
+) -> Member:
+    try:
+        return reading.examine(shard, expected, settings)
+    except MisreadError:
+        if not isinstance(reopened := open_shard(shard.path, settings, thoroughly=True), Shard):
+            raise
+    return reading.examine(reopened, expected, settings)
 
 
 def with_delimiters(dataset: Dataset) -> Dataset:

@@ -139,7 +139,9 @@ class ScanCache:
         )
         key, row, kept, entry, seen = found
         layout = [extent[1:] for extent in shard.extents], shard.dtype, shard.traits.name
-        reader = msgspec.msgpack.encode((layout, expected, settings.holds_labels(shard.path)))
+        # The header has what an inventory says of it, and a fault may show only on a second look.
+        opened = layout, ascii(shard.header), [finding.rule for finding in shard.findings]
+        reader = msgspec.msgpack.encode((opened, expected, settings.holds_labels(shard.path)))
         fresh = entry if kept and kept.reader == reader else None
         states, changed_ns = seen if seen and fresh else _states(shard)
         if row.states != states:

@@ -21,8 +21,9 @@ _SHARDS, _TOKENS = 4, 1 << 20
 def usual_last_token(shard: Shard, pad: int | None) -> int | None:
     """The id that ends most of a sample of the indexed documents, padding aside."""
     assert shard.index is not None
-    count, endings = shard.index.document_count, Counter[int]()
+    endings = Counter[int]()
     with shard.index.open() as index, TokenSource.of(shard) as source:
+        count = index.probed_documents()
         for document in {count * place // len(_PLACES): None for place in _PLACES if count}:
             start, stop = index.start_of(document), index.start_of(document + 1)
             if not start < stop <= shard.token_count:

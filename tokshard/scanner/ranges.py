@@ -1,7 +1,9 @@
 """One range of one shard, through the token kernel, to a `Summary`."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import accumulate, pairwise
 
 from tokshard.core.shard import Boundaries, Shard
 from tokshard.core.summary import Run, Summary
@@ -11,6 +13,8 @@ from tokshard.scanner.query import Query
 from tokshard.tokens.source import TokenSource
 
 DOCUMENTS_PER_CALL = 1 << 17
+_MOST_TOKENS = 1 << 26
+_CONTEXT_TOKENS = 1 << 14  # more than any halo
 
 
 def summarise_range(
@@ -31,20 +35,39 @@ def runs_in_range(shard: Shard, query: Query, start: int, stop: int) -> list[Run
     return list(_run(Scan(shard, query, stop - start), start, stop).kept_runs())
 
 
+def ranges_of(shard: Shard, usual_tokens: int) -> list[range]:
+    """One for each task. No two share an extent that has to be decoded, unless that is huge."""
+    if not shard.decoder:
+        cuts = [*range(0, shard.token_count, usual_tokens)]
+    else:
+        cuts = [0]
+        for start, stop in pairwise(_extent_edges(shard)):
+            cuts += [start] * (cuts[-1] < start < stop and stop - cuts[-1] > usual_tokens)
+            cuts += range(start + _MOST_TOKENS, stop, _MOST_TOKENS)
+    return [range(start, stop) for start, stop in pairwise([*cuts, shard.token_count])]
+
+
+def _extent_edges(shard: Shard) -> list[int]:
+    width = shard.token_type.width
+    return [0, *accumulate(extent.byte_count // width for extent in shard.extents)]
+
+
 def _run(scan: Scan, start: int, stop: int) -> Scan:
-    shard = scan.shard
+    shard, job = scan.shard, scan.job
+    if shard.decoder:  # a few tokens of context are not worth decoding the extents next door
+        edges = _extent_edges(shard)
+        job.floor, job.ceiling = (
+            edges[bisect_right(edges, start) - 1],
+            edges[bisect_left(edges, stop)],
+        )
     opened_index = shard.index.open() if shard.index else nullcontext()
     with TokenSource.of(shard) as source, opened_index as index:
-        tokens = source.for_kernel(start, stop)
         for stretch in _stretches(shard, index, start, stop):
-            scan.run(tokens, stretch)
+            reach = None
+            if (starts := stretch.document_starts) is not None:
+                reach = range(max(starts[0] - _CONTEXT_TOKENS, 0), stop + _CONTEXT_TOKENS)
+            scan.run(source.for_kernel(stretch.start, stop, reach), stretch)
     return scan
-
-
-def _usual_length(index: Boundaries) -> int:
-    """If rows are packed to one length, this is it: a remainder is shorter, and rare."""
-    documents = {0, index.index.document_count // 2}
-    return max(index.start_of(document + 1) - index.start_of(document) for document in documents)
 
 
 def _stretches(
@@ -57,13 +80,11 @@ def _stretches(
         yield from (KernelRange(*span) for span in index.text_spans(start, stop))
         return
     # A document belongs to the range that holds its last token.
-    count = shard.index.document_count
-    first = index.document_at(start) if start else 0
-    last = count if stop == shard.token_count else min(index.document_at(stop) + 1, count)
-    usual_length = _usual_length(index) if count else 0
+    documents = index.documents_in(start, stop, shard.token_count)
+    usual_length = index.usual_length() if shard.index.document_count else 0
     buffer = thread_buffer("documents", 8 * (DOCUMENTS_PER_CALL + 1)).memory.cast("q")
-    for document in range(first, last, DOCUMENTS_PER_CALL):
-        starts = buffer[: min(DOCUMENTS_PER_CALL, last - document) + 1]
+    for document in documents[::DOCUMENTS_PER_CALL]:
+        starts = buffer[: min(DOCUMENTS_PER_CALL, documents.stop - document) + 1]
         index.read_starts(document, starts)
         end = max(start, min(starts[-1], stop))
         yield KernelRange(start, end, document, starts, usual_length)

@@ -10,7 +10,7 @@ from tokshard.core.summary import Run, Summary, Tally
 from tokshard.scanner.job import run_limits
 from tokshard.scanner.merge import close_runs, join, merge
 from tokshard.scanner.query import Query
-from tokshard.scanner.ranges import runs_in_range, summarise_range
+from tokshard.scanner.ranges import ranges_of, runs_in_range, summarise_range
 
 if TYPE_CHECKING:
     from tokshard.scanner.census import Census
@@ -28,14 +28,14 @@ def summarise(
     census: "Census | None" = None,
 ) -> Summary:
     """For a shard with tokens and a checked index. `advance` hears of each range's tokens."""
-    limits, token_count = run_limits(shard, query), shard.token_count
+    limits = run_limits(shard, query)
     range_tokens = RANGE_BYTES // shard.token_type.width // (_CENSUS_RANGES if census else 1)
 
     def each_range(read: Callable[[Shard, Query, int, int], Result]) -> Iterator[Result]:
-        starts = range(0, token_count, range_tokens)
-        read_from = partial(_read_range, read, shard, query, range_tokens)
-        for start, result in zip(starts, spread(read_from, starts), strict=True):
-            advance(min(range_tokens, token_count - start))
+        ranges = ranges_of(shard, range_tokens)
+        results = spread(partial(_read_range, read, shard, query), ranges)
+        for tokens, result in zip(ranges, results, strict=True):
+            advance(len(tokens))
             yield result
 
     parts = (
@@ -48,21 +48,17 @@ def summarise(
 
 
 def _read_range(
-    read: Callable[[Shard, Query, int, int], Result],
-    shard: Shard,
-    query: Query,
-    range_tokens: int,
-    start: int,
+    read: Callable[[Shard, Query, int, int], Result], shard: Shard, query: Query, tokens: range
 ) -> Result:
-    return read(shard, query, start, min(start + range_tokens, shard.token_count))
+    return read(shard, query, tokens.start, tokens.stop)
 
 
 def long_runs(shard: Shard, query: Query) -> Iterator[tuple[Run, bool]]:
     """Every run that a summary counts, and whether it is a zero fill."""
     limits, range_tokens = run_limits(shard, query), RANGE_BYTES // shard.token_type.width
     runs: list[Run] = []
-    for start in range(0, shard.token_count, range_tokens):
-        for run in runs_in_range(shard, query, start, min(start + range_tokens, shard.token_count)):
+    for tokens in ranges_of(shard, range_tokens):
+        for run in runs_in_range(shard, query, tokens.start, tokens.stop):
             runs[-1:] = [joined] if runs and (joined := join(runs[-1], run)) else [*runs[-1:], run]
     return ((run, limits.is_zero_fill(run)) for run in runs if limits.counts(run))
 

@@ -67,12 +67,19 @@ class TokenSource:
         while self._files and not self._users:
             self._files.popitem()[1].close()
 
-    def for_kernel(self, start: int, stop: int) -> Input:
-        """Valid until the `with` block ends. The kernel is about to read these tokens in order."""
+    def for_kernel(self, start: int, stop: int, reach: range | None = None) -> Input:
+        """Valid until the `with` block ends. The kernel is about to read these tokens in order.
+
+        It looks at none outside of `reach`, which saves listing the thousands of extents there.
+        """
         width = self.dtype.width
         for file, byte_offset, byte_count in self.pieces(start * width, stop * width):
             self._file(file).expect(byte_offset, byte_offset + byte_count)
-        return Input([(self._file(file), at, size) for file, at, size in self.extents])
+        extents = self.extents
+        if reach and len(extents) > 1:
+            unread = extents[0]._replace(byte_count=reach.start * width)
+            extents = [unread, *self.pieces(reach.start * width, reach.stop * width)]
+        return Input([(self._file(file), at, size) for file, at, size in extents])
 
     def pieces(self, start_byte: int, stop_byte: int) -> Iterator[Extent]:
         """The parts of the extents that hold these bytes."""

@@ -49,7 +49,7 @@ class Task:
         results, error, host, cannot_open = pickle.loads(reply)
         if isinstance(error, UnreadableError) and (state := self._files.get(error.path)):
             if not cannot_open:
-                raise UnreadableError(state.path, error.cause, error.advice)
+                raise type(error)(state.path, error.cause, error.advice)
             _open(state)  # if that fails here too, the file is at fault
             cause = error.cause if error.cause.startswith("cannot") else "is a different file there"
             remedy = _REACH_ALIKE if is_url(state.path) else _MOUNT_ALIKE

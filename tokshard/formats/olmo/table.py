@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from tokshard.core import limits
 from tokshard.core.shard import FileState
@@ -20,6 +19,7 @@ from tokshard.formats.common.offsets import OffsetIndex, OffsetReader
 from tokshard.storage.call import per_call
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
+from tokshard.storage.streams import FileReader
 
 SUFFIX = ".csv.gz"
 
@@ -62,18 +62,6 @@ def _parsed(text: bytes) -> list[TableRow]:
     return rows
 
 
-class _Sequential(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file, self._byte_offset = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._byte_offset += (count := self._file.read_into(buffer, self._byte_offset))
-        return count
-
-
 def _inflated(state: FileState) -> Iterator[bytes]:
     import gzip
 
@@ -81,7 +69,7 @@ def _inflated(state: FileState) -> Iterator[bytes]:
     if not state.size:
         raise cut_short
     with reopen(state) as file:
-        stream = gzip.GzipFile(fileobj=io.BufferedReader(_Sequential(file), _BLOCK_BYTES))
+        stream = gzip.GzipFile(fileobj=io.BufferedReader(FileReader(file), _BLOCK_BYTES))
         try:
             yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
         except EOFError as error:

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Pointer: TypeAlias = Any
@@ -87,6 +88,16 @@ def _fold_product(builder: Any, _: Any, left: Any, right: Any) -> Any:
     return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), I64)
 
 
+def _copy_bytes(builder: Any, _: Any, target: Any, source: Any, count: Any) -> Any:
+    pointers = (builder.inttoptr(each, ir.IntType(8).as_pointer()) for each in (target, source))
+    cgutils.raw_memcpy(builder, *pointers, count, 1)
+    return count
+
+
+def _word_at(builder: Any, _: Any, address: Any) -> Any:
+    return builder.load(builder.inttoptr(address, I64.as_pointer()), align=1)
+
+
 _DEFINED_FOR_ZERO = ir.IntType(1)(0)
 
 int32_pointer = pointer_to(types.int32)
@@ -105,6 +116,8 @@ pointer_like = instruction(
 )
 call_pread = instruction(types.int64, _call_pread, arguments=5)
 
+copy_bytes = instruction(types.int64, _copy_bytes, arguments=3)
+word_at = instruction(types.int64, _word_at, arguments=1)
 fold_product = instruction(types.int64, _fold_product, arguments=2)
 first_bits = instruction(types.int64, _first_bits, arguments=1)
 count_bits = instruction(types.int64, lambda b, _, mask: b.ctpop(mask), arguments=1)

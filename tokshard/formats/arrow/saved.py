@@ -1,0 +1,66 @@
+"""The files that `save_to_disk` writes beside its data (datasets/arrow_dataset.py).
+
+state.json lists a data set's files, and dataset_dict.json the splits of a DatasetDict.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tokshard.core.shard import Shard
+from tokshard.formats.common.inventory import Inventory, Listed, folder_above
+
+SUFFIX = ".arrow"
+_STATE, _INFO, _SPLITS = "state.json", "dataset_info.json", "dataset_dict.json"
+_DATA_NAME = r"data-[0-9]{5,}-of-[0-9]{5,}\.arrow"
+
+
+class _State(Inventory):
+    LOADER = "load_from_disk"
+    WHY_MISSING = "it is written last, so save_to_disk may not have finished"
+
+    def parse(self, document: Any) -> Iterator[Listed]:
+        return (Listed(each["filename"], each) for each in document["_data_files"])
+
+    def entry_for(self, name: str, content: str, shard: Shard) -> Any:
+        return {"filename": name}
+
+    def document_with(self, entries: list[Any], shards: Sequence[Shard]) -> bytes:
+        # `map` finds its caches by the fingerprint, and would serve the old rows from them.
+        changed = {"_data_files": entries, "_fingerprint": os.urandom(8).hex()}
+        return json.dumps(self.document | changed, indent=2, sort_keys=True).encode()
+
+    def why_not_rebuilt(self, shards: Sequence[Shard]) -> str | None:
+        return "nothing else says how the data set was formatted; save it again"
+
+    @property
+    def other_files(self) -> list[str]:
+        return [os.path.join(self.folder, _INFO)]
+
+
+class _Splits(Inventory):
+    LOADER = "load_from_disk"
+    LISTS_SHARDS = False
+
+    def parse(self, document: Any) -> Iterator[Listed]:
+        return (Listed(f"{split}/{_STATE}", split) for split in document["splits"])
+
+
+def is_a_cache(path: str) -> bool:
+    """`map` keeps its results beside the data set that it started from."""
+    folder, name = os.path.split(path)
+    if not name.startswith("cache-"):
+        return False
+    state = _State.read(os.path.join(folder, _STATE))
+    return state.document is not None and name not in state.by_name
+
+
+def inventories(folder: str, names: Sequence[str]) -> Iterator[Inventory]:
+    state = _State.read(os.path.join(folder, _STATE))
+    if state.state or any(re.fullmatch(_DATA_NAME, name) for name in names):
+        yield state
+    if (above := folder_above(folder)) is not None:
+        splits = _Splits.read(os.path.join(above, _SPLITS))
+        yield from [splits] if splits.state else []

@@ -1,0 +1,137 @@
+"""A Parquet file as its footer describes it. The scan's one decoding shows whether that is true."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pyarrow.parquet as pq
+
+from tokshard.core import limits
+from tokshard.core.errors import MisreadError
+from tokshard.core.findings import Example, Finding, found
+from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard, Skipped
+from tokshard.core.wording import FETCH_AGAIN
+from tokshard.formats.common.blocks import misread
+from tokshard.formats.common.columns import IntegerColumn, choose_columns
+from tokshard.formats.common.tables import (
+    ColumnDecoder,
+    ColumnLayout,
+    RowFaults,
+    decoding,
+    finished,
+    integer_columns,
+    table_shard,
+)
+from tokshard.storage.decoded import decoded
+from tokshard.storage.local import File
+from tokshard.storage.streams import FileReader
+
+_MAGIC = b"PAR1"
+_BATCH_VALUES = 1 << 18  # what pyarrow decodes at a time stays in the CPU's cache
+
+
+class _Footer(NamedTuple):
+    metadata: Any
+    schema: Any
+    leaves: dict[str, int]  # the number of each top-level field's first column
+    nbytes: int
+
+
+def footer_of(file: File) -> _Footer:
+    def parse() -> _Footer:
+        with decoding(file.path):
+            parquet = pq.ParquetFile(FileReader(file))
+            paths = reversed([*enumerate(parquet.reader.column_paths)])
+            leaves = {path[0]: number for number, path in paths}
+            # Parsed, it is several times as large.
+            size = 8 * parquet.metadata.serialized_size
+            return _Footer(parquet.metadata, parquet.schema_arrow, leaves, size)
+
+    return decoded("footer", file.state, parse)
+
+
+def read_batches(file: File, group: int, columns: list[str] | None = None) -> Iterator[Any]:
+    """Of one row group. Each page is held to its checksum, if it has one."""
+    footer = footer_of(file)
+    row_group = footer.metadata.row_group(group)
+    leaves = [footer.leaves[name] for name in columns or footer.leaves]
+    values = sum(row_group.column(leaf).num_values for leaf in leaves)
+    parquet = pq.ParquetFile(
+        FileReader(file),
+        metadata=footer.metadata,
+        page_checksum_verification=True,
+        pre_buffer=False,
+    )
+    rows = max(_BATCH_VALUES * row_group.num_rows // max(values, 1), 1)
+    # By number, since a name with a dot in it would be taken for a path.
+    indices = leaves if columns else None
+    yield from parquet.reader.iter_batches(rows, [group], indices, use_threads=False)
+
+
+def _read_arrays(file: File, group: int, column: str) -> Iterator[Any]:
+    return (batch.column(0) for batch in read_batches(file, group, [column]))
+
+
+def open_parquet(
+    file: File, base: Shard, kind: str, settings: Settings, *, thoroughly: bool
+) -> Shard | Skipped:
+    if file.read(max(file.size - 4, 0), 4) != _MAGIC or file.size < 12:
+        message = "the file has lost its footer, without which no row can be found"
+        return base.with_finding(_lost("truncated", file, message, file.size))
+    try:
+        with decoding(file.path):
+            shard = _described(file, base, kind, settings, thoroughly=thoroughly)
+    except MisreadError as error:
+        return base.with_finding(
+            _lost("bad-index", file, f"its footer {error.cause}", file.size - 8)
+        )
+    if isinstance(shard, Shard) and not file.head.startswith(_MAGIC):
+        message = f"the file starts with {file.head[:4]!r}, not with {_MAGIC!r}"
+        return shard.with_finding(replace(_lost("bad-magic", file, message, 0), fix="lossy"))
+    return shard
+
+
+def _lost(rule: str, file: File, message: str, byte_offset: int) -> Finding:
+    return found(
+        rule, file.path, message, FETCH_AGAIN, [Example(byte_offset=byte_offset)], fix="none"
+    )
+
+
+def _described(
+    file: File, base: Shard, kind: str, settings: Settings, *, thoroughly: bool
+) -> Shard | Skipped:
+    footer = footer_of(file)
+    chosen = choose_columns(file.path, kind, integer_columns(footer.schema), settings)
+    if isinstance(chosen, Skipped):
+        return chosen
+    groups = [*map(footer.metadata.row_group, range(footer.metadata.num_row_groups))]
+    row_counts, faults = [group.num_rows for group in groups], RowFaults(file.path, "row group")
+    if min(row_counts, default=0) < 0 or sum(row_counts) != footer.metadata.num_rows:
+        raise misread(file.path, "has row groups that do not add up to its rows")
+    if any(group.num_columns != footer.metadata.num_columns for group in groups):
+        raise misread(file.path, "has a row group that lacks some of its columns")
+
+    def layout(column: IntegerColumn) -> ColumnLayout:
+        chunks = [group.column(footer.leaves[column.name]) for group in groups]
+        counts = [
+            _token_count(file, *each, column) for each in zip(chunks, row_counts, strict=True)
+        ]
+        if thoroughly or None in counts:
+            return faults.decode_all(file, column, _read_arrays, row_counts)
+        decoder = ColumnDecoder(column, _read_arrays)
+        blocks = [decoder.size(n, rows, counts[n] or 0) for n, rows in enumerate(row_counts)]
+        return ColumnLayout(blocks, decoder.row_edges, decoder)
+
+    base = replace(base, header=(("row groups", len(groups)),))
+    return finished(faults.noted_in(table_shard(base, file.state, chosen, layout)), settings)
+
+
+def _token_count(file: File, chunk: Any, rows: int, column: IntegerColumn) -> int | None:
+    """None if only decoding tells. A row that is empty or null counts as a value, and as a null."""
+    size = max(chunk.num_values * column.dtype.width, chunk.total_uncompressed_size)
+    limits.DECODED_BYTES.require(file.path, max(size, 8 * rows * (not column.is_flat)))
+    statistics = chunk.statistics
+    nulls = statistics.null_count if statistics and statistics.has_null_count else 0
+    is_plausible = chunk.num_values == rows if column.is_flat else chunk.num_values >= rows
+    return int(chunk.num_values) if is_plausible and not nulls else None
