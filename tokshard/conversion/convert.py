@@ -14,7 +14,7 @@ from tokshard.core.job import Job, Source
 from tokshard.core.report import Report
 from tokshard.core.rewrites import ConvertReport
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Skipped
+from tokshard.core.shard import Shard, Skipped
 from tokshard.dataset.discovery import real_path
 from tokshard.dataset.model import Dataset
 from tokshard.judge.verdict import judge
@@ -28,6 +28,7 @@ from tokshard.storage.journal import unused_records
 from tokshard.storage.output import require_space, writing
 from tokshard.storage.paths import require_local_output
 from tokshard.storage.transaction import Transaction, all_or_nothing, commit, locked, recover
+from tokshard.tokens.source import TokenSource
 from tokshard.trainers.loaders import find_trainer
 from tokshard.workers.progress import Progress
 
@@ -78,12 +79,25 @@ def run_convert(
         fragments=sum(stream.fragments for stream in every),
         duplicates=export.left_out[DUPLICATE],
         excluded=export.left_out[EXCLUDED],
+        left_behind=tuple(
+            {name: None for shard in dataset.shards for name in _lost_columns(shard)}
+        ),
         passed_over=tuple(
             each.path
             for each in dataset.outcomes.values()
             if isinstance(each, Skipped) and each.holds_tokens
         ),
     )
+
+
+def _lost_columns(shard: Shard) -> list[str]:
+    """A mask of nothing but ones says nothing."""
+    return [name for name, column in shard.columns if not _is_all_ones(column)]
+
+
+def _is_all_ones(column: Shard) -> bool:
+    with TokenSource.of(column) as source:
+        return all((chunk == 1).all() for _, chunk in source.chunks(0, source.token_count))
 
 
 def _for_the_output(settings: Settings, target: Target) -> Settings:

@@ -66,6 +66,8 @@ def parse_target(
     if trainer is not None and (wanted := find_trainer(trainer).format) != to:
         raise TokshardError(f"--trainer {trainer} does not read {to}; pass --to {wanted}")
     rewriting = format.rewriting()
+    if not rewriting.converts_masks:
+        rewriting = rewriting._replace(mask_writer=None)
     types = {dtype.name: dtype for dtype in rewriting.types}
     if to_dtype is not None and str(to_dtype) not in types:
         raise TokshardError(f"{to} holds {', '.join(types)}, and not {to_dtype}")

@@ -111,6 +111,7 @@ class ConvertReport:
     duplicates: int  # documents that were left out as copies
     excluded: int  # or because the excluded shards hold them
     passed_over: tuple[str, ...] = ()  # files of token data in a format that is not read
+    left_behind: tuple[str, ...] = ()  # the columns of labels, masks and positions in the sources
 
     def to_dict(self) -> dict[str, Any]:
         return _envelope(**asdict(self))

@@ -12,6 +12,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
 from tokshard.dataset.members import Evidence, Member, Unread
 from tokshard.dataset.series import Listing
+from tokshard.formats.common.inventory import Inventory
 
 Outcome = Member | Skipped | Unread
 
@@ -37,6 +38,13 @@ class Series(NamedTuple):
         return [Evidence(shard, summary, side) for shard, summary, side in members if summary]
 
 
+class Stock(NamedTuple):
+    """An inventory, and the shards of the set that it should list."""
+
+    inventory: Inventory
+    paths: list[str]
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Its tables are by a shard's file of tokens, or by its index if that file is missing."""
@@ -48,6 +56,7 @@ class Dataset:
     failures: Sequence[UnreadableError]  # about the paths that lead to no shard
     second_names: Mapping[str, str]  # of shards that links make appear twice, each to its first
     listing: Callable[[str], Listing]  # of a folder; it is read once
+    stocks: Sequence[Stock] = ()
 
     @property
     def members(self) -> dict[str, Member]:

@@ -11,6 +11,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
 from tokshard.core.spread import Spread
 from tokshard.dataset.discovery import Discovery, discover, real_path
+from tokshard.dataset.inventories import find_inventories
 from tokshard.dataset.members import Member, Unread, attempt
 from tokshard.dataset.model import Dataset, Outcome, Series
 from tokshard.dataset.pending import interrupted, pending_shards
@@ -38,7 +39,12 @@ def open_dataset(job: Job, workers: Workers, opener: Opener = open_shard) -> Dat
         failures += found.failures
         second_names |= found.second_names
     listing = functools.cache(list_numbered)
-    return Dataset(job, outcomes, sources, series, failures, second_names, listing)
+    stocks, unreadable = find_inventories(
+        {p: e.shard for p, e in outcomes.items() if isinstance(e, Member)}
+    )
+    return Dataset(
+        job, outcomes, sources, series, failures + unreadable, second_names, listing, stocks
+    )
 
 
 def open_one(path: str, settings: Settings) -> Shard:

@@ -71,6 +71,7 @@ class Rewriting(NamedTuple):
     sidecars: Callable[[Shard], list[str]] = lambda _: []  # that every repair writes again
     after_new_rows: Callable[[Shard], str | None] = lambda _: None  # what the user has to know
     mask_writer: Callable[[Create, str], Writer] | None = None  # takes a mask as 8-bit tokens
+    converts_masks: bool = True
     holds_rows: bool = False  # the file of tokens marks the documents itself
     # For formats with an index in a file of its own:
     index_writer: MakeWriter | None = None
@@ -84,6 +85,7 @@ class Naming:
     suffix: str = ".bin"  # of the file of tokens
     sidecars: tuple[str, ...] = ()  # what stands in place of that in the names of the others
     index: str | None = None  # the sidecar that stands for the shard if its tokens are missing
+    other_suffixes: tuple[str, ...] = ()  # of a file of tokens that is compressed
 
     def token_file(self, path: str) -> str | None:
         """If this is one of a shard's other files."""

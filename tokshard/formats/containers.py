@@ -21,7 +21,6 @@ ZARR_FILES = ("zarr.json", ".zarray")
 # A search of a folder lists these too, so that no token data is passed over in silence.
 SUFFIXES = (
     ".pbin",
-    ".mds",
     ".h5",
     ".hdf5",
     ".safetensors",
@@ -33,7 +32,6 @@ SUFFIXES = (
 _TORCH_PICKLE = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _TORCH_ZIP = rb"(?s)PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|version|\.data/)"
 _TOKEN_COLUMN = rb"input_ids|token_ids|[\0\x03\x06](ids|tokens)[\0-\x2f\x35]"
-_LITDATA_NAME = r"chunk-[0-9]+-[0-9]+(\.zstd[^.]*)?\.bin"
 _SCHEMA_BYTES = 1 << 16
 
 
@@ -101,26 +99,10 @@ def _modalities(file: File) -> _Container | None:
     return None
 
 
-def _chunk(file: File) -> _Container | None:
-    """litdata and MosaicML: a count, then that many + 1 rising offsets. The last is the size."""
-    if file.path.endswith(".mds"):
-        return _Container("a MosaicML shard", holds_tokens=True)
-    words = struct.unpack_from(f"<{min(file.size // 4, 16)}I", file.head)
-    is_compressed = file.head.startswith((b"\x28\xb5\x2f\xfd", b"LDFZ01"))
-    if is_compressed or len(words) < 3:
-        is_named = re.fullmatch(_LITDATA_NAME, os.path.basename(file.path))
-        return _Container("a litdata chunk", holds_tokens=True) if is_named else None
-    count, table_bytes = words[0], 4 * (words[0] + 2)
-    offsets = [*words[1 : count + 2]]
-    if not (count and table_bytes <= offsets[0] and offsets == sorted(offsets)):
-        return None
-    end = int.from_bytes(file.read(table_bytes - 4, 4), "little")
-    if file.read(table_bytes, 9) == b'{"column_':
-        return _Container("a MosaicML shard", holds_tokens=True)
-    if end == file.size % 2**32 and offsets[-1] <= file.size:
-        return _Container("a litdata chunk", holds_tokens=True)
-    if offsets[0] == table_bytes:
-        return _Container("a litdata chunk of the wrong size", holds_tokens=True)
+def _internlm(file: File) -> _Container | None:
+    """Its .bin has a line of JSON for each document."""
+    if re.match(rb'\{"tokens": ?\[[0-9]', file.head):
+        return _Container("InternLM's JSON lines of token ids", holds_tokens=True)
     return None
 
 
@@ -129,8 +111,7 @@ def _compressed_shard(file: File) -> _Container | None:
         return None
     if lexists(os.path.splitext(file.path)[0]):
         return _Container("a compressed copy of the file beside it")
-    is_mosaic = ".mds." in os.path.basename(file.path)
-    return _Container(f"a compressed {'MosaicML ' * is_mosaic}shard", holds_tokens=True)
+    return _Container("a compressed shard", holds_tokens=True)
 
 
 def _zarr(file: File) -> _Container | None:
@@ -192,6 +173,6 @@ _TESTS: tuple[Callable[[File], _Container | None], ...] = (
     _weights,
     _hdf5,
     _modalities,
-    _chunk,
+    _internlm,
     _llama2c_tokenizer,
 )

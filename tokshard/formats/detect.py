@@ -11,9 +11,11 @@ from tokshard.formats import (
     arrow,
     containers,
     datatrove,
+    litdata,
     litpkds,
     llmc,
     llmc_eval,
+    mds,
     npy,
     olmo,
     pairs,
@@ -29,7 +31,10 @@ from tokshard.storage.local import File
 
 # The first that claims a file gets it.
 _IN_ORDER = (
-    *(module.FORMAT for module in (parquet, arrow, datatrove, olmo, npy, litpkds, llmc_eval)),
+    *(
+        module.FORMAT
+        for module in (parquet, arrow, mds, litdata, datatrove, olmo, npy, litpkds, llmc_eval)
+    ),
     *pairs.FORMATS,
     llmc.FORMAT,
     raw.FORMAT,

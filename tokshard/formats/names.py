@@ -3,14 +3,19 @@
 import os
 
 from tokshard.formats import containers
+from tokshard.formats.base import Naming
 from tokshard.formats.detect import FORMATS, INDEX_SUFFIXES
 from tokshard.formats.megatron import pair
 from tokshard.formats.megatron.slices import Slices
 
 _NAMINGS = dict.fromkeys(each.naming for each in FORMATS.values())
-_WITH_SIDECARS = [each for each in _NAMINGS if each.sidecars]
+_WITH_SIDECARS = [each for each in _NAMINGS if each.sidecars or type(each) is not Naming]
 SUFFIXES = (*dict.fromkeys(each.suffix for each in reversed(_NAMINGS)), *INDEX_SUFFIXES)
-_CANDIDATES = (*SUFFIXES, *containers.SUFFIXES)
+_CANDIDATES = (
+    *SUFFIXES,
+    *(s for each in _NAMINGS for s in each.other_suffixes),
+    *containers.SUFFIXES,
+)
 
 file_of_prefix = pair.file_of_prefix
 

@@ -17,6 +17,7 @@ from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import FileState, Shard
 from tokshard.dataset.sides import delimiter_of
+from tokshard.storage.call import Call, current_call, within
 from tokshard.storage.maps import MappedFile, map_file
 from tokshard.tokens.source import TokenSource
 
@@ -43,6 +44,7 @@ class OpenShard:
             file: map_file(file) for file in shard.token_files if file.size and not shard.decoder
         }
         self._files, self._is_closed = ExitStack(), False
+        self._call = current_call()  # which keeps what has been decoded lately
 
     def __enter__(self) -> OpenShard:
         return self
@@ -54,7 +56,7 @@ class OpenShard:
         return f"<{self.format} shard {self.path!r}: {self._shard.token_count:,} {self.dtype}>"
 
     def close(self) -> None:
-        self._maps, self._is_closed = {}, True
+        self._maps, self._is_closed, self._call = {}, True, Call()
         self._files.close()
 
     @property
@@ -62,7 +64,7 @@ class OpenShard:
         """Every token, read-only. A copy if they lie in several places, or are stored shifted."""
         if len(self._shard.extents) > 1 and self._shard.byte_count > _LARGEST_COPY_BYTES:
             raise TokshardError(
-                f"{self.path}: its slices cannot be viewed as one array; use its documents"
+                f"{self.path}: its parts cannot be viewed as one array; use its documents"
             )
         return self._view(0, self._shard.token_count)
 
@@ -73,7 +75,8 @@ class OpenShard:
         if index := self._shard.index:
             boundaries = self._files.enter_context(index.open())
             return _DocumentViews(index.document_count, boundaries.span_of, self)
-        edges = self._edges_from_delimiters()
+        with within(self._call):
+            edges = self._edges_from_delimiters()
         return _DocumentViews(len(edges) - 1, lambda n: (int(edges[n]), int(edges[n + 1])), self)
 
     def _require_open(self) -> None:
@@ -138,4 +141,5 @@ class _DocumentViews(Sequence["Tokens"]):
         if not -len(self) <= operator.index(number) < len(self):
             raise IndexError(f"there is no document {number:,}; the shard has {len(self):,}")
         self._shard._require_open()
-        return self._shard._view(*self._span_of(self._numbers[number]))
+        with within(self._shard._call):
+            return self._shard._view(*self._span_of(self._numbers[number]))

@@ -1,16 +1,19 @@
-"""The rules that go by the names and sizes in each series, and by its folder."""
+"""The rules that go by the names and sizes in each series, and by its folder and inventory."""
 
 import functools
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from tokshard.core.errors import UnreadableError
 from tokshard.core.findings import Finding
 from tokshard.core.names import numbered
 from tokshard.core.shard import Shard
+from tokshard.dataset.inventories import compare_inventories
 from tokshard.dataset.model import Dataset
 from tokshard.formats.names import companions
+from tokshard.rules.inventories import judge_inventory
 from tokshard.rules.numbering import gaps, orphans, usual_starts, validation_heads
 from tokshard.rules.siblings import short_shards
 from tokshard.storage.journal import logged_drops
@@ -23,10 +26,21 @@ def judge_names_and_sizes(dataset: Dataset) -> Iterator[Finding]:
         folder, name = os.path.split(shard.token_files[0].path)
         return name in repaired(folder)
 
+    comparisons = compare_inventories(dataset)
+    yield from chain.from_iterable(map(judge_inventory, comparisons))
+    # An inventory says better than their numbers and sizes do which shards there should be.
+    listed = {
+        shard.path
+        for each in comparisons
+        if each.inventory.document
+        for shard in each.shards.values()
+    }
     named = [series.shards for series in dataset.series]
     for series, shards, head, start in zip(
         dataset.series, named, validation_heads(named), usual_starts(named), strict=True
     ):
+        if shards[0].path in listed:
+            continue
         folder, name = os.path.split(shards[0].path)
         if numbered(name):
             if not series.settings.ignores("shard-gap", shards[0].path):

@@ -32,7 +32,7 @@ from tokshard.repairs.plan import Plan
 from tokshard.rules.convention import delimiting, occurrences
 from tokshard.rules.series import judge_tokens
 from tokshard.tokens.offsets import Spans
-from tokshard.tokens.selection import the_last
+from tokshard.tokens.selection import in_ranges, the_last
 
 _NOTHING_SEEN = Summary(0, 0, None, None, {}, Tally(), 0)
 
@@ -59,10 +59,10 @@ def plan_shard(case: Case, settings: Settings, choices: Choices) -> Plan | Block
     declined = {
         rule: reason
         for rule, finding in findings.items()
-        if (reason := _why_not(finding, settings, choices))
+        if (reason := why_not(finding, settings, choices))
     }
     wanted = [rule for rule in findings if rule not in declined]
-    flags = [f"--fix {rule}" for rule in declined if _only_lacks_fix(findings[rule], settings)]
+    flags = [f"--fix {rule}" for rule in declined if only_lacks_fix(findings[rule], settings)]
     # A rewrite gives the shard a sound structure, so it must not pass over a fault in that.
     stuck = [finding.rule for finding in shard.faults if finding.rule in declined]
     if not shard.traits.is_repairable:
@@ -98,7 +98,7 @@ def _lost_header(shard: Shard, summary: Summary | None, settings: Settings) -> s
     return None
 
 
-def _why_not(finding: Finding, settings: Settings, choices: Choices) -> str | None:
+def why_not(finding: Finding, settings: Settings, choices: Choices) -> str | None:
     rule = finding.rule
     if settings.ignores(rule, finding.path):
         return "it is ignored"
@@ -116,7 +116,7 @@ def _why_not(finding: Finding, settings: Settings, choices: Choices) -> str | No
     return CHOOSE_SHORTENING if rule == TOO_LONG else f"runs only with --fix {rule}"
 
 
-def _only_lacks_fix(finding: Finding, settings: Settings) -> bool:
+def only_lacks_fix(finding: Finding, settings: Settings) -> bool:
     """For one that is declined: whether to suggest --fix."""
     is_wanted = finding.severity != "note" and not settings.ignores(finding.rule, finding.path)
     return is_wanted and is_repair_advised(finding) and finding.rule != TOO_LONG
@@ -137,6 +137,8 @@ def _plan(case: Case, request: Request) -> Plan:
     mark_shared_edges(plan, case.sound_siblings)
     for add_fix in (fixes.fix_tokens, fixes.fix_delimiters, fixes.fix_bos, fixes.fix_lengths):
         add_fix(plan, request)
+    if plan.found.traits.is_table:
+        _keep_rows_whole(plan)
     plan.count()
     while excess := excessive_loss(plan, request.choices):
         _withdraw(plan, dict([excess]), structure)
@@ -161,6 +163,16 @@ def _plan(case: Case, request: Request) -> Plan:
     return plan
 
 
+def _keep_rows_whole(plan: Plan) -> None:
+    """Its other columns describe each row as it is, and may hold what its tokens do not."""
+    for rule in [*plan.recipe.edits]:
+        plan.withdraw(
+            rule, "a table's row is kept or dropped whole, so choose the fix that drops it"
+        )
+    if remedy := plan.remedies.get("empty-document"):
+        plan.remedies["empty-document"] = remedy._replace(fix="lossy")
+
+
 def _has_misplaced_rows(case: Case) -> bool:
     """Dropping the row that shows it must not hide it."""
     _, summary, delimiter = case.member
@@ -178,6 +190,8 @@ def _recovered(case: Case, request: Request) -> Plan:
     clues = Clues(request.rules, delimiter.id if delimiter else None, case.sound_siblings)
     recovered, remedies, rows, ends_in_fragment, lost_tokens = rewriting.recover(shard, clues)
     plan = Plan(shard, recovered, rewriting, rows, delimiter, recovered.token_type, remedies)
+    for rule in dict.fromkeys(rule for rule, _ in shard.broken_rows):
+        plan.drop(rule, in_ranges([rows for cause, rows in shard.broken_rows if cause == rule]))
     if ends_in_fragment:
         plan.drop([*remedies][-1], the_last)
     if lost_tokens:
@@ -214,7 +228,7 @@ def _after_another_look(shard: Shard, series: Series, request: Request) -> Reque
     assert member.summary is not None
     alone = series._replace(members={shard.path: member})
     findings = judge_tokens(alone._replace(members=delimited_members(alone)))[shard.path]
-    more = [each.rule for each in findings if not _why_not(each, settings, request.choices)]
+    more = [each.rule for each in findings if not why_not(each, settings, request.choices)]
     return request._replace(rules=request.rules + more, summary=member.summary)
 
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import as_error
 from tokshard.core.job import Job
-from tokshard.core.rewrites import RepairReport
+from tokshard.core.rewrites import RepairReport, ShardRepair
 from tokshard.dataset.discovery import Discovery, real_path
 from tokshard.dataset.members import Member
-from tokshard.dataset.model import Dataset
+from tokshard.dataset.model import Dataset, Stock
 from tokshard.dataset.roots import common_folder
 from tokshard.judge.report import make_report
 from tokshard.judge.verdict import judge
@@ -23,6 +23,7 @@ from tokshard.reading.sets import read_dataset
 from tokshard.repairs import links
 from tokshard.repairs.choices import Choices
 from tokshard.repairs.describe import describe
+from tokshard.repairs.inventories import InventoryPlan, plan_inventories
 from tokshard.repairs.kinds import REPETITION
 from tokshard.repairs.plan import Plan
 from tokshard.repairs.schedule import Schedule, make_schedule
@@ -39,7 +40,14 @@ from tokshard.storage.destination import destination
 from tokshard.storage.files import require_unchanged
 from tokshard.storage.local import changed
 from tokshard.storage.output import require_space, writing
-from tokshard.storage.paths import getsize, lexists, require_local, require_local_output
+from tokshard.storage.paths import (
+    abspath,
+    getsize,
+    is_offered,
+    lexists,
+    require_local,
+    require_local_output,
+)
 from tokshard.storage.transaction import (
     Transaction,
     all_or_nothing,
@@ -55,6 +63,7 @@ class _Work(NamedTuple):
     dataset: Dataset
     schedule: Schedule
     reading: Reading
+    inventories: list[InventoryPlan]
 
     @property
     def changing(self) -> list[str]:
@@ -64,6 +73,13 @@ class _Work(NamedTuple):
         plan = self.schedule.plans[path]
         assert isinstance(plan, Plan)
         return plan
+
+
+class _Part(NamedTuple):
+    """What one transaction writes."""
+
+    paths: list[str]
+    inventories: list[InventoryPlan]
 
 
 def run_repair(
@@ -88,7 +104,10 @@ def run_repair(
             schedule = links.sparing_other_shards(schedule, dataset)
         members = dataset.members
         repairs = [describe(members[p].shard.path, plan) for p, plan in schedule.plans.items()]
-        work, logs = _Work(dataset, schedule, reading), dict[str, str]()
+        changing = {path for group in schedule.groups for path in group}
+        inventories = plan_inventories(dataset, changing, job.common_settings(), choices)
+        repairs = _with_inventories(repairs, inventories)
+        work, logs = _Work(dataset, schedule, reading, inventories), dict[str, str]()
         if in_place:
             with writing(job.paths[0]):
                 dataset, logs = _in_place(work)
@@ -107,14 +126,27 @@ def run_repair(
             scan=judge(dataset, reading),
             max_loss=choices.max_loss,
             further_flags=tuple(
-                {f: None for p in schedule.plans.values() for f in p.further_flags}
+                {f: None for p in (*schedule.plans.values(), *inventories) for f in p.further_flags}
             ),
         )
 
 
+def _with_inventories(repairs: list[ShardRepair], plans: list[InventoryPlan]) -> list[ShardRepair]:
+    """A repaired shard's entry is one of the files that it changes."""
+    lists: dict[str, list[str]] = {}
+    for plan in plans:
+        for name in plan.renewed:
+            lists.setdefault(plan.comparison.shards[name].path, []).append(plan.inventory.path)
+    repairs = [
+        replace(r, files=(*r.files, *lists.get(r.path, ()))) if r.changes else r for r in repairs
+    ]
+    return repairs + [plan.described() for plan in plans]
+
+
 def _roll_back_interrupted(dataset: Dataset) -> list[str]:
     rolled_back = []
-    for folder in Discovery(files=[*dataset.outcomes], failures=[*dataset.failures]).folders:
+    files = [*dataset.outcomes, *(stock.inventory.path for stock in dataset.stocks)]
+    for folder in Discovery(files=files, failures=[*dataset.failures]).folders:
         if any(record.state != journal.DONE for record in journal.records(folder)):
             with writing(folder), locked(folder):
                 rolled_back += [os.path.join(folder, name) for name in recover(folder)]
@@ -123,20 +155,30 @@ def _roll_back_interrupted(dataset: Dataset) -> list[str]:
 
 def _in_place(work: _Work) -> tuple[Dataset, dict[str, str]]:
     # A transaction is of one folder, so a group that spans several has one in each.
-    by_folder: dict[str, list[list[str]]] = {}
+    by_folder: dict[str, list[_Part]] = {}
     for group in work.schedule.groups:
         for folder, members in _by(lambda path: os.path.dirname(real_path(path)), group).items():
-            by_folder.setdefault(folder, []).append(members)
+            by_folder.setdefault(folder, []).append(_Part(members, []))
+    # The shards that one inventory lists are replaced together with it.
+    for plan in (each for each in work.inventories if each.rewrites):
+        parts = by_folder.setdefault(os.path.dirname(real_path(plan.inventory.path)), [])
+        parts[:] = [
+            _Part(
+                [path for part in parts for path in part.paths],
+                [*(each for part in parts for each in part.inventories), plan],
+            )
+        ]
     require_space(
         {
-            folder: sum(bytes_needed(work.plan(path)) for members in parts for path in members)
+            folder: sum(bytes_needed(work.plan(path)) for part in parts for path in part.paths)
             for folder, parts in by_folder.items()
         }
     )
     with ExitStack() as stack:
-        to_write: list[tuple[list[str], journal.Record]] = []
+        to_write: list[tuple[_Part, journal.Record]] = []
         for parts in by_folder.values():
-            folder = os.path.dirname(parts[0][0])
+            paths, inventories = parts[0]
+            folder = os.path.dirname(paths[0] if paths else inventories[0].inventory.path)
             stack.enter_context(locked(folder))
             to_write += zip(parts, journal.unused_records(folder), strict=False)
         after, logs = _write_and_commit(work, to_write, replaces=True)
@@ -160,11 +202,15 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
             relative = os.path.relpath(os.path.dirname(os.path.abspath(path)), root)
             return os.path.normpath(os.path.join(top, relative))
 
-        by_folder = _by(new_folder, shards)
-        for folder, members in by_folder.items():
+        by_folder = {folder: _Part(paths, []) for folder, paths in _by(new_folder, shards).items()}
+        for plan in work.inventories:
+            path = plan.inventory.path
+            if abspath(path).startswith(os.path.join(root, "")):
+                by_folder.setdefault(new_folder(path), _Part([], [])).inventories.append(plan)
+        for folder, part in by_folder.items():
             stack.enter_context(locked(folder))
             recover(folder)
-            names = (os.path.basename(file) for path in members for file in files_of(path))
+            names = map(os.path.basename, _files_of_part(part))
             require_absent([os.path.join(folder, name) for name in names])
         size = sum(
             getsize(file) for path in shards if path not in changing for file in files_of(path)
@@ -182,6 +228,15 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
     return committed(after, written, work.reading.workers), logs
 
 
+def _files_of_part(part: _Part) -> list[str]:
+    beside = (
+        file
+        for each in part.inventories
+        for file in (each.inventory.path, *each.inventory.other_files)
+    )
+    return [*(file for path in part.paths for file in files_of(path)), *filter(is_offered, beside)]
+
+
 def _by(folder_of: Callable[[str], str], paths: Iterable[str]) -> dict[str, list[str]]:
     folders: dict[str, list[str]] = {}
     for path in paths:
@@ -190,7 +245,7 @@ def _by(folder_of: Callable[[str], str], paths: Iterable[str]) -> dict[str, list
 
 
 def _write_and_commit(
-    work: _Work, parts: Sequence[tuple[list[str], journal.Record]], *, replaces: bool
+    work: _Work, parts: Sequence[tuple[_Part, journal.Record]], *, replaces: bool
 ) -> tuple[Dataset, dict[str, str]]:
     """Each part is one transaction. Also returns the log of each shard that has one."""
     changing, progress = set(work.changing), work.reading.progress
@@ -198,11 +253,16 @@ def _write_and_commit(
     progress.begin(sum(work.plan(path).shard.token_count for path in changing))
 
     def require_sources() -> None:
-        for path in chain.from_iterable(paths for paths, _ in parts):
+        for path in chain.from_iterable(part.paths for part, _ in parts):
             _require_as_scanned(work.dataset, path, work.plan(path) if path in changing else None)
+        for plan in chain.from_iterable(part.inventories for part, _ in parts):
+            if state := plan.inventory.state:
+                require_unchanged([state])
+            elif lexists(plan.inventory.path):
+                raise changed(plan.inventory.path)
 
     with all_or_nothing() as transactions:
-        for paths, record in parts:
+        for (paths, _), record in parts:
             transactions.append(transaction := Transaction(record, replaces=replaces))
             plans = {path: work.plan(path) for path in paths if path in changing}
             if log := write_plans([*plans.values()], transaction, progress):
@@ -211,7 +271,20 @@ def _write_and_commit(
                 copy_files([file for path in paths for file in files_of(path)], transaction)
             staged |= {path: (plan, transaction) for path, plan in plans.items()}
         after = verified(work.dataset, staged, work.reading.workers)
+        contents = {
+            path: transaction.outputs[name].path
+            for path, (_, transaction) in staged.items()
+            if (name := os.path.basename(path)) in transaction.outputs
+        }
+        written = {}
+        for (part, _), transaction in zip(parts, transactions, strict=True):
+            for plan in (each for each in part.inventories if each.rewrites):
+                written[plan.inventory.path] = plan.write(transaction, after, contents)
+            if not replaces:
+                copy_files(_files_of_part(part._replace(paths=[])), transaction)
         commit(transactions, require_sources)
+    stocks = [Stock(written.get(each.path, each), paths) for each, paths in after.stocks]
+    after = replace(after, stocks=stocks)
     return after, logs
 
 

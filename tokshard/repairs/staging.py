@@ -36,6 +36,8 @@ _MUST_NOT_APPEAR = {"out-of-vocab", "zero-fill"}
 
 def bytes_needed(plan: Plan) -> int:
     """An upper estimate, for the check of free space."""
+    if plan.shard.traits.is_table:  # with all its columns, and perhaps packed less tightly
+        return sum(file.size for file in plan.shard.files) * 5 // 4
     count = plan.token_count
     if plan.shard.filler is not None:
         count = plan.shard.token_count + plan.shard.filler_tokens

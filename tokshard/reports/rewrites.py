@@ -137,6 +137,11 @@ def render_convert(report: ConvertReport) -> str:
     if report.fragments:
         fragments = counted(report.fragments, "fragment")
         lines.append(f"kept {fragments} at a gap, cut or split, each as a document of its own")
+    if report.left_behind:
+        lines.append(
+            f"left behind the sources' {', '.join(report.left_behind)}: only the ids were written, "
+            "so training on the result learns every token"
+        )
     if report.passed_over:
         lines.append(
             f"left out token data that tokshard does not read: {_files(report.passed_over)}"

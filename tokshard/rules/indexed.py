@@ -35,7 +35,8 @@ def judge_indexed(
     evidence: Evidence, settings: Settings, *, series_has_it: bool
 ) -> Iterator[Finding]:
     """`series_has_it` if the delimiter ends the documents of another shard of the series."""
-    empty = [evidence.summary.zero_length_documents]
+    # Rows that cannot be read count as empty, and have their own finding.
+    empty = [] if evidence.shard.broken_rows else [evidence.summary.zero_length_documents]
     if delimiter := evidence.delimiter:
         seen = delimiting(evidence.summary, delimiter.id)
         if finding := _merged_documents(evidence, delimiter, seen):

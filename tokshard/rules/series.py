@@ -1,9 +1,11 @@
 """All the rules about the tokens of one series."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tokshard.core.findings import Finding
 from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
 from tokshard.dataset.members import Evidence
 from tokshard.dataset.model import Series
 from tokshard.rules.bos import judge_bos
@@ -17,6 +19,15 @@ from tokshard.rules.stream import Siblings, judge_stream
 
 # With one of these, the documents may not begin where they seem to.
 _MISPLACING = ("eot-mismatch", "bad-lengths", "bad-document-index", "zero-fill")
+# Their fixes can leave each row either whole or out, as a table needs.
+_DROPPING = (
+    "out-of-vocab",
+    "zero-fill",
+    "constant-run",
+    "repetition",
+    "empty-document",
+    "too-long",
+)
 
 
 def judge_tokens(series: Series) -> dict[str, list[Finding]]:
@@ -55,7 +66,16 @@ def judge_tokens(series: Series) -> dict[str, list[Finding]]:
         return [each for each in findings if each.rule != "eot-absent"] if is_invalid else findings
 
     neighbours = zip(members, [None, *members], strict=False)
-    return {each.shard.path: judge(each, previous) for each, previous in neighbours}
+    return {
+        each.shard.path: [_as_fixable(finding, each.shard) for finding in judge(each, previous)]
+        for each, previous in neighbours
+    }
+
+
+def _as_fixable(finding: Finding, shard: Shard) -> Finding:
+    if not shard.traits.is_table or finding.fix == "none":
+        return finding
+    return replace(finding, fix="lossy" if finding.rule in _DROPPING else "none")
 
 
 def _if_new(more: Iterable[Finding], findings: list[Finding]) -> list[Finding]:

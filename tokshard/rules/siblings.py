@@ -15,7 +15,7 @@ from tokshard.rules.convention import ends_with, starts_with
 def short_shards(
     series: Sequence[Shard], was_repaired: Callable[[Shard], bool]
 ) -> Iterator[Finding]:
-    if len(series) < 3:
+    if len(series) < 3 or series[0].traits.is_table:  # its rows are shared out evenly
         return
     # A file of fixed size is padded, however much text it has.
     sound = [s for s in series if s.token_count and not (s.faults or s.filler_tokens)]

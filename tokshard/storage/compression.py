@@ -7,6 +7,7 @@ import sys
 import zlib
 from typing import Any, Literal, NamedTuple
 
+from tokshard.core import limits
 from tokshard.storage.local import File
 from tokshard.storage.streams import FileReader
 
@@ -37,12 +38,10 @@ def lacking_extra(method: str) -> str | None:
     return None
 
 
-def inflate(file: File, method: str, most_bytes: int, limit: int) -> Inflation:
-    """It stops soon after so many bytes. `limit` is for Snappy, which cannot stop halfway."""
+def inflate(file: File, method: str, most_bytes: int) -> Inflation:
+    """It stops soon after so many bytes."""
     library, data = importlib.import_module(_MODULES[method]), bytearray()
     errors = OSError, ValueError, zlib.error, getattr(library, "ZstdError", OSError)
-    if method == "snappy" and _snappy_size(file.head) > limit:
-        return Inflation(data, "more")
     try:
         with _stream(file, method, library) as stream:
             while len(data) <= most_bytes:
@@ -64,7 +63,8 @@ def deflate(data: bytes | bytearray, method: str) -> bytes:
 
 
 def _stream(file: File, method: str, library: Any) -> Any:
-    if method == "snappy":
+    if method == "snappy":  # which cannot stop halfway
+        limits.INFLATED_BYTES.require(file.path, _snappy_size(file.head))
         whole = library.decompress(file.read(0, file.size), _snappy_size(file.head), method)
         return io.BytesIO(whole)
     if method in _ARROW_NAMES:

@@ -51,6 +51,19 @@ def at_rows(rows: Sequence[int]) -> Picker:
     return lambda batch: np.isin(batch.first_row + np.arange(len(batch.edges) - 1), numbers)
 
 
+def in_ranges(rows: Sequence[range]) -> Picker:
+    """They may overlap."""
+    starts, stops = np.sort([each.start for each in rows]), np.sort([each.stop for each in rows])
+
+    def pick(batch: Batch) -> Mask:
+        numbers = batch.first_row + np.arange(len(batch.edges) - 1)
+        return np.greater(
+            starts.searchsorted(numbers, "right"), stops.searchsorted(numbers, "right")
+        )
+
+    return pick
+
+
 def the_first(batch: Batch) -> Mask:
     return np.equal(batch.edges[:-1], 0)
 

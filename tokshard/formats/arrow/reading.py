@@ -25,15 +25,8 @@ from tokshard.formats.arrow.messages import (
 )
 from tokshard.formats.common.blocks import are_edges, misread
 from tokshard.formats.common.columns import IntegerColumn, choose_columns
-from tokshard.formats.common.tables import (
-    BlockSize,
-    ColumnLayout,
-    RowFaults,
-    decoding,
-    finished,
-    integer_columns,
-    table_shard,
-)
+from tokshard.formats.common.decoding import decode_all, decoding, integer_columns
+from tokshard.formats.common.tables import BlockSize, ColumnLayout, RowFaults, finished, table_shard
 from tokshard.storage.local import File
 from tokshard.storage.streams import FileReader
 from tokshard.tokens.offsets import Offsets
@@ -78,12 +71,12 @@ def open_arrow(file: File, base: Shard, kind: str, settings: Settings) -> Shard 
         )
     if isinstance(chosen := choose_columns(file.path, kind, columns, settings), Skipped):
         return chosen
-    batches, faults = whole_batches(framing, schema), RowFaults(file.path, "batch")
+    batches, faults = whole_batches(framing, schema), RowFaults(file.path)
 
     def layout(column: IntegerColumn) -> ColumnLayout:
         in_place = _in_place(file, framing, schema, column, faults)
-        return in_place or faults.decode_all(
-            file, column, _read_arrays, [each.rows for each in batches]
+        return in_place or decode_all(
+            file, column, _read_arrays, [each.rows for each in batches], faults, "batch"
         )
 
     header = ("layout", "file" if framing.is_file else "stream"), ("batches", len(batches))

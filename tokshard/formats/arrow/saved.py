@@ -20,6 +20,7 @@ _DATA_NAME = r"data-[0-9]{5,}-of-[0-9]{5,}\.arrow"
 class _State(Inventory):
     LOADER = "load_from_disk"
     WHY_MISSING = "it is written last, so save_to_disk may not have finished"
+    CAN_BE_REBUILT = False  # nothing else says how the data set was formatted
 
     def parse(self, document: Any) -> Iterator[Listed]:
         return (Listed(each["filename"], each) for each in document["_data_files"])
@@ -32,9 +33,6 @@ class _State(Inventory):
         changed = {"_data_files": entries, "_fingerprint": os.urandom(8).hex()}
         return json.dumps(self.document | changed, indent=2, sort_keys=True).encode()
 
-    def why_not_rebuilt(self, shards: Sequence[Shard]) -> str | None:
-        return "nothing else says how the data set was formatted; save it again"
-
     @property
     def other_files(self) -> list[str]:
         return [os.path.join(self.folder, _INFO)]
@@ -42,7 +40,7 @@ class _State(Inventory):
 
 class _Splits(Inventory):
     LOADER = "load_from_disk"
-    LISTS_SHARDS = False
+    LISTS_SHARDS = CAN_BE_REBUILT = False
 
     def parse(self, document: Any) -> Iterator[Listed]:
         return (Listed(f"{split}/{_STATE}", split) for split in document["splits"])

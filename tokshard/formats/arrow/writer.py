@@ -10,7 +10,7 @@ from tokshard.formats.arrow.messages import framing_of
 from tokshard.formats.arrow.reading import read_batch, read_schema, whole_batches
 from tokshard.formats.base import Create, Rewriting
 from tokshard.formats.common.copying import Kept, RowCopier, salvage
-from tokshard.formats.common.tables import kept_rows
+from tokshard.formats.common.decoding import kept_rows
 from tokshard.storage.files import reopen
 from tokshard.storage.streams import OutputWriter
 

@@ -7,7 +7,7 @@ from tokshard.core.dtypes import TokenType
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Skipped
 
-_USUAL_NAMES = ("input_ids", "token_ids", "tokens", "ids")  # the likeliest first
+USUAL_NAMES = ("input_ids", "token_ids", "tokens", "ids")  # the likeliest first
 _LABELS = ("labels", "assistant_masks", "completion_mask")
 _ROLES = (*_LABELS, "attention_mask", "position_ids", "seq_lengths")
 _LISTED = 8
@@ -30,7 +30,7 @@ def choose_columns(
     """`columns` has all of the table's, and None for those that do not hold integers."""
     lists = {name: each for name, each in columns.items() if each and not each.is_flat}
     # Beside other columns, flat integers named ids are the numbers of the rows.
-    usual = [name for name in _USUAL_NAMES if name in (lists if len(columns) > 1 else columns)]
+    usual = [name for name in USUAL_NAMES if name in (lists if len(columns) > 1 else columns)]
     name = settings.column or next(iter(usual), None)
     if name is not None and (tokens := columns.get(name)):
         if (

@@ -30,6 +30,7 @@ class Inventory:
     LOADER: ClassVar[str]
     WHY_MISSING: ClassVar[str] = "it is written last, so the job may have been killed"
     LISTS_SHARDS: ClassVar[bool] = True  # if not, it lists other inventories
+    CAN_BE_REBUILT: ClassVar[bool] = True
 
     def __init__(self, path: str, state: FileState | None, text: bytes | None) -> None:
         self.path, self.state, self.folder = path, state, os.path.dirname(path)

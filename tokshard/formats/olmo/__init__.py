@@ -21,7 +21,7 @@ class _WithMask(Naming):
 
 def _claims(file: File) -> bool:
     if not file.path.endswith(npy.SUFFIX):
-        return False
+        return mask.is_partial(file.path)
     return not (npy.claims(file) or llmc.has_magic(file)) or is_offered(table_path(file.path))
 
 
@@ -35,6 +35,8 @@ def _rewriting() -> Rewriting:
         recover=recover,
         sidecars=lambda shard: [table_path(shard.path)] if shard.index else [],
         index_writer=lambda *arguments: OlmoWriter(*arguments, with_tokens=False),
+        mask_writer=mask.mask_writer,
+        converts_masks=False,  # only a part that is named token_ids_part_N has one
     )
 
 

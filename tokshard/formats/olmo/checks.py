@@ -24,6 +24,8 @@ _BARE = TRAITS._replace(declares_size=False)
 
 
 def open_olmo(file: File, settings: Settings) -> Shard:
+    if mask.is_partial(file.path):
+        return mask.unfinished(file, TRAITS)
     if tokens := mask.tokens_path(file.path):
         return mask.without_tokens(file, tokens, TRAITS)
     return mask.with_mask(_open_tokens(file, settings))

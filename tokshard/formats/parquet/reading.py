@@ -14,15 +14,8 @@ from tokshard.core.shard import Shard, Skipped
 from tokshard.core.wording import FETCH_AGAIN
 from tokshard.formats.common.blocks import misread
 from tokshard.formats.common.columns import IntegerColumn, choose_columns
-from tokshard.formats.common.tables import (
-    ColumnDecoder,
-    ColumnLayout,
-    RowFaults,
-    decoding,
-    finished,
-    integer_columns,
-    table_shard,
-)
+from tokshard.formats.common.decoding import ColumnDecoder, decode_all, decoding, integer_columns
+from tokshard.formats.common.tables import ColumnLayout, RowFaults, finished, table_shard
 from tokshard.storage.decoded import decoded
 from tokshard.storage.local import File
 from tokshard.storage.streams import FileReader
@@ -106,7 +99,7 @@ def _described(
     if isinstance(chosen, Skipped):
         return chosen
     groups = [*map(footer.metadata.row_group, range(footer.metadata.num_row_groups))]
-    row_counts, faults = [group.num_rows for group in groups], RowFaults(file.path, "row group")
+    row_counts, faults = [group.num_rows for group in groups], RowFaults(file.path)
     if min(row_counts, default=0) < 0 or sum(row_counts) != footer.metadata.num_rows:
         raise misread(file.path, "has row groups that do not add up to its rows")
     if any(group.num_columns != footer.metadata.num_columns for group in groups):
@@ -118,7 +111,7 @@ def _described(
             _token_count(file, *each, column) for each in zip(chunks, row_counts, strict=True)
         ]
         if thoroughly or None in counts:
-            return faults.decode_all(file, column, _read_arrays, row_counts)
+            return decode_all(file, column, _read_arrays, row_counts, faults, "row group")
         decoder = ColumnDecoder(column, _read_arrays)
         blocks = [decoder.size(n, rows, counts[n] or 0) for n, rows in enumerate(row_counts)]
         return ColumnLayout(blocks, decoder.row_edges, decoder)

@@ -14,7 +14,7 @@ from tokshard.core.errors import TokshardError
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Create, Origin, Rewriting, Writer
 from tokshard.formats.common.copying import Kept, RowCopier, salvage
-from tokshard.formats.common.tables import decoding, kept_rows
+from tokshard.formats.common.decoding import decoding, kept_rows
 from tokshard.formats.parquet.reading import footer_of, read_batches
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File

@@ -1,0 +1,96 @@
+"""The files that list a folder's shards for their loader, and how they differ from those shards."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tokshard.core.errors import UnreadableError
+from tokshard.core.shard import Shard
+from tokshard.dataset.model import Dataset, Stock
+from tokshard.formats.common.inventory import Inventory, Listed
+from tokshard.formats.detect import find_format, format_of
+from tokshard.formats.names import companions
+from tokshard.storage.paths import abspath, is_offered, normpath
+
+
+class Comparison(NamedTuple):
+    """Shards are by their name in the inventory."""
+
+    inventory: Inventory
+    shards: dict[str, Shard]  # those that it should list
+    is_complete: bool  # no listed file was left out of the set
+    missing: list[str]
+    repeated: list[str]
+    unlisted: list[str]
+    stale: dict[str, str]  # each with what differs
+
+
+def find_inventories(shards: Mapping[str, Shard]) -> tuple[list[Stock], list[UnreadableError]]:
+    """Each once, also where several folders share it."""
+    folders: dict[tuple[str, str], list[str]] = {}
+    for path, shard in shards.items():
+        if format_of(shard).inventories and not shard.has("interrupted-repair"):
+            folders.setdefault((shard.traits.name, os.path.dirname(path)), []).append(path)
+    stocks, failures = dict[str, Stock](), []
+    for (name, folder), paths in folders.items():
+        find = find_format(name).inventories
+        assert find is not None
+        try:
+            for inventory in find(folder, [*map(os.path.basename, paths)]):
+                stock = stocks.setdefault(abspath(inventory.path), Stock(inventory, []))
+                stock.paths.extend(paths)
+        except UnreadableError as error:
+            failures.append(error)
+    return [*stocks.values()], failures
+
+
+def compare_inventories(dataset: Dataset) -> list[Comparison]:
+    if not dataset.stocks:
+        return []
+    files = (file for path in dataset.outcomes for file in (path, *companions(path)))
+    present = {*map(abspath, files), *(abspath(each.inventory.path) for each in dataset.stocks)}
+    members = dataset.members
+    return [
+        _compare(
+            inventory, {path: members[path].shard for path in paths if path in members}, present
+        )
+        for inventory, paths in dataset.stocks
+    ]
+
+
+def _compare(inventory: Inventory, by_path: Mapping[str, Shard], present: set[str]) -> Comparison:
+    folder = abspath(inventory.folder or ".")
+    shards = {os.path.relpath(abspath(path), folder): shard for path, shard in by_path.items()}
+    missing, is_complete = list[str](), True
+    for listed in inventory.entries:
+        paths = [
+            normpath(os.path.join(folder, name))
+            for name in (listed.name, listed.unpacked_name)
+            if name
+        ]
+        if present.isdisjoint(paths):
+            if any(map(is_offered, paths)):
+                missing, is_complete = [], False
+                break
+            missing.append(listed.name)
+    counts = Counter(listed.name for listed in inventory.entries)
+    repeated = [name for name, count in counts.items() if count > 1]
+    if not (inventory.LISTS_SHARDS and inventory.document):
+        own = shards if inventory.LISTS_SHARDS else {}
+        return Comparison(inventory, own, is_complete, missing, repeated, [], {})
+    known = inventory.by_name
+    stale = {name: _difference(known[name], each) for name, each in shards.items() if name in known}
+    unlisted = [name for name in shards if name not in known]
+    stale = {name: difference for name, difference in stale.items() if difference}
+    return Comparison(
+        inventory, shards, is_complete, [*dict.fromkeys(missing)], repeated, unlisted, stale
+    )
+
+
+def _difference(listed: Listed, shard: Shard) -> str:
+    """Under a fault of the shard's own, the entry may well be the one that is right."""
+    for key, ours in () if shard.faults else shard.header:
+        if (theirs := listed.facts.get(key, ours)) != ours:
+            return f"{key} {theirs!r} in its entry, and {ours!r} in the file"
+    return ""

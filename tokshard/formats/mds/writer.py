@@ -1,0 +1,35 @@
+"""Writes a repaired shard. Each sample that stays is copied byte for byte, and never decoded."""
+
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from tokshard.core.shard import Shard
+from tokshard.formats.base import Create, Rewriting
+from tokshard.formats.common.blocks import as_ranges
+from tokshard.formats.common.chunks import Unpacking, table_for, write_chunk
+from tokshard.formats.common.copying import Kept, RowCopier, salvage
+from tokshard.formats.mds.inventory import method_of
+from tokshard.formats.mds.samples import Layout
+
+_BLOCK_BYTES = 1 << 22
+
+
+def _copy_rows(shard: Shard, kept: Kept, create: Create, name: str) -> None:
+    with Unpacking(method_of(name), thoroughly=True)(shard.extents[0].file) as contents:
+        layout = Layout.read(contents)
+        assert isinstance(layout, Layout)
+        offsets, numbers = layout.offsets, np.flatnonzero(kept)
+        config = contents.read(start := 4 * len(offsets) + 4, int(offsets[0]) - start)
+        spans = (range(offsets[rows.start], offsets[rows.stop]) for rows in as_ranges(numbers))
+        samples = (
+            contents.read(at, min(_BLOCK_BYTES, span.stop - at))
+            for span in spans
+            for at in span[::_BLOCK_BYTES]
+        )
+        table = table_for(np.diff(offsets)[numbers], len(config))
+        write_chunk(create, name, method_of(name), chain([table, config], samples))
+
+
+REWRITING = Rewriting((), partial(RowCopier, _copy_rows), salvage, holds_rows=True)
