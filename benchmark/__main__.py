@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmark.checkers import checkers
 from benchmark.cluster import cluster
+from benchmark.containers import containers
 from benchmark.formats import formats
 from benchmark.nightly import cache, copies, deep, manifest
 from benchmark.reading import show, stats
@@ -21,6 +22,7 @@ PARTS: dict[str, Callable[[Path, float, int], None]] = {
     for part in (
         *(start, bulk, wide, brief, short, sentences, cold, bad, many, growth, checkers, formats),
         *(rewrite, pointers, stats, show, manifest, deep, cache, copies, text, cluster, s3),
+        containers,
     )
 }
 

@@ -89,6 +89,52 @@ def megatron_loop(paths: list[str]) -> None:
         assert sequence[-1] == EOT
 
 
+def parquet_read(folders: list[str]) -> None:
+    """On all cores, a file at a time. It looks at none of the ids."""
+    import pyarrow.parquet as pq
+
+    for name in sorted(os.listdir(folders[0])):
+        pq.read_table(os.path.join(folders[0], name), columns=["input_ids"])
+
+
+def parquet_loop(folders: list[str]) -> None:
+    import pyarrow.parquet as pq
+
+    for name in sorted(os.listdir(folders[0])):
+        for batch in pq.ParquetFile(os.path.join(folders[0], name)).iter_batches(1000):
+            for row in batch.column("input_ids").to_pylist():
+                assert 0 <= min(row) <= max(row) < VOCAB
+
+
+def datasets_loop(folders: list[str]) -> None:
+    """As NumPy arrays, which is its quickest form."""
+    from datasets import load_from_disk
+
+    for row in load_from_disk(folders[0]).with_format("numpy"):
+        assert 0 <= row["input_ids"].min() <= row["input_ids"].max() < VOCAB
+
+
+def litdata_loop(folders: list[str]) -> None:
+    os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
+    from litdata import StreamingDataset, TokensLoader
+
+    for row in StreamingDataset(folders[0], item_loader=TokensLoader(1024)):
+        assert 0 <= row.min() <= row.max() < VOCAB
+
+
+def streaming_loop(folders: list[str]) -> None:
+    from types import ModuleType
+
+    for name in ("multimodal", "text", "vision"):  # which need torchvision and transformers
+        sys.modules[f"streaming.{name}"] = ModuleType(name)
+    from streaming import LocalDataset
+
+    dataset = LocalDataset(folders[0])
+    for number in range(len(dataset)):
+        row = dataset[number]["tokens"]
+        assert 0 <= row.min() <= row.max() < VOCAB
+
+
 def download(urls: list[str]) -> None:
     """Sixteen objects at a time, each as one stream that is thrown away as it arrives."""
     import asyncio

@@ -21,6 +21,7 @@ from tokshard.storage.local import File
 from tokshard.storage.streams import FileReader
 
 _MAGIC = b"PAR1"
+_READ_BYTES = 1 << 20
 _BATCH_VALUES = 1 << 18  # what pyarrow decodes at a time stays in the CPU's cache
 
 
@@ -55,6 +56,7 @@ def read_batches(file: File, group: int, columns: list[str] | None = None) -> It
         metadata=footer.metadata,
         page_checksum_verification=True,
         pre_buffer=False,
+        buffer_size=_READ_BYTES,
     )
     rows = max(_BATCH_VALUES * row_group.num_rows // max(values, 1), 1)
     # By number, since a name with a dot in it would be taken for a path.
