@@ -34,8 +34,8 @@ def test_a_padded_set_is_clean():
     assert scan(strict=True).findings == ()
 
 
-def test_so_are_labels_that_were_shifted_in_advance():
-    assert scan([[*row[1:], -100] for row in LABELS]).findings == ()
+def test_labels_that_were_shifted_in_advance_get_a_note():
+    assert only(scan([[*row[1:], -100] for row in LABELS]), "labels-shifted", "note").count == 60
 
 
 def test_and_labels_that_are_no_ids_of_the_input():
@@ -113,7 +113,7 @@ def test_a_repair_keeps_stated_labels_parallel():
 def shortened(how, limit, **stated):
     arguments = {"max_len": limit, "too_long": how, "allow_loss": True, "vocab": VOCAB}
     result = tokshard.repair("d", out="out", **arguments | stated)
-    assert rules_of(result.scan) == []
+    assert set(rules_of(result.scan)) <= {("labels-shifted", "note")}
     return result
 
 

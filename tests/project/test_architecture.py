@@ -30,7 +30,7 @@ LAYERS = [
     ["workers", "vocab", "trainers"],
     ["dataset"],
     ["config"],
-    ["scanner", "text"],
+    ["scanner", "text", "labels"],
     ["rules"],
     ["records"],
     ["reading"],

@@ -87,6 +87,7 @@ def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
     """Print documents, the tokens at an offset, or the samples of a Megatron step.
 
     With --tokenizer it prints text as well as ids. Delimiters and bad ids appear in ⟦brackets⟧.
+    Where labels or masks say so, ⟦trained⟧ and ⟦masked⟧ open each span.
 
     \b
       tokshard show val.bin --doc 0 --tokenizer gpt2

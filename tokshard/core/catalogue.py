@@ -86,8 +86,17 @@ _FIT = (
     Rule("trainer-limit", "error", "none", "the trainer cannot load this format, type or size"),
     Rule("tokenizer-file", "error", "none", "llm.c's gpt2_tokenizer.bin is missing or wrong"),
     Rule("stale-cache", "error", "none", "Megatron's sample cache does not match the data"),
+)
+
+_LABELS = (
     Rule("label-mismatch", "error", "none", "labels do not line up with their inputs"),
     Rule("all-masked", "warning", "none", "every label in a row is masked"),
+    Rule("eot-masked", "warning", "none", "the token that ends an answer is never trained"),
+    Rule("nothing-masked", "warning", "none", "rows train on their prompt"),
+    Rule("wrong-turns", "warning", "none", "the trained spans are not the assistant's turns"),
+    Rule("padding-trained", "warning", "none", "padding counts toward the loss"),
+    Rule("labels-shifted", "warning", "none", "labels are already one token ahead"),
+    Rule("bad-packing", "error", "none", "positions, lengths or a mask disagree with their row"),
 )
 
 _SET = (
@@ -104,7 +113,7 @@ _SET = (
     Rule("bit-rot", "error", "none", "a file's bytes changed, but its size and times did not"),
 )
 
-RULES = {rule.name: rule for rule in (*_STRUCTURE, *_TOKENS, *_FIT, *_SET)}
+RULES = {rule.name: rule for rule in (*_STRUCTURE, *_TOKENS, *_FIT, *_LABELS, *_SET)}
 # Their fixes add tokens.
 INSERTING_RULES = ("eot-absent", "eot-missing", "eot-mismatch", "bos-missing")
 

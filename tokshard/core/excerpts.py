@@ -1,6 +1,7 @@
 """What `show` found."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 Role = Literal["text", "delimiter", "bad"]
@@ -13,6 +14,7 @@ class Passage(NamedTuple):
     ids: list[int]
     text: str | None  # None without a tokenizer
     is_here: bool = False  # it begins at the offset that was asked for
+    is_trained: bool | None = None  # None if no labels or masks say
 
 
 class Part(NamedTuple):
@@ -39,6 +41,19 @@ class Excerpt:
     def ids(self) -> list[int]:
         return [token for stretch in self.stretches for token in stretch.ids]
 
+    @property
+    def trained(self) -> list[list[int]] | None:
+        """The start and stop of each trained span, as places in `ids`."""
+        if all(stretch.is_trained is None for stretch in self.stretches):
+            return None
+        spans, start = list[list[int]](), 0
+        for is_trained, group in groupby(self.stretches, lambda stretch: stretch.is_trained):
+            stop = start + sum(len(stretch.ids) for stretch in group)
+            if is_trained:
+                spans.append([start, stop])
+            start = stop
+        return spans
+
     def to_dict(self) -> dict[str, Any]:
         texts = [stretch.text for stretch in self.stretches if stretch.text is not None]
         bad = {
@@ -52,4 +67,5 @@ class Excerpt:
             "ids": self.ids,
             "bad_ids": sorted(bad),
             "text": "".join(texts) if texts else None,
+            "trained": self.trained,
         }

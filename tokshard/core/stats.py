@@ -100,6 +100,16 @@ class Order:
     lengths: WindowDistance | None = None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TrainedShare:
+    """Of the shards that have labels or masks."""
+
+    shards: int
+    tokens: int
+    out_of: int  # the labels, masked or not
+    share: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stats:
     scan: Report
@@ -108,6 +118,7 @@ class Stats:
     ids: IdCounts | None  # None if the sources have different vocabularies
     sources: tuple[SourceTotals, ...]
     order: Order
+    trained: TrainedShare | None
 
     def to_dict(self) -> dict[str, Any]:
         whole, ids = self.scan.to_dict(), self.ids
@@ -126,6 +137,7 @@ class Stats:
             "vocabularies_differ": ids is None,
             "sources": [*map(asdict, self.sources)],
             "order": asdict(self.order),
+            "trained": self.trained and asdict(self.trained),
             "shards": whole["shards"],
             "findings": whole["findings"],
         }

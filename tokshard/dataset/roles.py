@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from tokshard.core.settings import Settings
+from tokshard.core.shard import Shard
 from tokshard.dataset.discovery import natural_order
 from tokshard.dataset.model import Series
 from tokshard.dataset.roots import common_folder
@@ -20,6 +21,7 @@ _LABEL_WORDS = (
     "mask",
 )
 _INPUT_WORDS = ("input_ids", "inputs", "input", "text", "tokens", "ids", "data")
+_PART_STEP_BYTES = 1 << 20  # a part that is full has a round size
 # The two sides of a translation set, such as train.de-en.de.bin and train.de-en.en.bin.
 _LANGUAGE_PAIR = r".*\.(?P<source>\w+)-(?P<target>\w+)\.(?P<own>(?P=source)|(?P=target))\.bin"
 
@@ -62,6 +64,15 @@ def _as_inputs(path: str) -> Iterator[str]:
 def _replaced(path: str, words: Collection[str], others: Collection[str]) -> Iterator[str]:
     for match in reversed([*re.finditer("|".join(map(re.escape, words)), path, re.IGNORECASE)]):
         yield from (path[: match.start()] + other + path[match.end() :] for other in others)
+
+
+def cut_rows(shard: Shard, *, is_last: bool) -> tuple[int, ...]:
+    """The rows that may be parts of chats: OLMo's fine-tuning sets are cut at any token."""
+    numbers = re.findall(r"\d+", os.path.basename(shard.path))
+    follows = bool(numbers and numbers[-1].strip("0"))
+    goes_on = not is_last or shard.byte_count % _PART_STEP_BYTES == 0
+    last_row = shard.index.sequence_count - 1 if shard.index else 0
+    return (*([0] if follows else []), *([last_row] if goes_on else []))
 
 
 def held_out(series: Sequence[Series]) -> list[bool]:

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from tokshard.core.wording import counted
 from tokshard.dataset.sides import delimiter_of
 from tokshard.formats.common.recovery import Clues, Unfixable
 from tokshard.formats.detect import format_of
+from tokshard.inspect.trained import TrainedTokens
 from tokshard.reading.guess import expected_delimiter, guess_origin
 from tokshard.scanner.probe import usual_last_token
 from tokshard.tokens.source import TokenSource
@@ -88,17 +90,24 @@ class ShardViewer:
         return Part(start, place.byte_offset, max(stop - start, 0), document, sequence, place.file)
 
     def excerpt(self, parts: Sequence[Part], at: int | None = None) -> Excerpt:
-        ids: list[int] = []
+        ids, trained = list[int](), list[bool | None]()
         for part in parts:
             stop = part.token_offset + min(part.tokens, self.limit - len(ids))
-            ids += TokenSource.of(self.shard).ids(part.token_offset, stop)
+            more = TokenSource.of(self.shard).ids(part.token_offset, stop)
+            trained += self._trained.of(part, more) or [None] * len(more)
+            ids += more
         if sum(part.tokens for part in parts) > self.limit:
             self.notes.append(f"only the first {self.limit:,} tokens are shown; raise --limit")
         here = None if at is None else at - parts[0].token_offset
-        stretches = tuple(self._stretches(ids, here))
+        stretches = tuple(self._stretches([*zip(ids, trained, strict=True)], here))
         return Excerpt(path=self.shard.path, parts=tuple(parts), stretches=stretches, at=at)
 
-    def _stretches(self, ids: list[int], here: int | None) -> Iterator[Passage]:
+    @cached_property
+    def _trained(self) -> TrainedTokens:
+        return TrainedTokens(self.shard, self.settings, self.notes)
+
+    def _stretches(self, ids: list[tuple[int, bool | None]], here: int | None) -> Iterator[Passage]:
+        """Each id comes with whether it is trained."""
         settings, tokenizer = self.settings, self.settings.tokenizer
         limit = min(settings.vocab or 2**64, settings.model.rows if settings.model else 2**64)
         allowed = settings.allowed_in(self.shard.path)
@@ -111,10 +120,11 @@ class ShardViewer:
         halves = [ids] if here is None else [ids[:here], ids[here:]]
         goes_on = here is not None
         for is_second, half in enumerate(halves):
-            for number, (role, group) in enumerate(groupby(half, role_of)):
-                tokens = list(group)
+            groups = groupby(half, lambda each: (role_of(each[0]), each[1]))
+            for number, ((role, is_trained), group) in enumerate(groups):
+                tokens = [token for token, _ in group]
                 text = as_text(tokens, tokenizer, goes_on=goes_on) if tokenizer else None
-                yield Passage(role, tokens, text, is_here=bool(is_second and not number))
+                yield Passage(role, tokens, text, bool(is_second and not number), is_trained)
                 goes_on = role != "delimiter"
 
     def _delimiter(self) -> int | None:

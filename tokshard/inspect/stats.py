@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
+from functools import partial
 from heapq import nsmallest
 
 import numpy as np
@@ -13,9 +14,9 @@ from tokshard.core.findings import MAX_EXAMPLES
 from tokshard.core.job import Job
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.core.stats import Distribution, Frequency, IdCounts, Order, Short, Stats
+from tokshard.core.stats import Distribution, Frequency, IdCounts, Order, Short, Stats, TrainedShare
 from tokshard.core.summary import Spot
-from tokshard.dataset.members import Evidence, Member
+from tokshard.dataset.members import Evidence, Member, Unread, attempt
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.seams import edge_documents
 from tokshard.inspect.order import measure_order
@@ -26,6 +27,7 @@ from tokshard.reading.reading import Reading
 from tokshard.reading.sets import read_dataset
 from tokshard.scanner.census import Census
 from tokshard.scanner.lengths import Lengths, add_counts, measure_index
+from tokshard.tokens.source import TokenSource
 from tokshard.workers.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -54,7 +56,27 @@ def run_stats(job: Job, top: int, progress: Progress) -> Stats:
         ids=_id_counts(totals, job, top) if ids_agree else None,
         sources=source_totals(dataset, report),
         order=order,
+        trained=_trained_share(dataset, totals),
     )
+
+
+def _trained_share(dataset: Dataset, reading: Reading) -> TrainedShare | None:
+    counts = []
+    for shard in dataset.shards:
+        if summary := reading.labels.get(shard.path):
+            counts.append((summary.trained, summary.label_count))
+        elif shard.mask and not shard.faults:  # of pre-training data, which the judge only samples
+            ones = attempt(shard.path, partial(_ones_in_mask, shard))
+            counts += [] if isinstance(ones, Unread) else [(ones, shard.token_count)]
+    if not (counts := [each for each in counts if each[1]]):
+        return None
+    trained, total = map(sum, zip(*counts, strict=True))
+    return TrainedShare(shards=len(counts), tokens=trained, out_of=total, share=trained / total)
+
+
+def _ones_in_mask(shard: Shard) -> int:
+    with TokenSource.of_masks(shard) as mask:
+        return sum(int(np.count_nonzero(chunk)) for _, chunk in mask.chunks(0, mask.token_count))
 
 
 def _id_counts(totals: "_CountingReading", job: Job, top: int) -> IdCounts:

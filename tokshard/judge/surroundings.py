@@ -1,33 +1,33 @@
 """Checks that read other files beside the shards: labels, caches and the run's folder."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tokshard.core.errors import UnreadableError
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
-from tokshard.core.shard import Shard
 from tokshard.core.wording import shell_word
+from tokshard.dataset.model import Dataset
+from tokshard.reading.reading import Reading
 from tokshard.trainers.loaders import find_trainer
-from tokshard.workers.pool import Workers
 
 _ROUNDING = 128  # llm.c pads its vocabulary to a multiple of this
 
 
-def cross_check(shards: Sequence[Shard], settings: Settings, workers: Workers) -> list[Finding]:
+def cross_check(part: Dataset, settings: Settings, reading: Reading) -> list[Finding]:
     """For shards whose index has been checked. A plain scan imports none of this."""
-    findings: list[Finding] = []
+    shards, findings = part.shards, list[Finding]()
     trainer = find_trainer(settings.trainer) if settings.trainer else None
     if trainer and trainer.tokenizer_file:
         findings += _tokenizer_file(trainer.tokenizer_file, settings)
     if settings.data_cache is not None or (trainer and trainer.caches_samples):
         from tokshard.judge.sample_caches import stale_caches
 
-        findings += stale_caches(shards, settings, workers)
-    if any(settings.holds_labels(shard.path) for shard in shards):
+        findings += stale_caches(shards, settings, reading.workers)
+    if any(each.mask or each.columns or settings.holds_labels(each.path) for each in shards):
         from tokshard.judge.labels import judge_labels
 
-        findings += judge_labels(shards, settings, workers)
+        findings += judge_labels(part.series, settings, reading)
     return findings
 
 

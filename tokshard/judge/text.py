@@ -5,10 +5,9 @@ raises a doubt gets a larger one.
 """
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding, as_finding
@@ -17,6 +16,7 @@ from tokshard.core.text import Cause, Garbage, Misfit, TextSample, TextVerdict
 from tokshard.core.vocabulary import Tokenizer
 from tokshard.dataset.members import Member, Unread, attempt
 from tokshard.dataset.model import Dataset
+from tokshard.judge.remembered import Kept, remembered
 from tokshard.reading.reading import Reading
 from tokshard.rules.text import foreign_text, garbage_documents, serialized_text
 from tokshard.text.measure import find_misfit, likely_cause, take_sample
@@ -32,8 +32,6 @@ _MOST_WINDOWS = 128  # for one shard, without --deep
 _SECOND_LOOKS, _SECOND_LOOK_WINDOWS = 16, 64
 _PROBED_DOCUMENTS = 1 << 18  # for garbage, under --deep
 _QUOTED_TOKENS, _QUOTED_CHARACTERS = 24, 80
-
-Kept = TypeVar("Kept")
 
 
 class _Text(NamedTuple):
@@ -80,15 +78,8 @@ class _Text(NamedTuple):
         return cause, " ".join(text.split())[:_QUOTED_CHARACTERS]
 
     def _remembered(self, purpose: object, kind: type[Kept], compute: Callable[[], Kept]) -> Kept:
-        if not self.reading.has_cache:
-            return compute()
-        import msgspec
-
-        inputs = purpose, self.member.delimiter, self.markers, _identity(self.tokenizer)
-        stored = self.reading.remembered(
-            inputs, [self.member.shard], lambda: msgspec.msgpack.encode(compute())
-        )
-        return msgspec.msgpack.decode(stored, type=kind)
+        inputs = purpose, self.member.delimiter, self.markers
+        return remembered(self.reading, inputs, self.tokenizer, [self.member.shard], kind, compute)
 
 
 def judge_text(dataset: Dataset, reading: Reading) -> TextVerdict:
@@ -171,8 +162,3 @@ def _spread_over(texts: list[_Text], most: int) -> list[_Text]:
 def _raises_a_doubt(sample: TextSample) -> bool:
     misfits = sum(window.misfits for window in sample.windows)
     return bool(sample.openings) or misfits >= (1 if sample.starts_words else 2)
-
-
-def _identity(tokenizer: Tokenizer) -> object:
-    states = (os.stat(file) for file in tokenizer.files)
-    return tokenizer.name, tokenizer.size, [(each.st_size, each.st_mtime_ns) for each in states]

@@ -25,7 +25,6 @@ from tokshard.rules.loading import judge_loading
 from tokshard.rules.series import judge_tokens
 from tokshard.rules.siblings import mixed, unexpected_total
 from tokshard.rules.sources import mixed_sources
-from tokshard.workers.pool import Workers
 from tokshard.workers.progress import Progress
 
 
@@ -38,7 +37,7 @@ def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> R
     """`more` are findings of the command's own."""
     whole, findings = dataset.job.whole, list[Finding]()
     for source, part in dataset.parts():
-        own = _about_a_source(part, source, reading.workers)
+        own = _about_a_source(part, source, reading)
         findings += (each for each in own if not source.settings.ignores(each.rule, each.path))
     text = _about_the_text(dataset, reading)
     # A rule speaks once about a shard, and the text is the best evidence for this one.
@@ -57,14 +56,14 @@ def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> R
     return make_report(dataset, unique, reading.cached, text.is_checked)
 
 
-def _about_a_source(part: Dataset, source: Source, workers: Workers) -> Iterator[Finding]:
+def _about_a_source(part: Dataset, source: Source, reading: Reading) -> Iterator[Finding]:
     settings, shards = source.settings, part.shards
     for shard in shards:
         yield from shard.findings
         yield from judge_loading(shard, settings)
     for series in part.series:
         yield from _about_a_series(series)
-    yield from cross_check(shards, settings, workers)
+    yield from cross_check(part, settings, reading)
     yield from judge_settings(settings, (m.summary for m in part.members.values() if m.summary))
     yield from named_twice(discover(source.repeated).files)
     yield from _about_totals(part, settings, source.name)

@@ -20,6 +20,7 @@ from tokshard.workers.pool import Workers
 from tokshard.workers.progress import Progress
 
 if TYPE_CHECKING:
+    from tokshard.core.training import LabelSummary
     from tokshard.records.scan_cache import CachedRead, ScanCache, Slot
 
 
@@ -38,6 +39,7 @@ class Reading:
         self.hashes: dict[str, dict[str, FileHashes]] = {}
         self.document_files: dict[str, str] = {}
         self.rotten: dict[str, Finding] = {}
+        self.labels: dict[str, LabelSummary] = {}
 
     def __enter__(self) -> "Reading":
         settings = self._settings

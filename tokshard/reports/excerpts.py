@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from tokshard.core.excerpts import Excerpt, Passage
 from tokshard.core.wording import counted, printable
@@ -14,13 +14,27 @@ _LISTED_DOCUMENTS = 20
 
 def render_excerpt(excerpt: Excerpt, paint: Paint, *, with_ids: bool) -> str:
     lines = [printable(_title(excerpt))]
+    marked = [*zip(_switches(excerpt), excerpt.stretches, strict=True)]
     if any(stretch.text is not None for stretch in excerpt.stretches):
-        text = "".join(_text(stretch, paint) for stretch in excerpt.stretches)
+        text = "".join(switch + _text(stretch, paint) for switch, stretch in marked)
         lines += ["text:", *(f"  | {line}".rstrip() for line in text.split("\n"))]
     if with_ids and excerpt.stretches:
-        words = " ".join(word for stretch in excerpt.stretches for word in _ids(stretch))
+        words = " ".join(filter(None, (w for mark, each in marked for w in (mark, *_ids(each)))))
         lines += ["ids:", *textwrap.wrap(words, 100, initial_indent="  ", subsequent_indent="  ")]
-    return "\n".join([*lines, *_bad_ids(excerpt)])
+    return "\n".join([*lines, *_trained(excerpt), *_bad_ids(excerpt)])
+
+
+def _switches(excerpt: Excerpt) -> Iterator[str]:
+    """What stands before each stretch. They are words, so that a log shows them without colour."""
+    states = [stretch.is_trained for stretch in excerpt.stretches]
+    for previous, state in pairwise([all(states) or None, *states]):
+        yield "" if state in (previous, None) else "⟦trained⟧" if state else "⟦masked⟧"
+
+
+def _trained(excerpt: Excerpt) -> Iterator[str]:
+    if (spans := excerpt.trained) is not None:
+        count = sum(stop - start for start, stop in spans)
+        yield f"trained: {count:,} of {counted(len(excerpt.ids), 'token')}"
 
 
 def _bad_ids(excerpt: Excerpt) -> Iterator[str]:
@@ -55,6 +69,9 @@ def _text(stretch: Passage, paint: Paint) -> str:
         text = paint("".join(f"⟦bad {token}⟧" for token in stretch.ids), "error")
     elif stretch.role == "delimiter":
         text = paint(f"⟦{text.strip()}⟧", "note")
+    elif stretch.is_trained:
+        # Line by line, so that the fence before each keeps its own colour.
+        text = "\n".join(line and paint(line, "ok") for line in text.split("\n"))
     return paint(_HERE, "warning") * stretch.is_here + text
 
 

@@ -19,6 +19,12 @@ def render_stats(stats: Stats, look: Look, paint: Paint) -> str:
     totals, documents, sequences = stats.scan.totals, stats.documents, stats.sequences
     counts = [counted(totals.shards, "shard"), counted(totals.tokens, "token")]
     paragraphs = [[", ".join(counts), *skipped_lines(stats.scan.shards)]]
+    if trained := stats.trained:
+        paragraphs[0].append(
+            f"trained: {trained.share:.1%}, or {trained.tokens:,} of "
+            f"{counted(trained.out_of, 'token')} in {counted(trained.shards, 'shard')} with labels "
+            "or masks"
+        )
     if len(stats.sources) > 1:
         paragraphs.append([*_sources(stats.sources)])
     if documents is None:

@@ -1,0 +1,1 @@
+"""Which tokens are trained, whether a column, a parallel shard or a mask file says so."""
