@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from tests.column_writers import write_arrow, write_parquet
 from tests.format_writers import write_datatrove
 from tests.writers import (
     EOT,
@@ -101,13 +102,19 @@ def with_tokenizer(folder, more_tokens=(), rows=None, last=None):
     return pair(folder, [[*text, 256] for text in texts])
 
 
-def with_text(folder, texts):
-    """A tokenizer that can encode: each byte is a token, in GPT-2's alphabet."""
+def write_byte_tokenizer(folder, added=()):
+    """One that can encode: each byte is a token, in GPT-2's alphabet. 256 is the EOS."""
     pieces = [*map(chr, _VISIBLE), *(chr(256 + n) for n in range(256 - len(_VISIBLE)))]
     write_json(
         folder / "vocab.json", {piece: n for n, piece in enumerate([*pieces, "<|endoftext|>"])}
     )
     write(folder / "merges.txt", b"#version: 0.2\n")
+    if added:
+        write_json(folder / "added_tokens.json", {text: n for n, text in enumerate(added, 257)})
+
+
+def with_text(folder, texts):
+    write_byte_tokenizer(folder)
     pair(folder, [[*encode(text), 256] for text in texts])
 
 
@@ -125,6 +132,30 @@ def with_labels(folder, row):
     labels = [[-100] * 20 + doc[20:] for doc in CLOSED]
     pair(folder, CLOSED, "int32")
     write_megatron(folder / "corpus_label_document.bin", replaced(labels, 7, row), "int32")
+
+
+def with_all_labels(folder, labels_of, rows=CLOSED):
+    pair(folder, rows, "int32")
+    write_megatron(folder / "corpus_label_document.bin", [*map(labels_of, rows)], "int32")
+
+
+def with_inverted_mask(folder):
+    write_byte_tokenizer(folder)
+    prompt = encode("<|user|>\nTell me something.\n<|assistant|>\n")
+    chats = [[*prompt, *encode(text), 256] for text in TEXTS]
+    write_arrow(
+        folder / "chats.arrow",
+        input_ids=chats,
+        assistant_masks=[[int(n < len(prompt)) for n in range(len(chat))] for chat in chats],
+    )
+
+
+def with_flipped_bit(folder):
+    path = folder / "train.parquet"
+    options = {"compression": "none", "use_dictionary": False, "write_page_checksum": True}
+    write_parquet(path, {"input_ids": CLOSED[:24]}, row_group_size=8, **options)
+    place = path.read_bytes().index(as_bytes(CLOSED[9], "int32"))
+    patch(path, place, bytes([CLOSED[9][0] ^ 1]))
 
 
 def series(folder, sizes, dtypes=("uint16",) * 4):
@@ -186,6 +217,7 @@ DAMAGE = {
         write_datatrove(at / "a.ds", CLOSED),
         write(at / "a.ds.metadata", b"gpt2|2\n99\n99.0 T"),
     ),
+    "bad-checksum": with_flipped_bit,
     "out-of-vocab": lambda at: shard(at, replaced(OPENED, 512, 65436)),
     "vocab-overflow": lambda at: pair(at, CLOSED, "int16"),
     "zero-fill": lambda at: patch(shard(at), 4096, bytes(4096)),
@@ -215,6 +247,22 @@ DAMAGE = {
     "stale-cache": with_old_cache,
     "label-mismatch": lambda at: with_labels(at, [-100] * 21 + CLOSED[7][20:-1]),
     "all-masked": lambda at: with_labels(at, [-100] * len(CLOSED[7])),
+    "eot-masked": lambda at: with_all_labels(at, lambda doc: [-100] * 20 + doc[20:-1] + [-100]),
+    "nothing-masked": lambda at: with_labels(at, CLOSED[7]),
+    "wrong-turns": with_inverted_mask,
+    "padding-trained": lambda at: with_all_labels(
+        at, lambda row: [-100] * 20 + row[20:], [doc + [0] * (104 - len(doc)) for doc in CLOSED]
+    ),
+    "labels-shifted": lambda at: write_arrow(
+        at / "train.arrow",
+        input_ids=CLOSED[:12],
+        labels=[[-100] * 19 + doc[20:] + [-100] for doc in CLOSED[:12]],
+    ),
+    "bad-packing": lambda at: write_arrow(
+        at / "train.arrow",
+        input_ids=[CLOSED[n] + CLOSED[n + 1] for n in range(0, 12, 2)],
+        seq_lengths=[[len(CLOSED[n]), len(CLOSED[n + 1]) + 9 * (n == 4)] for n in range(0, 12, 2)],
+    ),
     "eot-as-text": lambda at: pair(at, [[*doc[:-1], *SPELT_OUT] for doc in numbered(60)]),
     "repetition": lambda at: pair(at, [*numbered(60), [*encode("Ha, " * 40), EOT]]),
     "dominant-token": lambda at: pair(
@@ -242,6 +290,9 @@ STATED = {
     "garbage-document": {"tokenizer": "vocab.json", "deep": True},
     "bos-missing": USUAL | {"bos": BOS},
     "bos-doubled": USUAL | {"bos": BOS},
+    "wrong-turns": {"tokenizer": "vocab.json"},
+    "padding-trained": USUAL | {"pad": 0},
+    "bad-packing": USUAL | {"eot": "none"},
     "too-long": USUAL | {"max_len": 96},
     "too-small": USUAL | {"min_shard_tokens": 8193},
     "trainer-limit": USUAL | {"trainer": "megatron"},

@@ -1,6 +1,7 @@
 import pytest
 
 import tokshard
+from tests.column_writers import read_columns
 from tests.conftest import ROOT
 from tests.make_fixtures import STATED, USUAL, write_fixtures
 from tests.writers import VOCAB
@@ -10,7 +11,11 @@ FIXTURES = ROOT / "fixtures"
 
 
 def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*/*.*")}
+    def read(path):
+        # A table's bytes depend on the version of pyarrow.
+        return read_columns(path) if path.suffix in (".arrow", ".parquet") else path.read_bytes()
+
+    return {path.relative_to(folder): read(path) for path in folder.rglob("*/*.*")}
 
 
 def test_the_fixtures_are_what_the_script_writes(tmp_path):

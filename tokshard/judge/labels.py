@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from tokshard.core.errors import MisreadError
 from tokshard.core.findings import Finding, as_finding, found
 from tokshard.core.names import matches
 from tokshard.core.settings import Settings
@@ -16,6 +17,7 @@ from tokshard.core.wording import counted
 from tokshard.dataset.members import Member, Unread, attempt
 from tokshard.dataset.model import Series
 from tokshard.dataset.roles import cut_rows, label_pairs
+from tokshard.formats.detect import open_shard
 from tokshard.judge.remembered import remembered
 from tokshard.labels.targets import INPUTS, Targets
 from tokshard.reading.reading import Reading
@@ -53,7 +55,7 @@ class _LabelJudge:
         """For one series."""
 
         def examine(shard: Shard) -> list[Finding | Measured] | Unread:
-            return attempt(shard.path, lambda: [*self._examine(shard, shard is shards[-1])])
+            return attempt(shard.path, partial(self._outcomes, shard, shard is shards[-1]))
 
         measured = []
         sound = (shard for shard in shards if shard.path in self._sound)
@@ -68,6 +70,15 @@ class _LabelJudge:
             path = finding.path or ""
             placed = attempt(path, partial(_with_documents, finding, self._sound[path].shard))
             yield finding if isinstance(placed, Unread) else placed
+
+    def _outcomes(self, shard: Shard, is_last: bool) -> list[Finding | Measured]:
+        try:
+            return [*self._examine(shard, is_last)]
+        except MisreadError:  # in a column that the scan did not decode
+            reopened = open_shard(shard.path, self._settings, thoroughly=True)
+            if not (isinstance(reopened, Shard) and reopened.faults):
+                raise
+            return [*reopened.faults]
 
     def _examine(self, shard: Shard, is_last: bool) -> Iterator[Finding | Measured]:
         settings = self._settings

@@ -35,7 +35,7 @@ class Flags:
     def last_before(self, offsets: Offsets) -> Offsets:
         """Negative if there is none."""
         stops: Offsets = self._last_stops[self.starts.searchsorted(offsets)]
-        return stops.clip(max=offsets) - 1
+        return (stops - 1).clip(None, offsets - 1)
 
     def run_from(self, offsets: Offsets) -> Offsets:
         """How many flags in a row are set, from each offset on."""

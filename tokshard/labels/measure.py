@@ -76,6 +76,8 @@ class _Measurement:
         self._rows = self._label_count = self._trained = 0
         self._signs: dict[Sign, Tally] = {}
         self._packing_faults: dict[str, None] = {}
+        # The block's rows that have an error, of which other signs would be mere consequences.
+        self._broken = np.zeros(0, bool)
         self._reach, self._has_plain_markers = Reach(), False
         self._repeats_inputs: bool | None = None
         self.alignment: Alignment | None = None
@@ -94,8 +96,9 @@ class _Measurement:
         )
 
     def compare_lengths(self, block: RowBlock) -> list[str]:
-        """Returns the columns whose rows are all as long as the inputs."""
-        self._rows += len(block.lengths(self._frame))
+        """Begins a block. Returns the columns whose rows are all as long as the inputs."""
+        self._broken = np.zeros(len(block.lengths(self._frame)), bool)
+        self._rows += len(self._broken)
         fitting, misfits = [], []
         for name in block.edges if INPUTS in block.edges else ():
             if name in (INPUTS, EXAMPLE_LENGTHS):
@@ -143,7 +146,10 @@ class _Measurement:
         else:
             return
         if taught and examples is not None:
-            rows = TrainedRows(*taught, block.own_edges(INPUTS), self._end_ids)
+            ids, trained = taught
+            if self._broken.any():
+                trained = Flags(trained.values & np.repeat(~self._broken, block.lengths(INPUTS)))
+            rows = TrainedRows(ids, trained, block.own_edges(INPUTS), self._end_ids)
             self._check_rows(block, rows, examples, values.get(ATTENTION))
 
     def _check_layout(self, block: RowBlock, ids: Tokens, values: dict[str, Tokens]) -> Offsets:
@@ -156,9 +162,8 @@ class _Measurement:
             faults.append((f"{EXAMPLE_LENGTHS} do not add up to the row's length", starts))
         if faults := [fault for fault in (*faults, *layout.faults()) if len(fault[1])]:
             self._packing_faults.update((text, None) for text, _ in faults)
-            # Rows of other lengths have been counted in this block already.
-            if len(values) + 1 >= len(block.edges.keys() - {LABELS, EXAMPLE_LENGTHS}):
-                self._note(block, [("bad-packing", np.concatenate([at for _, at in faults]))])
+            places = np.concatenate([offsets for _, offsets in faults])
+            self._note(block, [("bad-packing", places[~self._broken[rows_at(edges, places)]])])
         return layout.examples
 
     def _check_labels(
@@ -182,13 +187,10 @@ class _Measurement:
                 self._note_rows(sign, block, rows_at(labelled.edges, offsets))
             return None
         shift = int(self.alignment == "shifted")
-        is_slipped = self._compare(block, labelled, ids, shift)
+        self._compare(block, labelled, ids, shift)
         if self.alignment == "astray":
             return None
-        ids, trained = labelled.as_trained(ids, shift)
-        if is_slipped.any():  # what else seems wrong with those rows follows from that
-            trained = Flags(trained.values & np.repeat(~is_slipped, block.lengths(LABELS)))
-        return ids, trained
+        return labelled.as_trained(ids, shift)
 
     def _count_rows(self, block: RowBlock, name: str, live: Flags) -> None:
         edges = block.own_edges(name)
@@ -212,8 +214,7 @@ class _Measurement:
         vocab = self._query.settings.vocab
         return (values < 0) | (values >= vocab) if vocab else values < 0
 
-    def _compare(self, block: RowBlock, labelled: Labelled, ids: Tokens, shift: int) -> Tokens:
-        """Returns whether each row has slipped."""
+    def _compare(self, block: RowBlock, labelled: Labelled, ids: Tokens, shift: int) -> None:
         edges, live = labelled.edges, labelled.live_counts
         unlike = labelled.unlike(ids, shift)
         wrong = labelled.unexplained(unlike, shift, self._end_ids.stops)
@@ -222,7 +223,6 @@ class _Measurement:
         is_slipped = (live > 1) & (2 * per_row(edges, unlike) > live) & (per_row(edges, wrong) > 0)
         self._note_rows("slipped", block, np.flatnonzero(is_slipped))
         self._note(block, [("altered", wrong[~is_slipped[rows_at(edges, wrong)]])])
-        return is_slipped
 
     def _check_rows(
         self, block: RowBlock, rows: TrainedRows, examples: Offsets, attention: Tokens | None
@@ -257,6 +257,8 @@ class _Measurement:
         within: Offsets | None = None,
         tokens: Tokens | None = None,
     ) -> None:
+        if sign in ("bad-packing", "slipped"):
+            self._broken[rows] = True
         kept = np.flatnonzero(~among(rows + block.first_row, self._query.cut_rows))
         if not len(kept):
             return

@@ -118,6 +118,8 @@ class TrainedRows:
         stops = self.stop_offsets[~self.trained.values[self.stop_offsets]]
         gaps = last + 1 - first - self.trained.count(starts, ends)
         is_unmasked = is_open & (gaps <= stops.searchsorted(last) - stops.searchsorted(first))
+        is_resumed = is_open & ~is_unmasked
+        is_unmasked &= ~self._continue_a_split_row(starts)
         lengths = last + 1 - starts
         shortest = [*lengths[is_unmasked].tolist(), reach.shortest_unmasked]
         reach = Reach(
@@ -128,6 +130,16 @@ class TrainedRows:
         signs: dict[Sign, Offsets] = {
             "prompted": starts[is_prompted],
             "unmasked": starts[is_unmasked],
-            "resumed": starts[is_open & ~is_unmasked],
+            "resumed": starts[is_resumed],
         }
         return signs, reach
+
+    def _continue_a_split_row(self, offsets: Offsets) -> Bools:
+        """Whether a row of the greatest length breaks off there, in the middle of its answer."""
+        lengths, last = self.ends - self.starts, self.ends - 1
+        is_split = (lengths == lengths.max()) & self.trained.values[last]
+        is_split &= ~self.end_ids.may_stop(self.ids[last])
+        if not (is_split.any() and (self.end_ids.stops or np.ptp(lengths))):
+            return np.zeros(len(offsets), bool)
+        # The row before the first is no longer at hand.
+        return np.isin(offsets, np.append(0, self.ends[is_split]))

@@ -72,6 +72,8 @@ def judge_measured(series: Sequence[Measured], settings: Settings) -> Iterator[F
         yield from _bad_packing(each)
         yield from _bad_labels(each, settings)
         yield from _all_masked(each)
+        if each.targets.may_mask_any_text and not _holds_answers(each.summary):
+            continue
         if each.summary.total("other-length"):
             if not _are_targets_of_their_own(each, settings):
                 yield _other_lengths(each)
@@ -81,7 +83,7 @@ def judge_measured(series: Sequence[Measured], settings: Settings) -> Iterator[F
             yield from _shifted(each)
             yield from _eot_masked(each, settings)
             yield from _wrong_turns(each)
-            if masks_prompts or (holds_chats and not each.targets.may_mask_any_text):
+            if masks_prompts or holds_chats:
                 yield from _nothing_masked(each, masks_prompts=masks_prompts)
         yield from _padding_trained(each)
 
@@ -94,6 +96,10 @@ def unlike_totals(targets: Targets) -> Iterator[Finding]:
             message = f"{name} has {counted(column.token_count, 'value')} for {ours:,} ids"
             yield found("bad-packing", targets.shard.path, message, _REPACK)
             return
+
+
+def _holds_answers(summary: LabelSummary) -> bool:
+    return 2 * max(summary.total("prompted"), summary.total("chat")) >= summary.rows
 
 
 def _inputs(targets: Targets) -> str:
@@ -207,7 +213,7 @@ def _eot_masked(measured: Measured, settings: Settings) -> Iterator[Finding]:
     summary = measured.summary
     is_usual = summary.total("unstopped") >= summary.total("stopped")
     sign: Sign = "unstopped" if is_usual else "unstopped-early"
-    if not summary.total(sign) or (measured.targets.may_mask_any_text and not is_usual):
+    if not summary.total(sign):
         return
     outcome = "may not" if summary.total("stopped") else "will never"
     message = (
@@ -265,7 +271,7 @@ def _may_lack_prompts(measured: Measured) -> bool:
     summary, reach = measured.summary, measured.summary.reach
     prompted = summary.total("prompted")
     are_at_a_limit = reach.shortest_unmasked == reach.longest and (
-        reach.prompted_tokens < 0.9 * prompted * reach.longest
+        reach.prompted_tokens < 0.97 * prompted * reach.longest
     )
     are_pieces = 4 * summary.total("resumed") >= summary.total("unmasked")
     return are_at_a_limit or are_pieces or measured.targets.may_mask_any_text
