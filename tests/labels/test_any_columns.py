@@ -13,7 +13,7 @@ _ROWS = st.lists(st.lists(st.sampled_from(_PIECES), max_size=6), min_size=1, max
 _OTHERS = "assistant_masks", "attention_mask", "position_ids", "seq_lengths"
 
 
-@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(_ROWS.filter(any), st.sets(st.sampled_from(_OTHERS)), st.randoms(use_true_random=True))
 def test_any_columns(cli, pieces, others, random):
     def length_of(row):

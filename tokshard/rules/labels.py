@@ -269,9 +269,8 @@ def _nothing_masked(measured: Measured, *, masks_prompts: bool) -> Iterator[Find
 def _may_lack_prompts(measured: Measured) -> bool:
     """Whether rows open with an answer because they were cut from a stream, or from the left."""
     summary, reach = measured.summary, measured.summary.reach
-    prompted = summary.total("prompted")
-    are_at_a_limit = reach.shortest_unmasked == reach.longest and (
-        reach.prompted_tokens < 0.97 * prompted * reach.longest
-    )
-    are_pieces = 4 * summary.total("resumed") >= summary.total("unmasked")
+    prompted, unmasked = summary.total("prompted"), summary.total("unmasked")
+    vary_in_length = reach.prompted_tokens < 0.97 * prompted * reach.longest
+    are_at_a_limit = vary_in_length and unmasked > 2 and reach.shortest_unmasked == reach.longest
+    are_pieces = 4 * summary.total("resumed") >= unmasked
     return are_at_a_limit or are_pieces or measured.targets.may_mask_any_text
