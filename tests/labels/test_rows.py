@@ -65,7 +65,7 @@ class TestEveryStorage:
     def test_healthy(self, storage, kind):
         rows, stated = HEALTHY[kind]
         store(rows, storage)
-        assert findings(**stated) == {}
+        assert findings(**stated) == findings(eot=None, vocab=None) == {}
 
     def test_a_collator_that_masks_the_eos_with_the_padding(self, storage):
         store([example(n, trains_end=0).padded(WIDTH, EOT) for n in ALL], storage)
@@ -107,6 +107,23 @@ class TestEveryStorage:
         store([Row.of((row.ids, 0)) for row in EXAMPLES], storage)
         monkeypatch.delattr("tokshard.tokens.source.TokenSource.array")
         assert findings(quick=True) == {}
+
+
+@pytest.mark.parametrize("stop", [2, EOT])
+def test_a_masked_stop_is_found_without_any_setting(stop):
+    def write(is_trained):
+        store(
+            [
+                Row.of((prompt(n), 0), (answer(n), 1), ([stop], is_trained), ([1, 198], 0))
+                for n in ALL
+            ]
+        )
+
+    write(0)
+    finding = the("eot-masked", eot=None, vocab=None)
+    assert (finding.count, finding.examples[0].token) == (COUNT, stop)
+    write(1)
+    assert findings(eot=None, vocab=None) == {}
 
 
 def test_a_chunk_that_ends_in_indentation_after_an_eos_is_not_padding():

@@ -25,6 +25,8 @@ from tokshard.rules.labels import REDO, Measured, judge_measured, unlike_totals
 from tokshard.vocab.chat import ChatMarkers
 from tokshard.vocab.lazy import once
 
+_QUICK_TOKENS = 1 << 20  # of a shard that is not worth a thread
+
 
 def judge_labels(series: Sequence[Series], settings: Settings, reading: Reading) -> list[Finding]:
     judge = _LabelJudge(series, settings, reading)
@@ -58,8 +60,9 @@ class _LabelJudge:
             return attempt(shard.path, partial(self._outcomes, shard, shard is shards[-1]))
 
         measured = []
-        sound = (shard for shard in shards if shard.path in self._sound)
-        for outcome in self._reading.workers.each(examine, sound):
+        sound = [shard for shard in shards if shard.path in self._sound]
+        are_slow = sum(shard.token_count for shard in sound) > _QUICK_TOKENS * len(sound)
+        for outcome in self._reading.workers.each(examine, sound, are_slow=are_slow):
             for each in [as_finding(*outcome)] if isinstance(outcome, Unread) else outcome:
                 if isinstance(each, Finding):
                     yield each
@@ -133,7 +136,8 @@ class _LabelJudge:
             chat = None if settings.quick or not targets.deciding else self._chat()
             return [measure_labels(targets, LabelQuery(settings, eot, chat, cuts))]
 
-        purpose = "labels", eot, cuts, settings.pad, settings.vocab, sorted(settings.allowed_ids)
+        stated = settings.eot, settings.pad, settings.vocab, sorted(settings.allowed_ids)
+        purpose = "labels", eot, cuts, stated
         read = [shard] if inputs is shard else [shard, inputs]
         kind = list[LabelSummary]
         kept = remembered(self._reading, purpose, settings.tokenizer, read, kind, measure)

@@ -59,6 +59,11 @@ def among(values: Tokens, ids: Collection[int]) -> Bools:
     return matches
 
 
+def firsts(ascending: Offsets) -> Offsets:
+    """Where each value first occurs. `np.unique` would sort them again."""
+    return np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
+
+
 def rows_at(edges: Offsets, offsets: Offsets) -> Offsets:
     return edges.searchsorted(offsets, "right") - 1
 

@@ -13,9 +13,9 @@ from tokshard.core.training import Alignment, LabelSummary, Reach, Sign
 from tokshard.labels import blocks
 from tokshard.labels.alignment import Labelled
 from tokshard.labels.blocks import RowBlock, row_blocks
-from tokshard.labels.flags import Flags, among, per_row, rows_at
+from tokshard.labels.flags import Flags, among, firsts, per_row, rows_at
 from tokshard.labels.packing import Layout
-from tokshard.labels.rows import EndIds, TrainedRows
+from tokshard.labels.rows import EndIds, TrainedRows, likely_stop
 from tokshard.labels.targets import ATTENTION, EXAMPLE_LENGTHS, INPUTS, LABELS, Targets
 from tokshard.labels.turns import compare_turns, find_turns
 from tokshard.tokens.offsets import Offsets, Tokens
@@ -149,7 +149,11 @@ class _Measurement:
             ids, trained = taught
             if self._broken.any():
                 trained = Flags(trained.values & np.repeat(~self._broken, block.lengths(INPUTS)))
-            rows = TrainedRows(ids, trained, block.own_edges(INPUTS), self._end_ids)
+            edges = block.own_edges(INPUTS)
+            may_guess = not (self._end_ids.stops or self._query.settings.eot == "none")
+            if may_guess and (stop := likely_stop(ids, trained, edges)) is not None:
+                self._end_ids = self._end_ids._replace(stops=(stop,))
+            rows = TrainedRows(ids, trained, edges, self._end_ids)
             self._check_rows(block, rows, examples, values.get(ATTENTION))
 
     def _check_layout(self, block: RowBlock, ids: Tokens, values: dict[str, Tokens]) -> Offsets:
@@ -244,8 +248,8 @@ class _Measurement:
         edges = block.own_edges(INPUTS)
         for sign, places in signs:
             if len(offsets := np.sort(places)):
-                rows, firsts = np.unique(rows_at(edges, offsets), return_index=True)
-                offsets = offsets[firsts]
+                rows = rows_at(edges, offsets)
+                rows, offsets = rows[kept := firsts(rows)], offsets[kept]
                 tokens = None if ids is None else ids[offsets]
                 self._note_rows(sign, block, rows, offsets - edges[rows], tokens)
 

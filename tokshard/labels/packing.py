@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tokshard.labels.flags import Bools, Flags, near, rows_at
+from tokshard.labels.flags import Bools, Flags, firsts, near, rows_at
 from tokshard.labels.targets import ATTENTION, EXAMPLE_LENGTHS, LOSS_MASKS, POSITIONS
 from tokshard.tokens.offsets import NOWHERE, Offsets, Tokens, edges_of
 
@@ -23,7 +23,8 @@ class Layout:
     @property
     def examples(self) -> Offsets:
         """Their edges, once the faults have been taken. A row that is not packed is one."""
-        return np.unique(np.concatenate([self._edges, self._listed_starts, self._restarts]))
+        edges = np.sort(np.concatenate([self._edges, self._listed_starts, self._restarts]))
+        return edges[firsts(edges)]
 
     def unlike_lengths(self, lengths: Tokens, length_edges: Offsets) -> Offsets:
         """The rows whose `seq_lengths` are impossible."""

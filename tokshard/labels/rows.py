@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tokshard.core.training import Reach, Sign
-from tokshard.core.vocabulary import LOW_MARKERS
-from tokshard.labels.flags import Bools, Flags, among, near, rows_at
+from tokshard.core.vocabulary import LOW_MARKERS, may_be_a_marker
+from tokshard.labels.flags import Bools, Flags, among, firsts, near, rows_at
 from tokshard.tokens.offsets import Offsets, Tokens
 
 _STOP_DISTANCE = 3  # templates put up to two tokens of white space before it, as Axolotl allows
 _SHORTEST_FILL = 3  # two stops in a row are an answer's own, and the EOS that a tokenizer added
 _SHORTEST_GUESS = 4
+_TELLING_ANSWERS = 20
 
 Signs = Iterator[tuple[Sign, Offsets]]
 
@@ -32,12 +33,25 @@ class EndIds(NamedTuple):
         return matches
 
 
+def likely_stop(ids: Tokens, trained: Flags, edges: Offsets) -> int | None:
+    """A marker that follows nearly all answers, which have no common last token of their own."""
+    ends = np.setdiff1d(trained.stops, edges)
+    if len(ends) < _TELLING_ANSWERS:
+        return None
+    (following, counts), (_, last_counts) = (
+        np.unique(ids[ends - back], return_counts=True) for back in (0, 1)
+    )
+    token = int(following[counts.argmax()])
+    is_clear = last_counts.max() < 0.9 * len(ends) <= counts.max()
+    return token if is_clear and may_be_a_marker(token, int(ids.max())) else None
+
+
 class TrainedRows:
     """Rows of ids, none of them empty, with the tokens that are trained."""
 
     def __init__(self, ids: Tokens, trained: Flags, edges: Offsets, end_ids: EndIds) -> None:
         self.ids, self.trained, self.end_ids = ids, trained, end_ids
-        self.edges = np.unique(edges)
+        self.edges = edges[firsts(edges)]
         self.starts, self.ends = self.edges[:-1], self.edges[1:]
 
     @cached_property

@@ -12,7 +12,7 @@ from tokshard.tokens.offsets import NOWHERE, Offsets, Tokens
 from tokshard.vocab.chat import ChatMarkers, Speaker, TurnHeader
 
 _LONGEST_HEADER = 64  # in tokens, of which each may be one byte
-_BLANKS_AFTER_HEADER = 3
+_BLANKS_AT_AN_EDGE = 3
 
 
 class _Sighting(NamedTuple):
@@ -49,9 +49,12 @@ def find_turns(rows: TrainedRows, examples: Offsets, markers: ChatMarkers) -> Tu
     def is_filler(token: int) -> bool:
         return markers.text(token) in ("", "<|im_sep|>") or token == rows.end_ids.pad
 
-    for _ in range(_BLANKS_AFTER_HEADER):
-        starts = starts + ((starts < ends) & _each(near(ids, starts), is_filler))
-        ends = ends - ((starts < ends) & _each(near(ids, ends - 1), is_filler))
+    for edges, step, inside in ((starts, 1, 0), (ends, -1, -1)):
+        moving = np.arange(len(edges))
+        for _ in range(_BLANKS_AT_AN_EDGE):
+            moving = moving[starts[moving] < ends[moving]]
+            moving = moving[_each(ids[edges[moving] + inside], is_filler)]
+            edges[moving] += step
 
     def spoken_by(speaker: Speaker) -> Bools:
         matches = [each.header.speaker == speaker for each in sightings]
@@ -111,7 +114,7 @@ def _sightings(ids: Tokens, markers: ChatMarkers) -> Iterator[_Sighting]:
         for text, candidates in pending.items():
             starts = candidates[candidates + length <= len(ids)]
             tokens = ids[starts + length - 1]
-            for token in np.unique(tokens).tolist():
+            for token in set(tokens.tolist()):
                 whole = text + markers.text(token)
                 if header := next((h for h in markers.headers if whole.startswith(h.text)), None):
                     matching = starts[tokens == token]
@@ -126,17 +129,19 @@ def _of_the_likeliest_style(sightings: list[_Sighting], examples: Offsets) -> li
     """A chat may quote the markers of another style, and so may any text."""
 
     def chats(style: int, speaker: Speaker) -> Bools:
-        places = (s.starts for s in sightings if s.header[1:3] == (speaker, style))
+        places = (
+            at for header, at, _ in sightings if (header.speaker, header.style) == (speaker, style)
+        )
         return per_row(examples, np.sort(np.concatenate([NOWHERE, *places]))) > 0
 
     ranks = []
-    for style, is_special in {each.header[2:] for each in sightings}:
+    for style, is_special in {(header.style, header.is_special) for header, _, _ in sightings}:
         count = np.count_nonzero(chats(style, "prompt") & chats(style, "answer"))
         if count and (is_special or 10 * count >= len(examples) - 1):
             ranks.append((count, is_special, style))
-    return [each for each in sightings if ranks and each.header.style == max(ranks)[2]]
+    likeliest = max(ranks)[2] if ranks else None
+    return [each for each in sightings if each.header.style == likeliest]
 
 
 def _each(ids: Tokens, test: Callable[[int], bool]) -> Bools:
-    distinct, places = np.unique(ids, return_inverse=True)
-    return np.array([*map(test, distinct.tolist())], bool)[places]
+    return among(ids, [*filter(test, set(ids.tolist()))])

@@ -52,9 +52,7 @@ class ChatMarkers:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer, self._texts = tokenizer, dict(tokenizer.added)
-        self.special = {token: self.text(token) for token in tokenizer.special_ids}
-        self.special.update(tokenizer.added)
-        ids = {text: token for token, text in self.special.items() if text}
+        ids = {self.text(token): token for token in (*tokenizer.special_ids, *tokenizer.added)}
         stops = _STOPS | (_GLM_STOPS if ids.keys() >= _GLM_STOPS else set())
         self.stops = {ids[text] for text in stops & ids.keys()}
         self.headers: list[TurnHeader] = []
@@ -66,8 +64,7 @@ class ChatMarkers:
             if is_special:
                 self.openers.update(token for token in openers.values() if token is not None)
             else:
-                self.openers.update(self._plain_openers(next(iter(headers))))
-                self.openers.update(self._plain_openers([*headers][1]))
+                self.openers.update(*map(self._plain_openers, headers))
 
     def text(self, token: int) -> str:
         """Without white space around it. An id that has no token reads as U+FFFD."""
