@@ -8,10 +8,32 @@ from typing import TYPE_CHECKING
 from tokshard.core.version import VERSION
 
 __version__ = VERSION
-__all__ = ["Finding", "Report", "TokshardError", "convert", "open", "repair", "scan", "undo"]
+__all__ = [
+    "Finding",
+    "Report",
+    "TokshardError",
+    "convert",
+    "diff",
+    "grep",
+    "open",
+    "repair",
+    "scan",
+    "undo",
+]
 
 if TYPE_CHECKING:
-    from tokshard.api import Finding, Report, TokshardError, convert, open, repair, scan, undo
+    from tokshard.api import (
+        Finding,
+        Report,
+        TokshardError,
+        convert,
+        diff,
+        grep,
+        open,
+        repair,
+        scan,
+        undo,
+    )
 else:
     # On first use, so that the command can tune the interpreter before it imports anything.
     def __getattr__(name: str) -> object:

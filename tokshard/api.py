@@ -10,7 +10,7 @@ from tokshard.config.resolve import all_paths, make_job
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding, as_error
 from tokshard.core.job import Job
-from tokshard.core.options import StrPath
+from tokshard.core.options import StrPath, several
 from tokshard.core.report import Report
 from tokshard.core.settings import options_of, parse_settings
 from tokshard.core.wording import unknown
@@ -21,12 +21,24 @@ from tokshard.reading.guess import expected_delimiter
 from tokshard.storage.call import as_one_call
 from tokshard.storage.paths import require_local
 
-__all__ = ["Finding", "Report", "TokshardError", "convert", "open", "repair", "scan", "undo"]
+__all__ = [
+    "Finding",
+    "Report",
+    "TokshardError",
+    "convert",
+    "diff",
+    "grep",
+    "open",
+    "repair",
+    "scan",
+    "undo",
+]
 
 if TYPE_CHECKING:
     from distributed import Client
 
     from tokshard.core.rewrites import ConvertReport, RepairReport, UndoReport
+    from tokshard.core.searches import DiffReport, GrepReport
 
 
 @as_one_call
@@ -45,7 +57,13 @@ def scan(
     if client is not None and stated.get("scheduler") is not None:
         raise TokshardError("client and scheduler both name a cluster; use only one of them")
     cluster = {} if client is None else {"scheduler": client}
-    report = run_scan(_job("scan", paths, from_file, stated | cluster))
+    job = _job("scan", paths, from_file, stated | cluster)
+    if job.whole.places:
+        from tokshard.places.scan import scan_and_list
+
+        report = scan_and_list(job, job.whole.places)
+    else:
+        report = run_scan(job)
     _require_shards(report)
     return report
 
@@ -140,6 +158,7 @@ def convert(
     shuffle: int | None = None,
     dedup: bool = False,
     exclude: StrPath | Iterable[StrPath] = (),
+    drop: StrPath | Iterable[StrPath] = (),
     from_file: StrPath | None = None,
     **stated: Any,
 ) -> "ConvertReport":
@@ -156,9 +175,46 @@ def convert(
         shuffle=shuffle,
         dedup=dedup,
         exclude=_names(exclude),
+        drop=_names(drop),
         trainer=stated.get("trainer"),
     )
     return run_convert(_job("convert", paths, from_file, stated), target, os.fsdecode(out))
+
+
+@as_one_call
+def grep(
+    text: str | Iterable[str] = (),
+    paths: StrPath | Iterable[StrPath] = (),
+    *,
+    ids: Iterable[int] = (),
+    ignore_case: bool = False,
+    max_count: int | None = None,
+    from_file: StrPath | None = None,
+    **stated: Any,
+) -> "GrepReport":
+    """Find a text, any of several texts, or else a run of `ids`.
+
+    Data that could not be searched is in `not_searched`. Raises `TokshardError` if that is all.
+    """
+    from tokshard.search.grep import parse_wanted, run_grep
+
+    wanted = parse_wanted(several(text), ids, ignore_case=ignore_case, max_count=max_count)
+    job = _job("grep", paths, from_file, stated)
+    report = run_grep(job, wanted, stated.get("places") and job.whole.places)
+    if report.not_searched and not report.shards:
+        raise as_error(report.not_searched[0])
+    return report
+
+
+@as_one_call
+def diff(
+    a: StrPath | Iterable[StrPath], b: StrPath | Iterable[StrPath], **stated: Any
+) -> "DiffReport":
+    """Compare two sets by their documents. Raises `TokshardError` if one cannot be read."""
+    from tokshard.search.diff import run_diff
+
+    job_a, job_b = (_job("diff", paths, None, stated) for paths in (a, b))
+    return run_diff(job_a, job_b, stated.get("places") and job_a.whole.places)
 
 
 def _job(

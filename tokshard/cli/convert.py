@@ -6,7 +6,17 @@ from tokshard.cli import options
 from tokshard.cli.terminal import progress_bar, show, show_json
 from tokshard.formats.detect import TARGETS
 
-_TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle", "dedup", "exclude")
+_TARGET = (
+    "to",
+    "shard_tokens",
+    "name",
+    "to_dtype",
+    "eot_position",
+    "shuffle",
+    "dedup",
+    "exclude",
+    "drop",
+)
 
 
 @click.command()
@@ -36,6 +46,13 @@ _TARGET = ("to", "shard_tokens", "name", "to_dtype", "eot_position", "shuffle", 
     metavar="PATHS",
     help="Leave out these shards, and the documents that they hold; repeatable.",
 )
+@click.option(
+    "--drop",
+    multiple=True,
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Leave out the documents that this list from --places names; repeatable.",
+)
 @options.paths
 @options.settings("convert")
 @options.as_json
@@ -43,7 +60,7 @@ def convert(as_json: bool, out: str, **stated: Any) -> None:
     """Write healthy shards in another format, width, size or order.
 
     The sources are scanned first, and are never changed. No file is overwritten. The format raw
-    is bare tokens, as nanoGPT reads them.
+    is bare tokens, as nanoGPT reads them, and jsonl is the text.
 
     \b
       tokshard convert data/ --vocab 50257 --to megatron --out exported/

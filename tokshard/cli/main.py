@@ -25,6 +25,8 @@ _COMMANDS = (
     "info",
     "show",
     "stats",
+    "grep",
+    "diff",
     "manifest",
     "tokenizer",
     "rules",
@@ -36,6 +38,8 @@ _OTHER_COMMANDS = {
     "verify": "scan",
     "fix": "repair",
     "export": "convert",
+    "search": "grep",
+    "compare": "diff",
     "help": "--help",
 }
 

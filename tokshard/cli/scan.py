@@ -46,7 +46,12 @@ def scan(as_json: bool, **flags: Any) -> int:
         )
         attempt.owed = [*dict.fromkeys(job.whole.reports)]
     with progress_bar() as progress:
-        report = run_scan(job, progress)
+        if job.whole.places:
+            from tokshard.places.scan import scan_and_list
+
+            report = scan_and_list(job, job.whole.places, progress)
+        else:
+            report = run_scan(job, progress)
     command, look = "", None
     if report.findings:
         from tokshard.cli.suggestions import first_look, first_repair

@@ -6,8 +6,8 @@ import click
 from tokshard.cli import options, terminal
 from tokshard.core import limits
 from tokshard.core.job import Job
-from tokshard.core.report import SCHEMA
 from tokshard.core.settings import Settings
+from tokshard.core.version import SCHEMA
 from tokshard.core.wording import printable
 from tokshard.dataset.opening import open_one
 

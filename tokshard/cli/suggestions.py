@@ -1,10 +1,11 @@
 """Commands that carry on from the one that was typed, on the same shards and with its settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokshard.core.job import Job, Source
 from tokshard.core.report import Report
+from tokshard.dataset.discovery import discover
 from tokshard.reports.commands import (
     SPELT_OUT,
     command,
@@ -52,6 +53,21 @@ def first_look(job: Job, flags: Flags, report: Report) -> str | None:
             settings = _source_of(job, report, {path}).settings
             return show_command(path, f"--at {offset}", settings, config_flags(flags))
     return None
+
+
+def look_at(job: Job, flags: Flags) -> Callable[[str, int], str]:
+    """From a shard of the job and a token offset to the command that shows it."""
+
+    def look(path: str, offset: int) -> str:
+        owners = (
+            each
+            for each in job.sources
+            if len(job.sources) == 1 or path in discover(each.paths).files
+        )
+        settings = next(owners, job.sources[0]).settings
+        return show_command(path, f"--at {offset}", settings, config_flags(flags))
+
+    return look
 
 
 def same_repair(job: Job, flags: Flags, chosen: Flags) -> str | None:

@@ -64,6 +64,8 @@ def make_job(
         # The sources may all have a tokenizer and a model of their own.
         job = Job(sources, resolve(values | dict.fromkeys(("tokenizer", "model", "max_len"))))
         _require_globs(job, given if is_part else None)
+        if not all(each.settings.tokenizer for each in sources if each.settings.benchmarks):
+            raise TokshardError("--benchmark is compared with the text, so it needs --tokenizer")
     return job
 
 
@@ -123,7 +125,8 @@ def _resolver() -> Callable[[Values], Settings]:
         if settings.trainer is not None:
             find_trainer(settings.trainer)
         require_local_output(settings.scan_cache)
-        return replace(settings, manifest=settings.manifest and admit(settings.manifest))
+        manifest, benchmarks = settings.manifest, tuple(map(admit, settings.benchmarks))
+        return replace(settings, manifest=manifest and admit(manifest), benchmarks=benchmarks)
 
     return resolve
 

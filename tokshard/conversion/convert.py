@@ -1,21 +1,23 @@
 """`convert`, from paths to a report."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from tokshard.conversion.export import Export
 from tokshard.conversion.groups import make_groups
+from tokshard.conversion.listed import LISTED, DropList
 from tokshard.conversion.target import Target
 from tokshard.conversion.unwanted import DUPLICATE, EXCLUDED, Unwanted, find_unwanted
 from tokshard.core import limits
 from tokshard.core.errors import DamagedDataError, TokshardError
-from tokshard.core.findings import as_error
+from tokshard.core.findings import Finding, as_error
 from tokshard.core.job import Job, Source
-from tokshard.core.report import Report
 from tokshard.core.rewrites import ConvertReport
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
 from tokshard.dataset.discovery import real_path
+from tokshard.dataset.members import Member
 from tokshard.dataset.model import Dataset
 from tokshard.judge.verdict import judge
 from tokshard.reading.reading import Reading, RepeatedReading
@@ -40,6 +42,8 @@ def run_convert(
     job: Job, target: Target, out: str, progress: Progress | None = None
 ) -> ConvertReport:
     require_local_output(out)
+    if target.is_text and job.common_settings().tokenizer is None:
+        raise TokshardError(f"--to {target.traits.name} writes text, so it needs --tokenizer")
     loading = _for_the_output(job.common_settings(), target)
     job = job.with_settings(trainer=None, min_shard_tokens=None)
     settings, compares = job.common_settings(), bool(target.dedup or target.exclude)
@@ -79,6 +83,7 @@ def run_convert(
         fragments=sum(stream.fragments for stream in every),
         duplicates=export.left_out[DUPLICATE],
         excluded=export.left_out[EXCLUDED],
+        dropped=export.left_out[LISTED],
         left_behind=tuple(
             {name: None for shard in dataset.shards for name in _lost_columns(shard)}
         ),
@@ -113,27 +118,43 @@ def _for_the_output(settings: Settings, target: Target) -> Settings:
 
 
 def _sound_sources(job: Job, target: Target, reading: Reading) -> tuple[Dataset, Unwanted]:
-    def sound(job: Job) -> Dataset:
-        dataset = read_dataset(job, reading)
-        _refuse_damage(dataset, judge(dataset, reading))
-        return dataset
-
-    dataset, excluded = sound(job), None
-    if not (target.dedup or target.exclude):
-        return dataset, {}
+    dataset, excluded = read_dataset(job, reading), None
+    findings, listed = judge(dataset, reading).findings, DropList(target.drop, dataset)
+    _refuse_damage(dataset, [each for each in findings if not listed.cures(each)])
+    unwanted: Unwanted = {LISTED: listed.dropped()} if target.drop else {}
+    cured = {each.path for each in findings if each.rule == "out-of-vocab" and listed.cures(each)}
+    dataset = dataset.updated(
+        {
+            p: _within_range(m, dataset.settings_of(p))
+            for p, m in dataset.members.items()
+            if m.shard.path in cured
+        }
+    )
     if target.exclude:
         settings = job.sources[0].settings.without("expect_shards", "expect_tokens")
-        whole = replace(settings, deep=False)
-        excluded = sound(Job([Source(None, [*map(admit, target.exclude)], settings)], whole))
+        sources = [Source(None, [*map(admit, target.exclude)], settings)]
+        excluded = read_dataset(Job(sources, replace(settings, deep=False)), reading)
+        _refuse_damage(excluded, judge(excluded, reading).findings)
         taken = set(map(real_path, excluded.outcomes))
         dataset = dataset.without({path for path in dataset.outcomes if real_path(path) in taken})
-    return dataset, find_unwanted(dataset, excluded, reading, dedup=target.dedup)
+    if target.dedup or target.exclude:
+        unwanted |= find_unwanted(dataset, excluded, reading, dedup=target.dedup)
+    return dataset, unwanted
 
 
-def _refuse_damage(dataset: Dataset, report: Report) -> None:
+def _within_range(member: Member, settings: Settings) -> Member:
+    """As it will be without its bad ids. The check of the new files holds it to that."""
+    summary, allowed = member.summary, settings.allowed_in(member.shard.path)
+    assert summary is not None
+    lowest = max(summary.lowest, min([0, *allowed]))
+    highest = min(summary.highest, max([(settings.vocab or 1 << 64) - 1, *allowed]))
+    return member._replace(summary=summary._replace(lowest=lowest, highest=highest))
+
+
+def _refuse_damage(dataset: Dataset, reported: Sequence[Finding]) -> None:
     paths, settings = dataset.job.paths, dataset.job.sources[0].settings
     # No rule about structure can be ignored here: the result would hide the damage.
-    findings = [*report.findings, *(each for shard in dataset.shards for each in shard.findings)]
+    findings = [*reported, *(each for shard in dataset.shards for each in shard.findings)]
     for finding in findings:
         if finding.rule == "unreadable":
             raise as_error(finding)

@@ -46,6 +46,7 @@ class Export:
         origin = Origin(names.pop() if len(names) == 1 else None)
         if origin.tokenizer_name is None and self.settings.tokenizer:
             origin = Origin(self.settings.tokenizer.name)
+        origin = origin._replace(tokenizer=self.settings.tokenizer, markers=self._markers(group))
 
         def make_writer(create: Create, name: str) -> Writer:
             return rewriting.writer(create, name, group.dtype, origin)
@@ -55,14 +56,24 @@ class Export:
             # The same rows and the same seed give the same shards.
             self._pour(group, None, rewriting.mask_writer, staged)
         for (name, files), tokens in zip(staged.items(), token_counts, strict=True):
-            staged_path = os.path.join(self.transaction.record.folder, name)
-            shard, path = (
-                self._verify(staged_path, files, group, tokens),
-                os.path.join(self.out, name),
-            )
-            self._require_loadable(replace(shard, path=path), token_counts)
-            self.written.append(WrittenShard(path=path, dtype=group.dtype.name, tokens=tokens))
+            path, kind = os.path.join(self.out, name), "text"
+            if not self.target.is_text:
+                staged_path = os.path.join(self.transaction.record.folder, name)
+                shard, kind = self._verify(staged_path, files, group, tokens), group.dtype.name
+                self._require_loadable(replace(shard, path=path), token_counts)
+            self.written.append(WrittenShard(path=path, dtype=kind, tokens=tokens))
         return documents
+
+    def _markers(self, group: Group) -> set[int]:
+        settings, tokenizer = self.settings, self.settings.tokenizer
+        members = (each for stream in group.streams for each in stream.members)
+        markers = {
+            settings.eot,
+            settings.bos,
+            *(each.delimiter and each.delimiter.id for each in members),
+        }
+        markers |= {tokenizer.bos, tokenizer.eos} if tokenizer else set()
+        return {each for each in markers if isinstance(each, int)} | settings.padding
 
     def _pour(
         self,

@@ -155,7 +155,12 @@ def _group(label: str, members: list[Stream], settings: Settings, target: Target
     are_indexed = all(shard.index for shard in shards)
     has_documents = delimiter is not None or (target.is_indexed and are_indexed)
     position = None
-    if delimiter is None:
+    if target.is_text:
+        if not (has_documents or settings.eot == "none"):
+            raise TokshardError(
+                f"{first.path}: nothing marks its documents; pass the delimiter with --eot"
+            )
+    elif delimiter is None:
         if not _can_do_without_delimiter(members, has_documents, settings, target):
             raise TokshardError(
                 f"{first.path}: its document delimiter is not known for certain; pass --eot ID, or "
@@ -171,7 +176,7 @@ def _group(label: str, members: list[Stream], settings: Settings, target: Target
         position = target.position or target.traits.delimiter_position
     ids = _ids_in(sources)
     dtype = _choose_type(shards, ids, settings, target)
-    has_masks = _carries_masks(shards, target)
+    has_masks = not target.is_text and _carries_masks(shards, target)
     return Group(label, members, dtype, position, has_documents, ids, has_masks)
 
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokshard.conversion.unwanted import Unwanted
+from tokshard.conversion.unwanted import LeftOut, Unwanted
 from tokshard.core.delimiter import Position
 from tokshard.core.shard import Shard
 from tokshard.dataset.members import Evidence
 from tokshard.dataset.seams import unbroken_runs
 from tokshard.rules.convention import ends_with, starts_with
 from tokshard.tokens.documents import Documents
-from tokshard.tokens.offsets import NOWHERE, Spans, edges_of
-from tokshard.tokens.selection import touching
+from tokshard.tokens.offsets import Spans, edges_of
+from tokshard.tokens.selection import at_rows, touching
 from tokshard.tokens.source import TokenSource
 from tokshard.write.delimiters import MoveDelimiters
 from tokshard.write.recipe import Recipe
@@ -56,11 +56,14 @@ class Stream(NamedTuple):
         """With no position `to`, the tokens stay as they are."""
         recipe, (shard, _, delimiter) = Recipe(), self.members[0]
         starts = edges_of(np.array([each.token_count for each in self.shards]))
-        for reason, offsets in unwanted.items():
-            own = (
-                offsets.get(s.path, NOWHERE) + n for s, n in zip(self.shards, starts, strict=False)
-            )
-            recipe = recipe.dropping(reason, touching(Spans.at(np.concatenate([*own]))))
+        for reason, by_shard in unwanted.items():
+            own = [by_shard.get(each.path, LeftOut()) for each in self.shards]
+            bounds = [
+                np.array(each.spans) + start for each, start in zip(own, starts, strict=False)
+            ]
+            recipe = recipe.dropping(reason, touching(Spans(*np.concatenate(bounds, 1))))
+            if len(own[0].rows):  # a shard with an index is a stream by itself
+                recipe = recipe.dropping(reason, at_rows(own[0].rows))
         if not (to and delimiter):
             return recipe
         # Without an index, even a document that stops in mid-text needs one to mark it.

@@ -14,6 +14,7 @@ from tokshard.core.shard import Traits
 from tokshard.core.wording import unknown
 from tokshard.formats.base import Rewriting
 from tokshard.formats.detect import TARGETS, find_format
+from tokshard.formats.jsonl import TEXT_FORMAT
 from tokshard.formats.names import stem_of
 from tokshard.storage.paths import abspath
 from tokshard.trainers.loaders import find_trainer
@@ -32,6 +33,11 @@ class Target(NamedTuple):
     seed: int | None
     dedup: bool
     exclude: list[str]  # paths, whose documents are left out
+    drop: list[str]  # lists of places, likewise
+
+    @property
+    def is_text(self) -> bool:
+        return self.traits == TEXT_FORMAT.traits
 
     @property
     def is_indexed(self) -> bool:
@@ -55,10 +61,11 @@ def parse_target(
     shuffle: int | None,
     dedup: bool,
     exclude: Iterable[str],
+    drop: Iterable[str],
     trainer: str | None,
 ) -> Target:
     """`trainer` is one that was given as a flag. That of a config may describe the sources."""
-    format = find_format(to)
+    format = TEXT_FORMAT if to == TEXT_FORMAT.traits.name else find_format(to)
     if format.rewriting is None or not format.is_target:
         raise TokshardError(
             f"convert reads {to}, but does not write it; choose from {', '.join(TARGETS)}"
@@ -66,6 +73,8 @@ def parse_target(
     if trainer is not None and (wanted := find_trainer(trainer).format) != to:
         raise TokshardError(f"--trainer {trainer} does not read {to}; pass --to {wanted}")
     rewriting = format.rewriting()
+    if format is TEXT_FORMAT and (to_dtype or eot_position):
+        raise TokshardError(f"{to} holds text, so --to-dtype and --eot-position do not apply")
     if not rewriting.converts_masks:
         rewriting = rewriting._replace(mask_writer=None)
     types = {dtype.name: dtype for dtype in rewriting.types}
@@ -91,6 +100,7 @@ def parse_target(
         None if shuffle is None else whole_number("shuffle", shuffle, 0, 2**64 - 1),
         dedup,
         [*exclude],
+        [*drop],
     )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +16,19 @@ from tokshard.judge.duplicate_documents import find_copies, is_tiny
 from tokshard.reading.reading import Reading
 from tokshard.records.ledger import LedgerRows
 from tokshard.storage.paths import is_offered
-from tokshard.tokens.offsets import Offsets
+from tokshard.tokens.offsets import NOWHERE, Offsets, Spans
 
 EXCLUDED, DUPLICATE = "excluded", "duplicate"
-# By the reason, and then by the shard: a token of each document, ascending.
-Unwanted = dict[str, dict[str, Offsets]]
+
+
+class LeftOut(NamedTuple):
+    """Some documents of a shard: those that these tokens touch, and these rows of its index."""
+
+    spans: Spans = Spans()
+    rows: Offsets = NOWHERE
+
+
+Unwanted = dict[str, dict[str, LeftOut]]  # by the reason, and then by the shard
 
 
 def find_unwanted(
@@ -48,7 +57,10 @@ def find_unwanted(
     if dedup:
         find_copies(own, reading, held_out(own), partial(leave_out, DUPLICATE), lambda *_: None)
     return {
-        reason: {shards[n].path: np.unique(np.concatenate(parts)) for n, parts in by_shard.items()}
+        reason: {
+            shards[n].path: LeftOut(Spans.at(np.unique(np.concatenate(parts))))
+            for n, parts in by_shard.items()
+        }
         for reason, by_shard in found.items()
     }
 

@@ -108,6 +108,7 @@ _SET = (
     Rule("duplicate-shard", "warning", "none", "a shard is a copy, or is named twice in a blend"),
     Rule("duplicate-documents", "note", "none", "documents are exact copies of earlier ones"),
     Rule("split-leak", "warning", "none", "validation documents also occur in training"),
+    Rule("contamination", "error", "lossy", "documents hold items of a --benchmark"),
     Rule("outlier-shard", "warning", "none", "a shard's token frequencies differ from its series"),
     Rule("manifest-mismatch", "error", "none", "a shard differs from the manifest"),
     Rule("bit-rot", "error", "none", "a file's bytes changed, but its size and times did not"),

@@ -63,7 +63,11 @@ def is_repair_advised(finding: Finding) -> bool:
 
 def is_fixed_by_default(finding: Finding) -> bool:
     """Otherwise `repair` wants the rule named, so that one wrong setting rewrites no corpus."""
-    return finding.severity == "error" and finding.rule not in (*INSERTING_RULES, "too-long")
+    return finding.severity == "error" and finding.rule not in (
+        *INSERTING_RULES,
+        "too-long",
+        "contamination",
+    )
 
 
 _ALWAYS = ("token_offset", "byte_offset", "document", "token")

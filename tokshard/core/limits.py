@@ -68,6 +68,13 @@ DECODED_BYTES = Limit(
     "a column of one row group or compressed batch, once it is decoded",
     "write the table again with smaller row groups",
 )
+PATTERN_BYTES = Limit(1 << 16, "bytes", "one pattern", "look for a part of it")
+NEEDLE_BYTES = Limit(
+    128 * _MIB,
+    "bytes",
+    "the patterns or benchmarks of one search",
+    "search for them in several parts",
+)
 INVENTORY_BYTES = Limit(256 * _MIB, "bytes", "an index.json or state.json", _CHECK)
 # A document's hash is kept with 32 bits of its number.
 HASHED_DOCUMENTS = Limit(

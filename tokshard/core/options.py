@@ -133,6 +133,18 @@ def _seconds(name: str, age: Any) -> float:
     return float(match[1]) * _SECONDS[match[2]] if match[1] else 0
 
 
+def parse_share(name: str, value: float | str) -> float:
+    text = str(value)
+    try:
+        share = float(text.removesuffix("%"))
+    except ValueError:
+        share = -1
+    share /= 100 if text.endswith("%") or share > 1 else 1
+    if not 0 <= share <= 1:
+        raise TokshardError(f"{name} is a share, as in 0.2 or 20%, not {value!r}")
+    return share
+
+
 def _ignorable(_: str, name: str) -> str:
     if (rule := find_rule(name).name) in ("unreadable", "interrupted-repair"):
         raise TokshardError(f"{rule} cannot be ignored; leave those paths out instead")
@@ -155,6 +167,7 @@ TOKEN_COUNT = Kind("N", (int, str), token_count)
 ROUNDED_COUNT = Kind("N", (int, str), _rounded_count)
 TOKEN_TYPE = Kind("TYPE", parse=_token_type)
 WEIGHTS = Kind("A,B,C", (str, list), lambda _, value: parse_split(value))
+SHARE = Kind("SHARE", (float, int, str), parse_share)
 AGE = Kind("AGE", parse=_seconds)
 NAME_OR_PATH = Kind("NAME", place="path or name")
 FILE = Kind("FILE", parse=_path, place="path")

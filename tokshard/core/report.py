@@ -6,12 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.findings import Finding
+from tokshard.core.searches import BenchmarkTotals
 from tokshard.core.settings import VocabSource
 from tokshard.core.text import Candidate
-from tokshard.core.version import VERSION
+from tokshard.core.version import SCHEMA, VERSION
 from tokshard.core.vocabulary import Model, Tokenizer
-
-SCHEMA = 1
 
 Status = Literal["ok", "warning", "error", "skipped", "unreadable"]
 
@@ -77,6 +76,7 @@ class Report:
     texts_checked: int = 0  # the shards whose sample was read with a tokenizer
     # If they were measured: entry n counts the documents whose length in tokens has n bits.
     document_lengths: tuple[int, ...] | None = None
+    benchmarks: tuple[BenchmarkTotals, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -127,6 +127,7 @@ class Report:
             and {"name": model.name, "rows": model.rows, "positions": model.positions},
             "totals": asdict(self.totals),
             "sources": [{"name": name, **asdict(totals)} for name, totals in self.sources.items()],
+            "benchmarks": [*map(asdict, self.benchmarks)],
             "shards": [shard.to_dict() for shard in self.shards],
             "findings": [finding.to_dict() for finding in self.findings],
         }

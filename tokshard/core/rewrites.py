@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tokshard.core.catalogue import Fix
-from tokshard.core.report import SCHEMA, Report
-from tokshard.core.version import VERSION
+from tokshard.core.report import Report
+from tokshard.core.version import SCHEMA, VERSION
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -111,6 +111,7 @@ class ConvertReport:
     duplicates: int  # documents that were left out as copies
     excluded: int  # or because the excluded shards hold them
     passed_over: tuple[str, ...] = ()  # files of token data in a format that is not read
+    dropped: int = 0  # documents that a list of places names
     left_behind: tuple[str, ...] = ()  # the columns of labels, masks and positions in the sources
 
     def to_dict(self) -> dict[str, Any]:

@@ -26,7 +26,8 @@ _SCAN = ("scan",)
 _CACHING = (*_SCAN, "manifest")
 _CHECKING = (*_CACHING, "stats", "repair")
 _JUDGING = (*_CHECKING, "convert")
-_READING = (*_JUDGING, "show")
+_SEARCHING = ("grep", "diff")
+_READING = (*_JUDGING, "show", *_SEARCHING)
 _ALL = (*_READING, "info")
 
 
@@ -110,7 +111,25 @@ class Settings:
         "split", kinds.WEIGHTS, (*_CHECKING, "show"), "Megatron's --split, such as 969,30,1."
     )
     val_globs: tuple[str, ...] = _judged(
-        "val", kinds.GLOBS, _SCAN, "The validation shards, for --deep."
+        "val", kinds.GLOBS, (*_SCAN, "repair"), "The validation shards, for --deep and --benchmark."
+    )
+    benchmarks: tuple[str, ...] = _judged(
+        "benchmark",
+        kinds.FILE.repeated(),
+        (*_SCAN, "repair"),
+        "Texts that must not be in the data: JSON, CSV, Parquet, lines of text or shards.",
+    )
+    benchmark_fields: tuple[str, ...] = _judged(
+        "benchmark_field",
+        Kind("NAME").repeated(),
+        (*_SCAN, "repair"),
+        "The field of each item to look for.",
+    )
+    benchmark_coverage: float | None = _judged(
+        "benchmark_coverage",
+        kinds.SHARE,
+        (*_SCAN, "repair"),
+        "How much of an item one document must hold; by default 50%.",
     )
     expect_shards: int | None = _total(
         "expect_shards", kinds.COUNT, _JUDGING, "The shards that the set should have."
@@ -143,6 +162,12 @@ class Settings:
         _SCAN,
         "Also write a .json, .xml (JUnit), .prom, .md or .html file.",
     )
+    places: str | None = _record(
+        "places",
+        kinds.FILE,
+        (*_SCAN, *_SEARCHING),
+        "Also write every place to this file, as JSON lines.",
+    )
     scan_cache: str | None = _of_job(
         "scan_cache",
         kinds.FOLDER,
@@ -155,12 +180,14 @@ class Settings:
         _CACHING,
         "With --scan-cache, also reread what was last read this long ago, such as 7d.",
     )
-    jobs: int | None = _of_job("jobs", kinds.THREADS, _JUDGING, "Threads; by default, one a core.")
+    jobs: int | None = _of_job(
+        "jobs", kinds.THREADS, (*_JUDGING, *_SEARCHING), "Threads; by default, one a core."
+    )
     # The library also takes a Dask client.
     scheduler: Any = _of_job(
         "scheduler",
         Kind("ADDRESS"),
-        (*_CACHING, "stats"),
+        (*_CACHING, "stats", *_SEARCHING),
         "Read on a Dask cluster, such as tcp://node0:8786.",
     )
     # Not stated, but needed by a command.
@@ -174,6 +201,11 @@ class Settings:
     @property
     def hashes_blocks(self) -> bool:
         return bool(self.records_hashes or self.manifest or self.scan_cache)
+
+    @property
+    def looks_for_items(self) -> bool:
+        """Those of a benchmark, or the validation documents."""
+        return bool(self.benchmarks or (self.val_globs and self.deep and self.tokenizer))
 
     @cached_property
     def _limit(self) -> tuple[int | None, VocabSource]:
@@ -251,6 +283,8 @@ def parse_settings(stated: Mapping[str, Any]) -> Settings:
     settings = Settings(**values)
     if settings.quick and settings.deep:
         raise TokshardError("--quick reads no tokens, and --deep reads more; use only one of them")
+    if settings.quick and settings.benchmarks:
+        settings = settings.without("benchmarks")  # they may stand in the config
     if settings.recheck_seconds is not None and not settings.scan_cache:
         raise TokshardError("--recheck needs --scan-cache; without one, every shard is read")
     return settings

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any, Literal
 
-from tokshard.core.report import SCHEMA, Report
+from tokshard.core.report import Report
+from tokshard.core.version import SCHEMA
 
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 

@@ -1,6 +1,6 @@
 """What a format supplies: one `Format` object, listed in `detect.py`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from tokshard.core.dtypes import TokenType
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
 from tokshard.core.spread import Spread
+from tokshard.core.vocabulary import Tokenizer
 from tokshard.formats.common.inventory import Inventory
 from tokshard.formats.common.recovery import Clues, Recovery
 from tokshard.storage.local import File
@@ -54,6 +55,9 @@ class Origin(NamedTuple):
     tokenizer_name: str | None
     shard: Shard | None = None  # that is being repaired, if one is
     token_count: int = 0  # of that repair's result
+    # For a writer of text:
+    tokenizer: Tokenizer | None = None
+    markers: Collection[int] = ()  # which it leaves off the ends of each document
 
 
 MakeWriter = Callable[[Create, str, TokenType, Origin], Writer]

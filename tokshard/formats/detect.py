@@ -26,6 +26,7 @@ from tokshard.formats.base import Format
 from tokshard.formats.common.findings import empty_shard
 from tokshard.formats.common.foreign import stand_in
 from tokshard.formats.common.likeness import require_likeness
+from tokshard.formats.jsonl import TEXT_FORMAT
 from tokshard.storage.files import open_file
 from tokshard.storage.local import File
 
@@ -40,7 +41,7 @@ _IN_ORDER = (
     raw.FORMAT,
 )
 FORMATS: dict[str, Format] = {each.traits.name: each for each in _IN_ORDER}
-TARGETS = sorted(name for name, each in FORMATS.items() if each.is_target)
+TARGETS = sorted(each.traits.name for each in (*_IN_ORDER, TEXT_FORMAT) if each.is_target)
 INDEX_SUFFIXES = tuple({each.naming.index: None for each in _IN_ORDER if each.naming.index})
 UNKNOWN_TRAITS = raw.TRAITS
 

@@ -3,7 +3,7 @@
 NumPy is imported only if one has to be read.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,8 @@ from tokshard.core.findings import Finding, as_finding, found
 from tokshard.core.names import matches
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
-from tokshard.core.training import LabelSummary
+from tokshard.core.summary import Spot
+from tokshard.core.training import LabelSummary, Sign
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Member, Unread, attempt
 from tokshard.dataset.model import Series
@@ -128,14 +129,15 @@ class _LabelJudge:
         eot = settings.eot if isinstance(settings.eot, int) else eot
         cuts = cut_rows(shard, is_last=is_last) if targets.kind == "mask" else ()
 
-        def measure() -> list[LabelSummary]:
+        def measure(listener: Callable[[Sign, Spot], None] | None = None) -> list[LabelSummary]:
             if targets.may_mask_any_text and targets.masks_little():
                 return []
             from tokshard.labels.measure import LabelQuery, measure_labels
 
             chat = None if settings.quick or not targets.deciding else self._chat()
-            return [measure_labels(targets, LabelQuery(settings, eot, chat, cuts))]
+            return [measure_labels(targets, LabelQuery(settings, eot, chat, cuts, listener))]
 
+        self._reading.label_passes[shard.path] = measure
         stated = settings.eot, settings.pad, settings.vocab, sorted(settings.allowed_ids)
         purpose = "labels", eot, cuts, stated
         read = [shard] if inputs is shard else [shard, inputs]

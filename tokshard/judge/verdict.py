@@ -1,12 +1,14 @@
 """The one judge. Every command that says whether a set is sound says it with this."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 from tokshard.core.errors import UnreadableError
 from tokshard.core.findings import Finding, as_finding
 from tokshard.core.job import Job, Source
 from tokshard.core.report import Report
+from tokshard.core.searches import BenchmarkTotals
 from tokshard.core.settings import Settings
 from tokshard.core.text import TextVerdict
 from tokshard.dataset.discovery import discover
@@ -44,6 +46,12 @@ def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> R
     told = {(finding.path, finding.rule) for finding in text.findings}
     findings = [each for each in findings if (each.path, each.rule) not in told]
     across = [*reading.rotten.values(), *text.findings, *_about_totals(dataset, whole, None)]
+    benchmarks: Sequence[BenchmarkTotals] = ()
+    if any(source.settings.looks_for_items for source in dataset.job.sources):
+        from tokshard.search.contamination import find_contamination
+
+        contamination = find_contamination(dataset, reading)
+        across, benchmarks = across + contamination.findings, contamination.totals
     try:
         across += _about_the_set(dataset, reading)
         across += more
@@ -53,7 +61,8 @@ def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> R
     across = [f for f in across if not owners.get(f.path or "", whole).ignores(f.rule, f.path)]
     # Sources that share a tokenizer and a model say the same about those.
     unique = with_context([*dict.fromkeys(across + findings)], dataset)
-    return make_report(dataset, unique, reading.cached, text.is_checked)
+    report = make_report(dataset, unique, reading.cached, text.is_checked)
+    return replace(report, benchmarks=tuple(benchmarks))
 
 
 def _about_a_source(part: Dataset, source: Source, reading: Reading) -> Iterator[Finding]:

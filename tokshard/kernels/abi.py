@@ -13,6 +13,12 @@ SPARE_BYTES = 64 << 10  # the buffer for documents that begin before the window
 CHUNK_ENTRIES = 8192  # index entries read at a time
 COUNTED_IDS = 1 << 22  # far above the largest vocabularies in use
 
+# No UTF-8 text holds these two bytes.
+DOCUMENT_END, NEEDLE_END = 0xFE, 0xFF
+SPELLING_BYTES, SLOW_SPELLING = 16, 255
+FOLDED_CHARACTERS = 0x20000  # beyond are only ideographs and private marks
+LONG_SHINGLE_BYTES, PLACE_BITS = 32, 28
+
 if TYPE_CHECKING:
     Examples = list[int]
 else:
@@ -264,3 +270,78 @@ class GatherJob(ctypes.Structure):
     last_end: int
     target: int
     wrong_heads: int  # the result
+
+
+@struct
+class Needles(ctypes.Structure):
+    """Texts to look for, and a hash table of their shingles: the pieces of one length in them."""
+
+    text: int  # `NEEDLE_END` stands before and after each
+    text_bytes: int
+    shingle_bytes: int  # up to 8, or else `LONG_SHINGLE_BYTES`
+    most_shingles: int  # of each text, from its start
+    keys: int  # sorted int64: a shingle's hash above `PLACE_BITS`, and its place in `text` below
+    key_count: int
+    shift: int  # from a hash to its bucket
+    filter: int  # an int64 for each bucket, with a few bits for each of its hashes
+    buckets: int  # a uint32 for each, and one more: its first key
+    # For `drop_common_shingles`.
+    item_edges: int
+    item_count: int
+    common_items: int
+
+
+@struct
+class Hit(ctypes.Structure):
+    position: int  # among the bytes that were spelt
+    length: int
+    needle_place: int  # in the needles' text
+    token_offset: int
+
+
+@struct
+class SearchJob(ctypes.Structure):
+    """Spells tokens as text, and finds needles in that. Calls on successive chunks add up."""
+
+    needles: Needles
+    # A spelling is up to 15 bytes and their number, or else `SLOW_SPELLING` as its last byte.
+    spellings: int
+    last_id: int  # whose spelling stands for all higher ones
+    slow_edges: int  # an int64 for each id, and one more: its bytes in `slow_bytes`
+    slow_bytes: int
+    characters: int  # a spelling for each below `FOLDED_CHARACTERS`; 0 leaves the bytes as they are
+    drops_first_space: int
+    # The chunk. A document ends before each of the cuts, which are places in it.
+    tokens: int
+    token_count: int
+    first_offset: int
+    cuts: int
+    cut_count: int
+    is_last: int
+    # A probe looks at every Nth position, and at so many bytes around it.
+    stride: int
+    behind: int
+    ahead: int
+    shortest_run: int  # that counts as a hit; 0 if only a whole needle does
+    is_single: int  # there is one needle, which needs no hashes
+    # Working state.
+    window_tokens: int
+    text: int
+    filled: int
+    probe: int
+    base: int  # the bytes that were spelt before the text's first
+    carried: int  # so many of its bytes are from earlier windows
+    origins: int  # an int64 token offset for each of those
+    ends: int  # a uint32 for each token of the window: where its bytes end in the text
+    window_offset: int
+    window_count: int
+    next_token: int
+    next_cut: int
+    code: int  # of a character that is split over tokens
+    due_bytes: int
+    due_offset: int
+    # Results. The kernel returns early once there are `most_hits`, and goes on when called again.
+    hits: int
+    hit_count: int
+    most_hits: int
+    is_done: int

@@ -73,6 +73,13 @@ class Input:
         return call
 
 
+def run_in_memory(library: str, symbol: str, job: ctypes.Structure) -> None:
+    """For a kernel that reads no file."""
+    from tokshard.kernels.loader import entry_point
+
+    entry_point(library, symbol)(ctypes.addressof(job))
+
+
 class Buffer:
     """Page-aligned memory that costs nothing until it is touched."""
 

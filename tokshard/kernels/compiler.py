@@ -13,8 +13,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 
-from tokshard.kernels.abi import CensusJob, TokenJob
-from tokshard.kernels.loops import census, gather, hashes, index, tokens
+from tokshard.kernels.abi import CensusJob, SearchJob, TokenJob
+from tokshard.kernels.loops import census, gather, hashes, index, needles, search, tokens
 from tokshard.kernels.loops.machine import pointer_to, struct_at
 from tokshard.kernels.target import target_machine
 
@@ -23,10 +23,12 @@ _LIBC = {"memcpy", "memmove", "memset"}
 
 
 def compile_library(name: str, cpu: str, features: str) -> bytes:
-    """`name` is "index", or as "uint16" or "uint16-census". Entries take their job's address."""
+    """`name` is "index", "search", or as "uint16" or "uint16-census". Entries take an address."""
     dtype, _, kind = name.partition("-")
     if name == "index":
-        entries = _index_entries()
+        entries = _plain_entries(*index.LOOPS, gather.gather_pieces)
+    elif name == "search":
+        entries = _plain_entries(*needles.LOOPS) | _search_entries()
     else:
         entries = _census_entries(dtype) if kind else _token_entries(dtype)
     module = llvm.parse_assembly("")
@@ -81,12 +83,27 @@ def _census_entries(dtype: str) -> dict[str, Callable[[int], None]]:
     return {loop.__name__: entry_for(loop) for loop in (census.take_census, hashes.hash_span)}
 
 
-def _index_entries() -> dict[str, Callable[[int], None]]:
+def _plain_entries(*loops: Any) -> dict[str, Callable[[int], None]]:
     def entry_for(loop: Any) -> Callable[[int], None]:
         job_at = struct_at(inspect.get_annotations(loop.py_func)["job"])
         return lambda address: loop(job_at(address, 0))
 
-    return {loop.__name__: entry_for(loop) for loop in (*index.LOOPS, gather.gather_pieces)}
+    return {loop.__name__: entry_for(loop) for loop in loops}
+
+
+def _search_entries() -> dict[str, Callable[[int], None]]:
+    job_at, search_tokens = struct_at(SearchJob), search.search_tokens
+
+    def entry_for(dtype: str) -> Callable[[int], None]:
+        token_pointer = pointer_to(getattr(numba, dtype))
+
+        def entry(address: int) -> None:
+            job = job_at(address, 0)
+            search_tokens(job, token_pointer(job.tokens))
+
+        return entry
+
+    return {f"search_{dtype}": entry_for(dtype) for dtype in ("uint16", "uint32")}
 
 
 def main() -> None:

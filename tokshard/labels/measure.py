@@ -1,7 +1,8 @@
 """One pass over a shard's labels, masks and positions, to a `LabelSummary`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import reduce
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class LabelQuery(NamedTuple):
     eot: int | None
     chat: ChatMarkers | None
     cut_rows: Collection[int] = ()  # parts of examples that go on in another file
+    listener: Callable[[Sign, Spot], None] | None = None  # hears of every row with a sign
 
     @property
     def end_ids(self) -> EndIds:
@@ -273,6 +275,10 @@ class _Measurement:
                 None if tokens is None else int(tokens[n]),
                 block.first_row + int(rows[n]),
             )
-            for n in kept[: MAX_EXAMPLES - len(tally.first)]
+            for n in kept
         )
-        self._signs[sign] = Tally(tally.total + len(kept), (*tally.first, *spots))
+        first = [*islice(spots, MAX_EXAMPLES - len(tally.first))]
+        self._signs[sign] = Tally(tally.total + len(kept), (*tally.first, *first))
+        if listener := self._query.listener:
+            for spot in chain(first, spots):
+                listener(sign, spot)

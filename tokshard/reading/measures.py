@@ -36,7 +36,10 @@ def measure(
     keep_hashes: Callable[[Hashes], object] | None,
 ) -> Summary:
     if settings.deep and not settings.holds_labels(shard.path):
-        markers, phrase = _markers(shard, query, expected, settings), _spelling(expected, settings)
+        markers, phrase = (
+            _markers(shard, query, expected, settings),
+            delimiter_as_text(expected, settings),
+        )
         keep = None if shard.index_is_lost else keep_hashes
         census = DeepCensus(
             shard, markers, phrase, keep, blanks=_blanks(query, settings), max_len=limit
@@ -91,7 +94,7 @@ def _blanks(query: Query, settings: Settings) -> list[int]:
     return [_GPT2_TAB, GPT2_SPACE] if GPT2_EOT in (*query.candidates, *markers) else []
 
 
-def _spelling(expected: Expected | None, settings: Settings) -> list[int]:
+def delimiter_as_text(expected: Expected | None, settings: Settings) -> list[int]:
     """The delimiter as ordinary text, without the ends that merge with the text around it."""
     if expected is None:
         return []

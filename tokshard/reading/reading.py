@@ -9,6 +9,8 @@ from tokshard.core.delimiter import Expected
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
+from tokshard.core.summary import Spot
+from tokshard.core.training import Sign
 from tokshard.core.wording import FETCH_AGAIN
 from tokshard.dataset.members import Member
 from tokshard.formats.detect import open_shard
@@ -40,6 +42,8 @@ class Reading:
         self.document_files: dict[str, str] = {}
         self.rotten: dict[str, Finding] = {}
         self.labels: dict[str, LabelSummary] = {}
+        # Each reads the labels again, and tells of every row that has a sign.
+        self.label_passes: dict[str, Callable[[Callable[[Sign, Spot], None]], object]] = {}
 
     def __enter__(self) -> "Reading":
         settings = self._settings

@@ -20,14 +20,11 @@ BATCH_ENTRIES = 1 << 19  # larger arrays are fresh pages each time, and no faste
 _PARTS = 256
 
 
-class Ledger:
-    """A copy is a document that an earlier one of its own side equals: held out, or training."""
+class HashParts:
+    """Brings equal hashes together. A subclass judges each part."""
 
-    def __init__(
-        self, folder: str, is_held_out: NDArray[np.bool_], on_copies: Listener, on_leaks: Listener
-    ) -> None:
-        self._folder, self._is_held_out = folder, is_held_out
-        self._on_copies, self._on_leaks = on_copies, on_leaks
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
 
     def settle(self, batches: Iterator[LedgerRows], depth: int = 0) -> None:
         """Sorts by a byte of the hash into files, until each part fits."""
@@ -52,7 +49,7 @@ class Ledger:
     def _spill(self, entries: LedgerRows, folder: str, depth: int) -> None:
         if depth:
             # One document may fill a part by itself, and no byte of the hash would split that.
-            entries = self._without_training_copies(entries)
+            entries = self._thinned(entries)
         parts = (entries["low"] >> np.uint64(8 * depth)).astype(np.uint8)
         order = np.argsort(parts, kind="stable")
         edges = np.append(0, np.cumsum(np.bincount(parts, minlength=_PARTS)))
@@ -60,7 +57,25 @@ class Ledger:
             with open(os.path.join(folder, str(part)), "ab") as file:
                 file.write(entries.take(order[edges[part] : edges[part + 1]]).data)
 
-    def _without_training_copies(self, entries: LedgerRows) -> LedgerRows:
+    def _thinned(self, entries: LedgerRows) -> LedgerRows:
+        return entries
+
+    def _judge(self, entries: LedgerRows) -> None:
+        raise NotImplementedError
+
+
+class Ledger(HashParts):
+    """A copy is a document that an earlier one of its own side equals: held out, or training."""
+
+    def __init__(
+        self, folder: str, is_held_out: NDArray[np.bool_], on_copies: Listener, on_leaks: Listener
+    ) -> None:
+        super().__init__(folder)
+        self._is_held_out = is_held_out
+        self._on_copies, self._on_leaks = on_copies, on_leaks
+
+    def _thinned(self, entries: LedgerRows) -> LedgerRows:
+        """Without the copies among the training documents."""
         entries, originals = self._sorted(entries)
         is_copy = (originals != np.arange(len(entries))) & ~self._is_held_out[entries["shard"]]
         self._on_copies(entries[is_copy], entries["shard"][originals[is_copy]])
@@ -93,6 +108,31 @@ class Ledger:
         is_first = np.ones(len(entries), bool)
         is_first[1:] = ~_are_equal(entries[1:], entries[:-1]) | (side[1:] != side[:-1])
         return entries, np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+
+
+class Surplus(HashParts):
+    """Of each document, the occurrences that one side has beyond the other's."""
+
+    def __init__(
+        self, folder: str, first_of_b: int, on_surplus: Callable[[LedgerRows], None]
+    ) -> None:
+        """The shards of the second side are numbered from `first_of_b`."""
+        super().__init__(folder)
+        self._first_of_b, self._on_surplus = first_of_b, on_surplus
+
+    def _judge(self, entries: LedgerRows) -> None:
+        entries = entries.take(np.argsort(entries["low"]))
+        is_first = np.append(True, ~_are_equal(entries[1:], entries[:-1]))[: len(entries)]
+        groups, signs = (
+            np.cumsum(is_first) - 1,
+            np.where(entries["shard"] < self._first_of_b, 1, -1),
+        )
+        balances = np.bincount(groups, signs).astype(np.int64)[groups] * signs
+        entries, groups, balances = (each[balances > 0] for each in (entries, groups, balances))
+        # The last ones are the surplus.
+        order = np.lexsort((entries["token_offset"], entries["shard"], groups))
+        from_the_end = groups.searchsorted(groups, "right") - np.arange(len(groups))
+        self._on_surplus(entries.take(order)[from_the_end <= balances])
 
 
 def read_entries(path: str, dtype: np.dtype[Any]) -> Iterator[LedgerRows]:

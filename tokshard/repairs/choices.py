@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, cast
 
 from tokshard.core.catalogue import find_rule
 from tokshard.core.errors import TokshardError
-from tokshard.core.options import several
+from tokshard.core.options import parse_share, several
 from tokshard.core.settings import Settings
 from tokshard.core.wording import unknown
 from tokshard.repairs.kinds import TOO_LONG
@@ -45,7 +45,8 @@ def parse_choices(
     if too_long:
         rules |= {TOO_LONG}
     bad = _bad_tokens(bad_tokens, settings)
-    return Choices(allow_loss, rules, bad, _share(max_loss), too_long)
+    share = None if max_loss is None else parse_share("max-loss", max_loss)
+    return Choices(allow_loss, rules, bad, share, too_long)
 
 
 def _bad_tokens(text: str, settings: Settings) -> BadTokens:
@@ -57,17 +58,3 @@ def _bad_tokens(text: str, settings: Settings) -> BadTokens:
     if token not in settings.allowed_ids and not 0 <= token < (settings.vocab or 1 << 63):
         raise TokshardError(f"the replacement {token} is itself out of the vocabulary")
     return token
-
-
-def _share(value: float | str | None) -> float | None:
-    if value is None:
-        return None
-    text = str(value)
-    try:
-        share = float(text.removesuffix("%"))
-    except ValueError:
-        share = -1
-    share /= 100 if text.endswith("%") or share > 1 else 1
-    if not 0 <= share <= 1:
-        raise TokshardError(f"max-loss is a share, as in 0.2 or 20%, not {value!r}")
-    return share

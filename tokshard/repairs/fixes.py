@@ -1,5 +1,6 @@
 """What each rule's fix adds to a plan, or why it is declined."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +16,21 @@ from tokshard.formats.common.foreign import may_be_tokens
 from tokshard.formats.common.recovery import AND_ITS_REST, Remedy, Unfixable
 from tokshard.repairs.choices import Choices
 from tokshard.repairs.holes import find_garbage, find_repetitions, find_runs
-from tokshard.repairs.kinds import BAD_IDS, DAMAGE_RULES, HOLE_RULES, REPETITION, TOO_LONG
+from tokshard.repairs.kinds import (
+    BAD_IDS,
+    CONTAMINATION,
+    DAMAGE_RULES,
+    HOLE_RULES,
+    REPETITION,
+    TOO_LONG,
+)
 from tokshard.repairs.plan import Plan
 from tokshard.rules.bos import first_lacks_bos
 from tokshard.rules.convention import occurrences, usual_closer
 from tokshard.rules.cuts import length_caps
 from tokshard.scanner.endings import measure_endings
 from tokshard.tokens.offsets import Spans
-from tokshard.tokens.selection import Picker, the_last, unfinished, without_text
+from tokshard.tokens.selection import Picker, the_last, touching, unfinished, without_text
 from tokshard.tokens.source import TokenSource
 from tokshard.vocab.known import tokenizers_of_size
 from tokshard.write.bos import AddBos, BosPlace, KeepOneBos
@@ -113,6 +121,18 @@ def fix_width(plan: Plan, request: Request) -> None:
 def _fits(dtype: TokenType, request: Request) -> bool:
     ids = request.summary.lowest, request.summary.highest, (request.settings.vocab or 1) - 1
     return all(map(dtype.holds, ids))
+
+
+def fix_contamination(plan: Plan, request: Request, offsets: Sequence[int]) -> None:
+    if CONTAMINATION not in request.rules:
+        return
+    if not plan.has_documents:
+        plan.declined[CONTAMINATION] = "the delimiter is not certain; pass it with --eot"
+    elif (plan.shard.extents, plan.shard.dtype) != (plan.found.extents, plan.found.dtype):
+        plan.declined[CONTAMINATION] = "other fixes move the tokens; repeat the repair after them"
+    else:
+        plan.drop(CONTAMINATION, touching(Spans.at(np.unique(offsets))))
+        plan.remedies[CONTAMINATION] = Remedy("lossy", "drop the documents that hold the items")
 
 
 def fix_tokens(plan: Plan, request: Request) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tokshard.core.settings import Settings
 from tokshard.core.wording import counted
 from tokshard.repairs.choices import Choices
-from tokshard.repairs.kinds import BAD_IDS, DAMAGE_RULES, REPETITION, TOO_LONG
+from tokshard.repairs.kinds import BAD_IDS, CONTAMINATION, DAMAGE_RULES, REPETITION, TOO_LONG
 from tokshard.repairs.plan import Plan
 
 # A repair that stays below these is small, whatever its share.
@@ -16,6 +16,7 @@ _SUSPECTS = {
     "constant-run": "--pad",
     REPETITION: "the text",
     TOO_LONG: "--max-len",
+    CONTAMINATION: "--benchmark and --benchmark-field",
     "trailing-data": "what the extra data is",
 }
 
@@ -71,7 +72,8 @@ def _many_tokens(plan: Plan, choices: Choices) -> Iterator[tuple[str, int, int, 
         changed[plan.extra.rule] += plan.extra.tokens
         whole += plan.extra.tokens
     if choices.max_loss is None:
-        del changed[TOO_LONG]  # --too-long orders this very loss, and diagnoses nothing
+        # The user has ordered these very losses, and they rest on no diagnosis.
+        del changed[TOO_LONG], changed[CONTAMINATION]
     costs = {rule: changed[rule] for rule, remedy in plan.remedies.items() if remedy.fix == "lossy"}
     # What lies in a hole is gone already.
     gone = sum(spans.token_count for spans in plan.holes.values())

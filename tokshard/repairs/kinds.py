@@ -7,3 +7,6 @@ DAMAGE_RULES = (BAD_IDS, *HOLE_RULES)  # which drop documents for the tokens in 
 
 
 REGROUPING_RULES = ("missing-index", "bad-index", "bad-lengths", "bad-document-index")
+
+
+CONTAMINATION = "contamination"

@@ -44,6 +44,7 @@ class Case(NamedTuple):
     findings: Sequence[Finding]  # about its tokens
     series: Series
     sound_siblings: Sequence[Shard]
+    contaminated: Sequence[int] = ()  # a token of each document that holds an item of a benchmark
 
 
 class Blocked(NamedTuple):
@@ -135,6 +136,7 @@ def _plan(case: Case, request: Request) -> Plan:
         add_fix(plan, request)
     structure = {rule for rule in plan.remedies if plan.found.has(rule)}
     mark_shared_edges(plan, case.sound_siblings)
+    fixes.fix_contamination(plan, request, case.contaminated)
     for add_fix in (fixes.fix_tokens, fixes.fix_delimiters, fixes.fix_bos, fixes.fix_lengths):
         add_fix(plan, request)
     if plan.found.traits.is_table:

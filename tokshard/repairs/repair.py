@@ -24,7 +24,7 @@ from tokshard.repairs import links
 from tokshard.repairs.choices import Choices
 from tokshard.repairs.describe import describe
 from tokshard.repairs.inventories import InventoryPlan, plan_inventories
-from tokshard.repairs.kinds import REPETITION
+from tokshard.repairs.kinds import CONTAMINATION, REPETITION
 from tokshard.repairs.plan import Plan
 from tokshard.repairs.schedule import Schedule, make_schedule
 from tokshard.repairs.staging import (
@@ -90,7 +90,11 @@ def run_repair(
     require_local_output(out)
     for path in job.paths if in_place else ():
         require_local(path, "it cannot be repaired in place, so pass --out DIR, and upload that")
-    job = job.with_sources(partial(replace, deep=REPETITION in choices.named_rules))
+    # Validation shards serve as a benchmark only in a deep scan.
+    wants_items = CONTAMINATION in choices.named_rules and not job.common_settings().benchmarks
+    if wants_items and not job.common_settings().val_globs:
+        raise TokshardError(f"--fix {CONTAMINATION} needs the --benchmark or --val of the scan")
+    job = job.with_sources(partial(replace, deep=wants_items or REPETITION in choices.named_rules))
     with RepeatedReading(job.whole, progress) as reading:
         dataset = read_dataset(job, reading)
         rolled_back = _roll_back_interrupted(dataset) if in_place else []
@@ -99,7 +103,7 @@ def run_repair(
         minds_links = out is None and links.has_links(dataset)
         if minds_links:
             dataset = links.by_their_own_names(dataset, reading)
-        schedule = make_schedule(dataset, job.common_settings(), choices)
+        schedule = make_schedule(dataset, reading, choices)
         if minds_links:
             schedule = links.sparing_other_shards(schedule, dataset)
         members = dataset.members

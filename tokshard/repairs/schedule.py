@@ -12,6 +12,7 @@ from tokshard.dataset.discovery import real_path
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.roles import label_pairs, parallel_names
 from tokshard.dataset.series import adjacent_file
+from tokshard.reading.reading import Reading
 from tokshard.repairs.choices import Choices
 from tokshard.repairs.guard import is_bearable
 from tokshard.repairs.neighbours import drop_both_pieces
@@ -29,8 +30,10 @@ class Schedule(NamedTuple):
     groups: list[list[str]]  # of the plans that change something
 
 
-def make_schedule(dataset: Dataset, settings: Settings, choices: Choices) -> Schedule:
-    cases = _cases(dataset)
+def make_schedule(dataset: Dataset, reading: Reading, choices: Choices) -> Schedule:
+    cases, settings = _cases(dataset), dataset.job.common_settings()
+    if settings.looks_for_items:
+        cases = _with_contamination(cases, dataset, reading)
     by_real_path = {real_path(path): path for path in cases}
     involved = {real: None for real, path in by_real_path.items() if _has_findings(cases[path])}
     parallel = _parallel_groups(involved, [*cases], dataset.second_names, settings)
@@ -101,6 +104,20 @@ def _connected(paths: Iterable[str], linked: Callable[[str], Iterable[str]]) -> 
                 seen.update(news)
                 group += news
             yield group
+
+
+def _with_contamination(
+    cases: dict[str, Case], dataset: Dataset, reading: Reading
+) -> dict[str, Case]:
+    from tokshard.search.contamination import find_contamination
+
+    findings, _, shards = find_contamination(dataset, reading)
+    by_path = {finding.path: finding for finding in findings if finding.path in shards}
+    for path, case in cases.items():
+        if finding := by_path.get(own_path := case.member.shard.path):
+            offsets = [each.token_offset for each in shards[own_path].sightings]
+            cases[path] = case._replace(findings=[*case.findings, finding], contaminated=offsets)
+    return cases
 
 
 def _has_findings(case: Case) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import starmap
 from typing import Any
 
-from tokshard.core.report import SCHEMA, Info
+from tokshard.core.report import Info
 from tokshard.core.text import Candidate
+from tokshard.core.version import SCHEMA
 from tokshard.core.wording import printable
 from tokshard.reports.text import Paint, as_text, fault_paragraphs, first_and_more, skipped_lines
 

@@ -116,6 +116,12 @@ def summary_lines(
         ]
         yield f"delimiter: {', '.join(told)}{', and others' if len(delimiters) > SHOWN else ''}"
     yield from map(printable, _fit(report))
+    for each in report.benchmarks:
+        yield printable(
+            f"benchmark {each.name}: {each.found:,} of {counted(each.items, 'item')} found, "
+            f"{each.absent:,} absent, {each.too_short:,} too short to judge; found means that one "
+            f"document holds {each.coverage:.0%} of it"
+        )
     for name, totals in report.sources.items():
         counts = [counted(totals.shards, "shard"), counted(totals.tokens, "token")]
         counts += [counted(totals.errors, "error"), counted(totals.warnings, "warning")]

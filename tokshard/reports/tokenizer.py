@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tokshard.core.report import SCHEMA
+from tokshard.core.version import SCHEMA
 from tokshard.core.vocabulary import MARKERS, Tokenizer
 from tokshard.core.wording import counted, printable
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from tokshard.core.errors import TokshardError
 from tokshard.storage import system
@@ -11,9 +12,16 @@ from tokshard.storage.paths import require_local_output
 
 
 def replace_file(path: str, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """What is written takes the place of the file once the block has ended without an error."""
     with _beside(path) as (target, temporary):
         with open(temporary, "wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             system.sync(file.fileno())
         with contextlib.suppress(FileNotFoundError):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.tokens.documents import Batch, text_stops
-from tokshard.tokens.offsets import Spans
+from tokshard.tokens.offsets import Offsets, Spans, between
 
 Mask = NDArray[np.bool_]
 Picker = Callable[[Batch], Mask]  # for each document of the batch, whether it is selected
@@ -46,9 +46,18 @@ def touching(spans: Spans) -> Picker:
     return lambda batch: spans.touch(batch.edges)
 
 
-def at_rows(rows: Sequence[int]) -> Picker:
-    numbers = np.array(rows, np.int64)
-    return lambda batch: np.isin(batch.first_row + np.arange(len(batch.edges) - 1), numbers)
+def at_rows(rows: Sequence[int] | Offsets) -> Picker:
+    numbers = np.unique(np.array(rows, np.int64))
+
+    def pick(batch: Batch) -> Mask:
+        picked = np.zeros(len(batch.edges) - 1, bool)
+        picked[
+            numbers[between(numbers, batch.first_row, batch.first_row + len(picked))]
+            - batch.first_row
+        ] = True
+        return picked
+
+    return pick
 
 
 def in_ranges(rows: Sequence[range]) -> Picker:

@@ -72,14 +72,18 @@ class TokenSource:
 
         It looks at none outside of `reach`, which saves listing the thousands of extents there.
         """
-        width = self.dtype.width
-        for file, byte_offset, byte_count in self.pieces(start * width, stop * width):
-            self._file(file).expect(byte_offset, byte_offset + byte_count)
-        extents = self.extents
+        self.expect(start, stop)
+        width, extents = self.dtype.width, self.extents
         if reach and len(extents) > 1:
             unread = extents[0]._replace(byte_count=reach.start * width)
             extents = [unread, *self.pieces(reach.start * width, reach.stop * width)]
         return Input([(self._file(file), at, size) for file, at, size in extents])
+
+    def expect(self, start: int, stop: int) -> None:
+        """These tokens are about to be read in order, within the `with` block."""
+        width = self.dtype.width
+        for file, byte_offset, byte_count in self.pieces(start * width, stop * width):
+            self._file(file).expect(byte_offset, byte_offset + byte_count)
 
     def pieces(self, start_byte: int, stop_byte: int) -> Iterator[Extent]:
         """The parts of the extents that hold these bytes."""

@@ -15,11 +15,12 @@ from tokshard.core.shard import Shard
 from tokshard.formats.base import Create, Origin, Rewriting, Writer
 from tokshard.formats.common.copying import Kept, RowCopier, salvage
 from tokshard.formats.common.decoding import decoding, kept_rows
+from tokshard.formats.common.rows import RowWriter
 from tokshard.formats.parquet.reading import footer_of, read_batches
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
 from tokshard.storage.streams import OutputWriter
-from tokshard.tokens.offsets import NOWHERE, Offsets, document_lengths, edges_of
+from tokshard.tokens.offsets import Offsets, Tokens, document_lengths
 
 _COLUMN = "input_ids"
 _GROUP_TOKENS, _SHARD_TOKENS = 1 << 22, 250_000_000
@@ -64,45 +65,36 @@ def _kept_tables(file: File, group: int, kept: Kept) -> Iterator[Any]:
                 batches, size = [], 0
 
 
-class _DocumentWriter(Writer):
+class _DocumentWriter(RowWriter):
     def __init__(self, create: Create, name: str, dtype: TokenType) -> None:
-        self._output, self._dtype, self._name = create(name), dtype, name
+        super().__init__(dtype, _GROUP_TOKENS)
+        self._output, self._name = create(name), name
         self._schema = pa.schema({_COLUMN: pa.list_(pa.type_for_alias(dtype.name))})
         self._writer = pq.ParquetWriter(
             OutputWriter(self._output), self._schema, write_page_checksum=True
         )
-        self._lengths, self._tokens = NOWHERE, bytearray()  # that wait to be written
 
     def add_rows(self, lengths: Offsets, counts: Offsets, modes: object) -> None:
-        lengths = document_lengths(lengths, counts)
-        if lengths.max(initial=0) * self._dtype.width > limits.DECODED_BYTES.most:
+        longest = document_lengths(lengths, counts).max(initial=0)
+        if longest * self._dtype.width > limits.DECODED_BYTES.most:
             raise TokshardError(
-                f"{self._name}: a document of {lengths.max():,} tokens is too long for one row; "
-                "pass the delimiter with --eot, so that it is cut into documents"
+                f"{self._name}: a document of {longest:,} tokens is too long for one row; pass "
+                "the delimiter with --eot, so that it is cut into documents"
             )
-        self._lengths = np.append(self._lengths, lengths)
+        super().add_rows(lengths, counts, modes)
 
-    def add_tokens(self, data: memoryview) -> None:
-        self._tokens += data
-        if len(self._tokens) >= _GROUP_TOKENS * self._dtype.width:
-            self._write_whole_rows()
+    def write_rows(self, edges: Offsets, ids: Tokens) -> None:
+        column = pa.ListArray.from_arrays(edges.astype(np.int32), ids)
+        self._writer.write_table(pa.table([column], schema=self._schema), len(column))
 
     def finish(self) -> None:
-        self._write_whole_rows()
+        self.flush()
         self._writer.close()
         self._output.finish()
 
     def close(self) -> None:
         with suppress(OSError):  # after a failure, the file is discarded anyway
             self._writer.close()
-
-    def _write_whole_rows(self) -> None:
-        edges, width = edges_of(self._lengths), self._dtype.width
-        if rows := int(edges[1:].searchsorted(len(self._tokens) // width, "right")):
-            ids = np.frombuffer(self._tokens, self._dtype.numpy_name, edges[rows])
-            column = pa.ListArray.from_arrays(edges[: rows + 1].astype(np.int32), ids)
-            self._writer.write_table(pa.table([column], schema=self._schema), rows)
-            self._lengths, self._tokens = self._lengths[rows:], self._tokens[ids.nbytes :]
 
 
 def _writer(create: Create, name: str, dtype: TokenType, origin: Origin) -> Writer:

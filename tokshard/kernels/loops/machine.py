@@ -100,6 +100,7 @@ def _word_at(builder: Any, _: Any, address: Any) -> Any:
 
 _DEFINED_FOR_ZERO = ir.IntType(1)(0)
 
+uint8_pointer = pointer_to(types.uint8)
 int32_pointer = pointer_to(types.int32)
 uint32_pointer = pointer_to(types.uint32)
 int64_pointer = pointer_to(types.int64)
