@@ -113,6 +113,15 @@ def write_byte_tokenizer(folder, added=()):
         write_json(folder / "added_tokens.json", {text: n for n, text in enumerate(added, 257)})
 
 
+def with_benchmark(folder):
+    with_text(folder, TEXTS[:10])
+    items = TEXTS[7].upper(), TEXTS[11], "Why is that?"
+    write(
+        folder / "questions.jsonl",
+        "".join(json.dumps({"question": q}) + "\n" for q in items).encode(),
+    )
+
+
 def with_text(folder, texts):
     write_byte_tokenizer(folder)
     pair(folder, [[*encode(text), 256] for text in texts])
@@ -276,6 +285,7 @@ DAMAGE = {
     "duplicate-shard": lambda at: (shard(at), write_llmc(at / "train_000001.bin", OPENED)),
     "duplicate-documents": pair,
     "split-leak": with_leak,
+    "contamination": with_benchmark,
     "outlier-shard": with_outlier,
     "manifest-mismatch": with_other_manifest,
 }
@@ -287,6 +297,7 @@ STATED = {
     "eot-out-of-vocab": {"vocab": EOT, "eot": EOT},
     "tokenizer-mismatch": {"tokenizer": "tokenizer.bin"},
     "serialized-text": {"tokenizer": "vocab.json"},
+    "contamination": {"tokenizer": "vocab.json", "benchmark": ["questions.jsonl"]},
     "garbage-document": {"tokenizer": "vocab.json", "deep": True},
     "bos-missing": USUAL | {"bos": BOS},
     "bos-doubled": USUAL | {"bos": BOS},

@@ -178,6 +178,8 @@ def test_every_command_and_flag_is_documented(name):
         "show data/wide.bin --at 0",
         "stats data --vocab 50257",
         "manifest data --out m.json",
+        "grep --ids 50256 data",
+        "diff fixtures/healthy/nanogpt fixtures/damaged/out-of-vocab",
         "tokenizer data/byte_tokenizer.bin",
     ],
 )

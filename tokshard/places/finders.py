@@ -126,7 +126,9 @@ class Finders:
             yield _at(batch, offsets[before & ~earlier & ~after])
 
     def _spelt(self, batch: Batch) -> Iterator[Places]:
-        phrase = delimiter_as_text(Expected(self._delimiter or 0, "stated"), self._settings)
+        phrase = delimiter_as_text(
+            Expected(next(iter(self._summary.candidates)), "stated"), self._settings
+        )
         for start, ids in (
             batch.source.chunks(int(batch.edges[0]), int(batch.edges[-1])) if phrase else ()
         ):

@@ -97,8 +97,11 @@ def search_range(haystack: Haystack, needles: NeedleTable, tokens: range) -> Ran
         end = int(starts[starts >= tokens.stop].min(initial=source.token_count))
         searcher.finish(partial(_text_ids, source, index), range(tokens.stop, end))
     hits, delimiters = searcher.hits, np.concatenate(marks)
-    hits = hits[(hits["position"] >= origin) & (hits["token_offset"] < tokens.stop)]
     hits["position"] -= origin
+    # A whole needle counts in the range where it begins. Of a run, each range needs its own part.
+    reach = hits["length"] - 1 if needles.shortest_run else 0
+    hits = hits[(hits["position"] + reach >= 0) & (hits["token_offset"] < tokens.stop)]
+    hits["token_offset"] = hits["token_offset"].clip(tokens.start)
     if index:
         hits["document"] = first_document + starts[1:].searchsorted(hits["token_offset"], "right")
     else:

@@ -1,0 +1,1 @@
+from tests.text.conftest import _quick_tokenizers  # noqa: F401
