@@ -126,6 +126,11 @@ def test_a_masked_stop_is_found_without_any_setting(stop):
     assert findings(eot=None, vocab=None) == {}
 
 
+def test_an_answer_may_hold_ids_that_look_like_markers():
+    store([Row.of((prompt(n), 0), ([2, *answer(n), 3, *answer(0)], 1), ([0], 0)) for n in ALL])
+    assert the("eot-masked", eot=0).count == COUNT
+
+
 def test_a_chunk_that_ends_in_indentation_after_an_eos_is_not_padding():
     rows = [Row.of((words(40, n).tolist(), 1)) for n in ALL]
     rows[9] = Row.of((rows[9].ids[:31], 1), ([EOT, *[220] * 8], 1))

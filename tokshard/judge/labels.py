@@ -14,6 +14,7 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.summary import Spot
 from tokshard.core.training import LabelSummary, Sign
+from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Member, Unread, attempt
 from tokshard.dataset.model import Series
@@ -91,6 +92,8 @@ class _LabelJudge:
                 return
             inputs = self._sound.get(self._pairs.get(shard.path, ""))
             yield from self._unpaired(shard, inputs)
+            if not (shard.index or (inputs and inputs.shard.token_count == shard.token_count)):
+                return
             is_parallel = inputs and _row_count(inputs.shard) == _row_count(shard)
             targets = Targets.of_pair(shard, inputs.shard if inputs and is_parallel else None)
         if (
@@ -124,9 +127,7 @@ class _LabelJudge:
     def _summary(self, targets: Targets, is_last: bool) -> LabelSummary | None:
         settings, shard = self._settings, targets.shard
         inputs = targets.columns.get(INPUTS, shard)
-        delimiter = self._sound[inputs.path].delimiter
-        eot = delimiter.id if delimiter and delimiter.position == "end" else None
-        eot = settings.eot if isinstance(settings.eot, int) else eot
+        eot = _closing_marker(self._sound[inputs.path], settings)
         cuts = cut_rows(shard, is_last=is_last) if targets.kind == "mask" else ()
 
         def measure(listener: Callable[[Sign, Spot], None] | None = None) -> list[LabelSummary]:
@@ -144,6 +145,16 @@ class _LabelJudge:
         kind = list[LabelSummary]
         kept = remembered(self._reading, purpose, settings.tokenizer, read, kind, measure)
         return next(iter(kept), None)
+
+
+def _closing_marker(member: Member, settings: Settings) -> int | None:
+    if isinstance(settings.eot, int):
+        return settings.eot
+    _, summary, delimiter = member
+    if not (summary and delimiter and delimiter.position == "end"):
+        return None
+    # The id that ends every row may be a masked newline.
+    return delimiter.id if may_be_a_marker(delimiter.id, summary.highest) else None
 
 
 def _row_count(shard: Shard) -> int | None:

@@ -15,6 +15,7 @@ _STOP_DISTANCE = 3  # templates put up to two tokens of white space before it, a
 _SHORTEST_FILL = 3  # two stops in a row are an answer's own, and the EOS that a tokenizer added
 _SHORTEST_GUESS = 4
 _TELLING_ANSWERS = 20
+_LOW_IDS = 1024  # a marker above these was added after the ordinary tokens
 
 Signs = Iterator[tuple[Sign, Offsets]]
 
@@ -29,7 +30,7 @@ class EndIds(NamedTuple):
         matches = among(ids, self.stops)
         if self.stops and not self.are_all_known:
             lowest = min(self.stops)
-            matches |= ids < LOW_MARKERS if lowest < LOW_MARKERS else ids > lowest
+            matches |= ids < LOW_MARKERS if lowest < _LOW_IDS else ids > lowest
         return matches
 
 
@@ -72,10 +73,12 @@ class TrainedRows:
             return
         # Left padding may be the EOS, and so may a BOS.
         text_starts = self._opening_runs(self.starts, self.ends)
-        learnt = np.flatnonzero(self.end_ids.may_stop(self.ids) & self.trained.values)
+        span_ends = self.trained.stops
+        closing = np.append(span_ends - 1, span_ends - 2).clip(0)
+        learnt = np.append(self.stop_offsets, closing[self.end_ids.may_stop(self.ids[closing])])
+        learnt = np.sort(learnt[self.trained.values[learnt]])
         is_stopped = learnt.searchsorted(self.ends) > learnt.searchsorted(text_starts)
         yield "stopped", self.starts[is_stopped]
-        span_ends = self.trained.stops
         rows = rows_at(self.edges, span_ends - 1)
         stops = np.append(self.stop_offsets, len(self.ids))
         following = stops[stops.searchsorted(span_ends)]
