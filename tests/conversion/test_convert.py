@@ -231,7 +231,7 @@ def test_a_seed_gives_one_order():
         (lambda: write_megatron("in/a.bin", DOCS), {"to_dtype": "int16"}, "do not fit int16"),
         (lambda: write_megatron("in/a.bin", DOCS), {"to_dtype": "uint32"}, "not uint32"),
         (
-            lambda: write_megatron("in/a_label.bin", [[-100]], "int32"),
+            lambda: write_megatron("in/a_label.bin", [[-100, 7]], "int32"),
             {"to": "llmc", "eot": "none"},
             "do not fit",
         ),

@@ -47,6 +47,10 @@ HEALTHY = {
     ),
     "a doubled EOS": ([joined([row, Row([EOT], [1])]) for row in EXAMPLES], {"pad": EOT}),
     "a masked newline after the EOS": ([joined([row, Row([198], [0])]) for row in EXAMPLES], {}),
+    "a trained newline after the EOS": (
+        [Row.of((prompt(n), 0), ([198, *answer(n), EOT, 198], 1), ([PAD] * 2, 0)) for n in ALL],
+        {},
+    ),
     "one-word answers": ([Row.of((prompt(n), 0), ([7 + n, EOT], 1)) for n in ALL], {}),
     "text that ends in the pad id": (
         [Row.of((prompt(n), 0), ([*answer(n), 0], 1)) for n in ALL],
@@ -110,11 +114,17 @@ class TestEveryStorage:
 
 
 @pytest.mark.parametrize("stop", [2, EOT])
-def test_a_masked_stop_is_found_without_any_setting(stop):
+@pytest.mark.parametrize("full_stop", [[], [13]])
+def test_a_masked_stop_is_found_without_any_setting(stop, full_stop):
     def write(is_trained):
         store(
             [
-                Row.of((prompt(n), 0), (answer(n), 1), ([stop], is_trained), ([1, 198], 0))
+                Row.of(
+                    (prompt(n), 0),
+                    ((answer(n) + full_stop) * 2, 1),
+                    ([stop], is_trained),
+                    ([1, 198], 0),
+                )
                 for n in ALL
             ]
         )

@@ -15,7 +15,7 @@ from tokshard.labels import blocks
 from tokshard.labels.alignment import Labelled
 from tokshard.labels.blocks import RowBlock, row_blocks
 from tokshard.labels.flags import Flags, among, firsts, per_row, rows_at
-from tokshard.labels.packing import Layout
+from tokshard.labels.packing import PackedRows
 from tokshard.labels.rows import EndIds, TrainedRows, likely_stop
 from tokshard.labels.targets import ATTENTION, EXAMPLE_LENGTHS, INPUTS, LABELS, Targets
 from tokshard.labels.turns import compare_turns, find_turns
@@ -161,7 +161,7 @@ class _Measurement:
     def _check_layout(self, block: RowBlock, ids: Tokens, values: dict[str, Tokens]) -> Offsets:
         """Returns the edges of the examples."""
         edges, faults = block.own_edges(INPUTS), list[tuple[str, Offsets]]()
-        layout = Layout(ids, edges, values)
+        layout = PackedRows(ids, edges, values)
         if EXAMPLE_LENGTHS in block.edges:
             listed = block.read(EXAMPLE_LENGTHS), block.own_edges(EXAMPLE_LENGTHS)
             starts = edges[layout.unlike_lengths(*listed)].clip(max=len(ids) - 1)

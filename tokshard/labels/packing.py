@@ -13,7 +13,7 @@ _HIGHEST_ORIGIN = 2  # RoBERTa's positions start there
 Faults = Iterator[tuple[str, Offsets]]
 
 
-class Layout:
+class PackedRows:
     """`columns` are those whose rows are as long as the rows of `ids`."""
 
     def __init__(self, ids: Tokens, edges: Offsets, columns: Mapping[str, Tokens]) -> None:

@@ -35,16 +35,23 @@ class EndIds(NamedTuple):
 
 
 def likely_stop(ids: Tokens, trained: Flags, edges: Offsets) -> int | None:
-    """A marker that follows nearly all answers, which have no common last token of their own."""
+    """A marker that follows nearly all answers, which have no stop of their own."""
     ends = np.setdiff1d(trained.stops, edges)
     if len(ends) < _TELLING_ANSWERS:
         return None
-    (following, counts), (_, last_counts) = (
-        np.unique(ids[ends - back], return_counts=True) for back in (0, 1)
-    )
-    token = int(following[counts.argmax()])
-    is_clear = last_counts.max() < 0.9 * len(ends) <= counts.max()
-    return token if is_clear and may_be_a_marker(token, int(ids.max())) else None
+    following, last, second_last = (_usual(near(ids, ends - back)) for back in range(3))
+    if following is None or not may_be_a_marker(following, int(ids.max())):
+        return None
+    if last is None:
+        return following
+    # A full stop also occurs within answers. So does a newline, but that would follow a stop.
+    is_text = np.count_nonzero((ids == last) & trained.values) > 1.1 * len(trained.stops)
+    return following if is_text and second_last is None else None
+
+
+def _usual(ids: Tokens) -> int | None:
+    distinct, counts = np.unique(ids, return_counts=True)
+    return int(distinct[counts.argmax()]) if counts.max() >= 0.9 * len(ids) else None
 
 
 class TrainedRows:

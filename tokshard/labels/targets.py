@@ -17,6 +17,7 @@ ASSISTANT_MASKS = "assistant_masks"
 LOSS_MASKS = (ASSISTANT_MASKS, "completion_mask", MASK_FILE)
 
 _WINDOWS, _WINDOW_BYTES = 16, 4096
+_SHORT_PROMPT = bytes(8)
 
 
 class Targets(NamedTuple):
@@ -64,4 +65,4 @@ class Targets(NamedTuple):
         with TokenSource.of(self.columns[MASK_FILE]) as source:
             step = max(source.size // _WINDOWS, _WINDOW_BYTES)
             sample = b"".join(source.read(at, _WINDOW_BYTES) for at in range(0, source.size, step))
-        return 20 * sample.count(0) < len(sample)
+        return 20 * len(_SHORT_PROMPT) * sample.count(_SHORT_PROMPT) < len(sample)
