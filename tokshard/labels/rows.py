@@ -15,6 +15,7 @@ _STOP_DISTANCE = 3  # templates put up to two tokens of white space before it, a
 _SHORTEST_FILL = 3  # two stops in a row are an answer's own, and the EOS that a tokenizer added
 _SHORTEST_GUESS = 4
 _TELLING_ANSWERS = 20
+_HIGH_MARKERS = 16
 _LOW_IDS = 1024  # a marker above these was added after the ordinary tokens
 
 Signs = Iterator[tuple[Sign, Offsets]]
@@ -24,14 +25,6 @@ class EndIds(NamedTuple):
     stops: tuple[int, ...]  # the ids that end an answer
     pad: int | None
     are_all_known: bool  # if not, a chat template may have another stop
-
-    def may_stop(self, ids: Tokens) -> Bools:
-        """Without a tokenizer, the other markers are guessed: they lie beside the known one."""
-        matches = among(ids, self.stops)
-        if self.stops and not self.are_all_known:
-            lowest = min(self.stops)
-            matches |= ids < LOW_MARKERS if lowest < _LOW_IDS else ids > lowest
-        return matches
 
 
 def likely_stop(ids: Tokens, trained: Flags, edges: Offsets) -> int | None:
@@ -75,6 +68,18 @@ class TrainedRows:
         """Where the run of each row's first id stops."""
         return np.minimum(starts + self._repeats.run_from(starts) + 1, ends)
 
+    def _may_stop(self, offsets: Offsets) -> Bools:
+        """Without a tokenizer, any marker may be a stop. They lie at either end of the ids."""
+        ids, stops = self.ids[offsets], self.end_ids.stops
+        matches = among(ids, stops)
+        if stops and not self.end_ids.are_all_known:
+            last_ordinary = min(stops)
+            if last_ordinary < _LOW_IDS:
+                matches |= ids < LOW_MARKERS
+                last_ordinary = max(int(self.ids.max()) - _HIGH_MARKERS, _LOW_IDS)
+            matches |= ids > last_ordinary
+        return matches
+
     def stopping(self, *, may_pad_after_a_cut: bool) -> Signs:
         if not self.end_ids.stops:
             return
@@ -82,7 +87,7 @@ class TrainedRows:
         text_starts = self._opening_runs(self.starts, self.ends)
         span_ends = self.trained.stops
         closing = np.append(span_ends - 1, span_ends - 2).clip(0)
-        learnt = np.append(self.stop_offsets, closing[self.end_ids.may_stop(self.ids[closing])])
+        learnt = np.append(self.stop_offsets, closing[self._may_stop(closing)])
         learnt = np.sort(learnt[self.trained.values[learnt]])
         is_stopped = learnt.searchsorted(self.ends) > learnt.searchsorted(text_starts)
         yield "stopped", self.starts[is_stopped]
@@ -162,7 +167,7 @@ class TrainedRows:
         """Whether a row of the greatest length breaks off there, in the middle of its answer."""
         lengths, last = self.ends - self.starts, self.ends - 1
         is_split = (lengths == lengths.max()) & self.trained.values[last]
-        is_split &= ~self.end_ids.may_stop(self.ids[last])
+        is_split &= ~self._may_stop(last)
         if not (is_split.any() and (self.end_ids.stops or np.ptp(lengths))):
             return np.zeros(len(offsets), bool)
         # The row before the first is no longer at hand.
