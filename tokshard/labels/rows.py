@@ -72,12 +72,14 @@ class TrainedRows:
         """Without a tokenizer, any marker may be a stop. They lie at either end of the ids."""
         ids, stops = self.ids[offsets], self.end_ids.stops
         matches = among(ids, stops)
-        if stops and not self.end_ids.are_all_known:
-            last_ordinary = min(stops)
-            if last_ordinary < _LOW_IDS:
-                matches |= ids < LOW_MARKERS
-                last_ordinary = max(int(self.ids.max()) - _HIGH_MARKERS, _LOW_IDS)
-            matches |= ids > last_ordinary
+        if not stops or self.end_ids.are_all_known:
+            return matches
+        if min(stops) >= _LOW_IDS:
+            return matches | (ids > min(stops))
+        # The highest ids at hand are ordinary text, unless they close many answers.
+        is_high = ids > max(int(self.ids.max()) - _HIGH_MARKERS, _LOW_IDS)
+        are_common = 10 * np.count_nonzero(is_high) >= len(ids)
+        matches |= (ids < LOW_MARKERS) | (is_high & are_common)
         return matches
 
     def stopping(self, *, may_pad_after_a_cut: bool) -> Signs:
