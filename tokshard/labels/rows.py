@@ -15,6 +15,8 @@ _STOP_DISTANCE = 3  # templates put up to two tokens of white space before it, a
 _SHORTEST_FILL = 3  # two stops in a row are an answer's own, and the EOS that a tokenizer added
 _SHORTEST_GUESS = 4
 _TELLING_ANSWERS = 20
+_HIGH_MARKERS = 16
+_LOW_IDS = 1024  # a marker above these was added after the ordinary tokens
 
 Signs = Iterator[tuple[Sign, Offsets]]
 
@@ -24,26 +26,25 @@ class EndIds(NamedTuple):
     pad: int | None
     are_all_known: bool  # if not, a chat template may have another stop
 
-    def may_stop(self, ids: Tokens) -> Bools:
-        """Without a tokenizer, the other markers are guessed: they lie beside the known one."""
-        matches = among(ids, self.stops)
-        if self.stops and not self.are_all_known:
-            lowest = min(self.stops)
-            matches |= ids < LOW_MARKERS if lowest < LOW_MARKERS else ids > lowest
-        return matches
-
 
 def likely_stop(ids: Tokens, trained: Flags, edges: Offsets) -> int | None:
-    """A marker that follows nearly all answers, which have no common last token of their own."""
+    """A marker that follows nearly all answers, which have no stop of their own."""
     ends = np.setdiff1d(trained.stops, edges)
     if len(ends) < _TELLING_ANSWERS:
         return None
-    (following, counts), (_, last_counts) = (
-        np.unique(ids[ends - back], return_counts=True) for back in (0, 1)
-    )
-    token = int(following[counts.argmax()])
-    is_clear = last_counts.max() < 0.9 * len(ends) <= counts.max()
-    return token if is_clear and may_be_a_marker(token, int(ids.max())) else None
+    following, last, second_last = (_usual(near(ids, ends - back)) for back in range(3))
+    if following is None or not may_be_a_marker(following, int(ids.max())):
+        return None
+    if last is None:
+        return following
+    # A full stop also occurs within answers. So does a newline, but that would follow a stop.
+    is_text = np.count_nonzero((ids == last) & trained.values) > 1.1 * len(trained.stops)
+    return following if is_text and second_last is None else None
+
+
+def _usual(ids: Tokens) -> int | None:
+    distinct, counts = np.unique(ids, return_counts=True)
+    return int(distinct[counts.argmax()]) if counts.max() >= 0.9 * len(ids) else None
 
 
 class TrainedRows:
@@ -67,15 +68,31 @@ class TrainedRows:
         """Where the run of each row's first id stops."""
         return np.minimum(starts + self._repeats.run_from(starts) + 1, ends)
 
+    def _may_stop(self, offsets: Offsets) -> Bools:
+        """Without a tokenizer, any marker may be a stop. They lie at either end of the ids."""
+        ids, stops = self.ids[offsets], self.end_ids.stops
+        matches = among(ids, stops)
+        if not stops or self.end_ids.are_all_known:
+            return matches
+        if min(stops) >= _LOW_IDS:
+            return matches | (ids > min(stops))
+        # The highest ids at hand are ordinary text, unless they close many answers.
+        is_high = ids > max(int(self.ids.max()) - _HIGH_MARKERS, _LOW_IDS)
+        are_common = 10 * np.count_nonzero(is_high) >= len(ids)
+        matches |= (ids < LOW_MARKERS) | (is_high & are_common)
+        return matches
+
     def stopping(self, *, may_pad_after_a_cut: bool) -> Signs:
         if not self.end_ids.stops:
             return
         # Left padding may be the EOS, and so may a BOS.
         text_starts = self._opening_runs(self.starts, self.ends)
-        learnt = np.flatnonzero(self.end_ids.may_stop(self.ids) & self.trained.values)
+        span_ends = self.trained.stops
+        closing = np.append(span_ends - 1, span_ends - 2).clip(0)
+        learnt = np.append(self.stop_offsets, closing[self._may_stop(closing)])
+        learnt = np.sort(learnt[self.trained.values[learnt]])
         is_stopped = learnt.searchsorted(self.ends) > learnt.searchsorted(text_starts)
         yield "stopped", self.starts[is_stopped]
-        span_ends = self.trained.stops
         rows = rows_at(self.edges, span_ends - 1)
         stops = np.append(self.stop_offsets, len(self.ids))
         following = stops[stops.searchsorted(span_ends)]
@@ -152,7 +169,7 @@ class TrainedRows:
         """Whether a row of the greatest length breaks off there, in the middle of its answer."""
         lengths, last = self.ends - self.starts, self.ends - 1
         is_split = (lengths == lengths.max()) & self.trained.values[last]
-        is_split &= ~self.end_ids.may_stop(self.ids[last])
+        is_split &= ~self._may_stop(last)
         if not (is_split.any() and (self.end_ids.stops or np.ptp(lengths))):
             return np.zeros(len(offsets), bool)
         # The row before the first is no longer at hand.
