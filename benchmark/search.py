@@ -1,8 +1,11 @@
 """grep, contamination and diff. As a program, it writes their data, or is their rival."""
 
+import functools
 import json
+import random
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 from benchmark.commands import TOKSHARD, failing, make, scan
@@ -10,7 +13,7 @@ from benchmark.text import EOT, TOKENIZER
 from benchmark.timing import report, take_turns
 
 _SHARDS, _PATTERNS, _ITEMS, _PLANTED = 10, 5000, 100_000, 100
-_PATTERN = "a mutable sequence"
+_PATTERN, _ITEM_WORDS = "a mutable sequence", 45
 _DECODED_TOKENS = 1 << 20
 
 
@@ -21,8 +24,8 @@ def search(folder: Path, scale: float, rounds: int) -> None:
         TOKENIZER, allow_patterns=["tokenizer*.json", "vocab.json"], ignore_patterns="*/*"
     )
     tokens = round(1e8 * scale)
-    for name, size in (("large", tokens), ("tenth", tokens // 10), ("start", 200)):
-        _run("benchmark.text", tokenizer, folder / name, _SHARDS if size > 200 else 1, size)
+    for name, size in (("large", tokens), ("tenth", tokens // 10), ("start", 2000)):
+        _run("benchmark.search", "write_shards", tokenizer, folder / name, _SHARDS, size)
     _run("benchmark.search", "write_texts", folder, round(_ITEMS * scale))
 
     def grep(name: str, *wanted: str) -> list[str]:
@@ -93,19 +96,46 @@ def _run(module: str, *arguments: object) -> None:
     subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True)
 
 
-def write_texts(folder: str, count: str) -> None:
-    """Questions of 45 of the data's own words, and a few that are in the data, many times."""
-    import random
+def _words() -> list[str]:
     from pydoc_data.topics import topics
 
-    words, rng = " ".join(topics.values()).split(), random.Random(0)
-    items = [" ".join(rng.choices(words, k=45)) for _ in range(int(count) - _PLANTED)]
-    items += [" ".join(words[at : at + 45]) for at in rng.sample(range(len(words) - 45), _PLANTED)]
-    Path(folder, "items.jsonl").write_text(
-        "".join(json.dumps({"question": each}) + "\n" for each in items)
-    )
+    return [word for word in " ".join(topics.values()).split() if len(word) < 20]
+
+
+def _items(count: int) -> list[str]:
+    words, rng = _words(), random.Random(0)
+    return [" ".join(rng.choices(words, k=_ITEM_WORDS)) for _ in range(count)]
+
+
+def write_texts(folder: str, count: str) -> None:
+    lines = (json.dumps({"question": each}) + "\n" for each in _items(int(count)))
+    Path(folder, "items.jsonl").write_text("".join(lines))
+    words, rng = _words(), random.Random(1)
     patterns = (" ".join(rng.choices(words, k=5)) for _ in range(_PATTERNS))
     Path(folder, "patterns.txt").write_text("\n".join(patterns))
+
+
+def write_shards(tokenizer: str, folder: str, shards: str, shard_tokens: str) -> None:
+    """Words in random order, since text that repeats would keep the filter in the CPU's cache."""
+    import numpy as np
+
+    from benchmark.data import BLOCK_TOKENS, llmc_header
+    from tokshard.vocab.tokenizer import load_tokenizer
+
+    encode, size = load_tokenizer(tokenizer).codec().encode_plainly, int(shard_tokens)
+    words, rng = (
+        [*map(functools.cache(encode), (f" {each}" for each in _words()))],
+        random.Random(2),
+    )
+    block, planted = list[int](), _items(_PLANTED)
+    while len(block) < min(size, BLOCK_TOKENS):
+        block += [EOT, *chain.from_iterable(rng.choices(words, k=rng.randrange(20, 1000)))]
+        block += encode(planted.pop()) if planted and rng.random() < 0.01 else []
+    tokens = np.array(block, "<u2")
+    Path(folder).mkdir()
+    for number in range(int(shards)):
+        with open(Path(folder, f"train_{number:06}.bin"), "wb") as file:
+            file.writelines([llmc_header(size), np.resize(np.roll(tokens, 11 * number), size).data])
 
 
 def decode_and_count(tokenizer: str, folder: str) -> None:

@@ -297,7 +297,7 @@ STATED = {
     "eot-out-of-vocab": {"vocab": EOT, "eot": EOT},
     "tokenizer-mismatch": {"tokenizer": "tokenizer.bin"},
     "serialized-text": {"tokenizer": "vocab.json"},
-    "contamination": {"tokenizer": "vocab.json", "benchmark": ["questions.jsonl"]},
+    "contamination": {"tokenizer": "vocab.json", "benchmark": "questions.jsonl"},
     "garbage-document": {"tokenizer": "vocab.json", "deep": True},
     "bos-missing": USUAL | {"bos": BOS},
     "bos-doubled": USUAL | {"bos": BOS},

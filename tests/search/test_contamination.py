@@ -120,11 +120,11 @@ def test_coverage_is_exact_wherever_the_shards_and_windows_are_cut(seed, monkeyp
     """Of 400 letters, one document has runs of 47, 153 and 46, and another has the other half."""
     rng = random.Random(seed)
     for name, sizes in {
-        "RANGE_TOKENS": (50, 333),
-        "CHUNK_TOKENS": (7, 99),
-        "WINDOW_TOKENS": (1, 5, 4096),
+        "haystack.RANGE_TOKENS": (50, 333),
+        "haystack.CHUNK_TOKENS": (7, 99),
+        "searcher.WINDOW_TOKENS": (1, 5, 4096),
     }.items():
-        monkeypatch.setattr(f"tokshard.search.haystack.{name}", rng.choice(sizes))
+        monkeypatch.setattr(f"tokshard.search.{name}", rng.choice(sizes))
     item = letters(rng, 400)
     texts = [letters(rng, seed), f"0{item[:47]}0{item[100:253]}0{item[300:346]}0", f"0{item[201:]}"]
     tokens = np.roll(flat(writer("tiktoken").documents(texts)), 1)

@@ -31,12 +31,12 @@ TEXTS = [
 def small_pieces(monkeypatch):
     def choose(rng):
         for name, sizes in {
-            "RANGE_TOKENS": (37, 400, 1 << 23),
-            "CHUNK_TOKENS": (11, 150, 1 << 18),
-            "WINDOW_TOKENS": (1, 3, 64, 4096),
-            "_MOST_HITS": (1, 5, 1 << 14),
+            "haystack.RANGE_TOKENS": (37, 400, 1 << 23),
+            "haystack.CHUNK_TOKENS": (11, 150, 1 << 18),
+            "searcher.WINDOW_TOKENS": (1, 3, 64, 4096),
+            "searcher.MOST_HITS": (1, 5, 1 << 14),
         }.items():
-            monkeypatch.setattr(f"tokshard.search.haystack.{name}", rng.choice(sizes))
+            monkeypatch.setattr(f"tokshard.search.{name}", rng.choice(sizes))
 
     return choose
 

@@ -32,7 +32,15 @@ from tokshard.workers.progress import Progress
 
 def run_scan(job: Job, progress: Progress | None = None) -> Report:
     with Reading(job.whole, progress) as reading:
-        return judge(read_dataset(job, reading), reading)
+        return judge(read_for_judging(job, reading), reading)
+
+
+def read_for_judging(job: Job, reading: Reading) -> Dataset:
+    if any(source.settings.benchmarks for source in job.sources):
+        from tokshard.search.contamination import read_benchmarks
+
+        read_benchmarks(job)
+    return read_dataset(job, reading)
 
 
 def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> Report:

@@ -16,7 +16,7 @@ COUNTED_IDS = 1 << 22  # far above the largest vocabularies in use
 # No UTF-8 text holds these two bytes.
 DOCUMENT_END, NEEDLE_END = 0xFE, 0xFF
 SPELLING_BYTES, SLOW_SPELLING = 16, 255
-FOLDED_CHARACTERS = 0x20000  # beyond are only ideographs and private marks
+FOLDED_CHARACTERS = 0x30000  # none beyond has a case or a decomposition
 LONG_SHINGLE_BYTES, PLACE_BITS = 32, 28
 
 if TYPE_CHECKING:
@@ -278,7 +278,7 @@ class Needles(ctypes.Structure):
 
     text: int  # `NEEDLE_END` stands before and after each
     text_bytes: int
-    shingle_bytes: int  # up to 8, or else `LONG_SHINGLE_BYTES`
+    shingle_bytes: int  # up to 8, or else 16 or `LONG_SHINGLE_BYTES`
     most_shingles: int  # of each text, from its start
     keys: int  # sorted int64: a shingle's hash above `PLACE_BITS`, and its place in `text` below
     key_count: int
@@ -311,6 +311,8 @@ class SearchJob(ctypes.Structure):
     slow_bytes: int
     characters: int  # a spelling for each below `FOLDED_CHARACTERS`; 0 leaves the bytes as they are
     drops_first_space: int
+    delimiter: int  # whose spelling is slow, so that its places can be listed; or else -1
+    delimiter_row: int  # its real spelling
     # The chunk. A document ends before each of the cuts, which are places in it.
     tokens: int
     token_count: int
@@ -337,6 +339,10 @@ class SearchJob(ctypes.Structure):
     window_count: int
     next_token: int
     next_cut: int
+    candidates: int  # the positions that have passed the filter, as uint32
+    hashes: int  # an int64 for each probe of a window, and then for each candidate
+    candidate_count: int
+    next_candidate: int
     code: int  # of a character that is split over tokens
     due_bytes: int
     due_offset: int
@@ -345,3 +351,5 @@ class SearchJob(ctypes.Structure):
     hit_count: int
     most_hits: int
     is_done: int
+    marks: int  # the int64 offset of each delimiter; room for one a token
+    mark_count: int

@@ -16,10 +16,9 @@ from tokshard.dataset.members import Evidence, Member
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.roles import held_out
 from tokshard.judge.duplicate_documents import find_copies, is_tiny
-from tokshard.judge.verdict import judge
+from tokshard.judge.verdict import judge, read_for_judging
 from tokshard.places.finders import Finder, Finders
 from tokshard.reading.reading import Reading
-from tokshard.reading.sets import read_dataset
 from tokshard.records.ledger import LedgerRows
 from tokshard.records.places import PlacesWriter, writing_places
 from tokshard.search.contamination import Contamination, find_contamination
@@ -34,7 +33,7 @@ Line = dict[str, Any]
 def scan_and_list(job: Job, path: str, progress: Progress | None = None) -> Report:
     with writing_places(path) as writer, Reading(job.whole, progress) as reading:
         assert writer is not None
-        dataset = read_dataset(job, reading)
+        dataset = read_for_judging(job, reading)
         report = judge(dataset, reading)
         lister = _Lister(dataset, reading, writer)
         for finding in report.findings:

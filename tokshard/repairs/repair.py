@@ -17,7 +17,7 @@ from tokshard.dataset.members import Member
 from tokshard.dataset.model import Dataset, Stock
 from tokshard.dataset.roots import common_folder
 from tokshard.judge.report import make_report
-from tokshard.judge.verdict import judge
+from tokshard.judge.verdict import judge, read_for_judging
 from tokshard.reading.reading import Reading, RepeatedReading
 from tokshard.reading.sets import read_dataset
 from tokshard.repairs import links
@@ -96,7 +96,7 @@ def run_repair(
         raise TokshardError(f"--fix {CONTAMINATION} needs the --benchmark or --val of the scan")
     job = job.with_sources(partial(replace, deep=wants_items or REPETITION in choices.named_rules))
     with RepeatedReading(job.whole, progress) as reading:
-        dataset = read_dataset(job, reading)
+        dataset = read_for_judging(job, reading)
         rolled_back = _roll_back_interrupted(dataset) if in_place else []
         if rolled_back:
             dataset = read_dataset(job, reading)

@@ -1,5 +1,6 @@
 """The items of some benchmarks as needles, and how much of each one a document holds."""
 
+import functools
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,18 +12,18 @@ from numpy.typing import NDArray
 from tokshard.core import limits
 from tokshard.core.searches import BenchmarkTotals
 from tokshard.kernels.abi import NEEDLE_END, PLACE_BITS
-from tokshard.search.folding import folder_for
-from tokshard.search.haystack import Hits
+from tokshard.search.folding import fold
 from tokshard.search.items import Texts
 from tokshard.search.needles import SHORTEST_RUN, NeedleTable, joined
-from tokshard.tokens.offsets import Offsets, edges_of
+from tokshard.search.searcher import Hits
+from tokshard.tokens.offsets import Offsets, between, edges_of
 
 # A piece of the needles' text that one document holds, and the token at which it begins there.
 RUN = np.dtype([("document", "i8"), ("start", "i8"), ("stop", "i8"), ("token_offset", "i8")])
 HeldRuns = NDArray[Any]
 
 
-class Sighting(NamedTuple):
+class ItemSeen(NamedTuple):
     """An item in a document."""
 
     document: int  # as a hit has it
@@ -36,30 +37,44 @@ class BenchmarkSet:
     """Equal texts are searched once. Each has a second needle if JSON would escape some of it."""
 
     def __init__(self, items: Mapping[str, Sequence[Texts]], coverage: float) -> None:
-        self.items, self.coverage, fold = (
-            {name: len(each) for name, each in items.items()},
-            coverage,
-            folder_for("letters"),
+        self._names, self.coverage = [*items], coverage
+        self._first_items = edges_of(np.array([*map(len, items.values())]))
+        every = [texts for each in items.values() for texts in each]
+        texts = [text for each in every for text in each]
+        folded = fold(texts, "letters")
+        firsts: dict[bytes, int] = {}
+        # Items and texts are numbered through all the benchmarks. Equal texts have one number.
+        text_of = np.array([firsts.setdefault(each, n) for n, each in enumerate(folded)], np.int64)
+        order = np.argsort(text_of, kind="stable")
+        self._text_of = text_of[order]
+        self._item_of = np.repeat(np.arange(len(every)), [*map(len, every)])[order]
+        escaped = [
+            n for n in firsts.values() if not (texts[n].isascii() and texts[n].isprintable())
+        ]
+        needles = [*firsts, *fold([json.dumps(texts[n]) for n in escaped], "letters")]
+        order = np.argsort(
+            numbers := np.array([*firsts.values(), *escaped], np.int64), kind="stable"
         )
-        owners: dict[bytes, list[tuple[str, int]]] = {}
-        needles, first_needles = list[bytes](), [0]
-        for name, each in items.items():
-            for item, text in ((item, text) for item, texts in enumerate(each) for text in texts):
-                if (folded := fold(text)) not in owners:
-                    is_plain = text.isascii() and text.isprintable()
-                    needles += (
-                        [folded] if is_plain else dict.fromkeys([folded, fold(json.dumps(text))])
-                    )
-                    first_needles.append(len(needles))
-                owners.setdefault(folded, []).append((name, item))
-        self._owners = [*owners.values()]
-        self._edges = edges_of(np.array([len(needle) + 1 for needle in needles], np.int64))
-        self._texts = np.repeat(np.arange(len(owners)), np.diff(first_needles))  # of each needle
+        needles, self._texts = (
+            [needles[n] for n in order.tolist()],
+            numbers[order],
+        )  # of each needle
+        self._edges = edges_of(np.array([*map(len, needles)], np.int64) + 1)
         limits.NEEDLE_BYTES.require(", ".join(items), int(self._edges[-1]))
-        self.table = NeedleTable(joined(needles), self._edges[first_needles])
+        first_needles = self._texts.searchsorted(self._texts)
+        self.table = NeedleTable(
+            joined(needles), np.append(self._edges[np.unique(first_needles)], self._edges[-1])
+        )
         self._sizes = self._own_bytes()
         # An item is judged by its own text. Its escaped form may be longer, but says no more.
-        self._sizes *= self._sizes[first_needles[:-1]][self._texts] > 0
+        self._sizes *= self._sizes[first_needles] > 0
+        self._owners = functools.cache(self._items_with)
+
+    def _items_with(self, text: int) -> list[tuple[str, int]]:
+        items = np.unique(self._item_of[between(self._text_of, text, text + 1)])
+        places = self._first_items.searchsorted(items, "right") - 1
+        numbers = items - self._first_items[places]
+        return [(self._names[p], n) for p, n in zip(places.tolist(), numbers.tolist(), strict=True)]
 
     def _own_bytes(self) -> Offsets:
         """Of each needle, those that can be found: in long runs that few other items share."""
@@ -72,7 +87,7 @@ class BenchmarkSet:
         )
         return np.where(findable >= self.coverage * own, findable, 0)
 
-    def sightings(self, runs: HeldRuns) -> list[Sighting]:
+    def sightings(self, runs: HeldRuns) -> list[ItemSeen]:
         """From all the runs of some documents. An item counts once for each, by its best text."""
         if not len(runs := merged(runs)):
             return []
@@ -84,32 +99,32 @@ class BenchmarkSet:
             self._sizes[needles[firsts]],
         )
         offsets = np.minimum.reduceat(runs["token_offset"], firsts)
-        best: dict[tuple[int, str, int], Sighting] = {}
+        best: dict[tuple[int, str, int], ItemSeen] = {}
         for place in np.flatnonzero((sizes > 0) & (held >= self.coverage * sizes)).tolist():
             document, share = (
                 int(runs["document"][firsts[place]]),
                 round(float(held[place] / sizes[place]), 3),
             )
-            for name, item in self._owners[self._texts[needles[firsts[place]]]]:
+            for name, item in self._owners(int(self._texts[needles[firsts[place]]])):
                 known = best.get(key := (document, name, item))
                 if known is None or known.coverage < share:
-                    best[key] = Sighting(document, int(offsets[place]), name, item, share)
+                    best[key] = ItemSeen(document, int(offsets[place]), name, item, share)
         return sorted(best.values())
 
     def totals(self, found: Collection[tuple[str, int]]) -> Iterator[BenchmarkTotals]:
-        judged = {
-            owner
-            for text in np.unique(self._texts[self._sizes > 0]).tolist()
-            for owner in self._owners[text]
-        }
-        judged_in, found_in = (Counter(name for name, _ in each) for each in (judged, found))
-        for name, count in self.items.items():
+        judged = np.unique(self._item_of[np.isin(self._text_of, self._texts[self._sizes > 0])])
+        found_in = Counter(name for name, _ in found)
+        counts = (
+            np.diff(self._first_items).tolist(),
+            np.diff(judged.searchsorted(self._first_items)).tolist(),
+        )
+        for name, items, judged_items in zip(self._names, *counts, strict=True):
             yield BenchmarkTotals(
                 name=name,
-                items=count,
+                items=items,
                 found=found_in[name],
-                absent=judged_in[name] - found_in[name],
-                too_short=count - judged_in[name],
+                absent=judged_items - found_in[name],
+                too_short=items - judged_items,
                 coverage=self.coverage,
             )
 

@@ -1,6 +1,5 @@
 """The documents that hold items of a benchmark."""
 
-import functools
 import os
 from bisect import bisect_right
 from collections import Counter
@@ -25,7 +24,7 @@ from tokshard.dataset.model import Dataset
 from tokshard.formats.names import is_candidate
 from tokshard.reading.reading import Reading
 from tokshard.reading.sets import read_dataset
-from tokshard.search.benchmarks import RUN, BenchmarkSet, HeldRuns, Sighting, as_runs
+from tokshard.search.benchmarks import RUN, BenchmarkSet, HeldRuns, ItemSeen, as_runs
 from tokshard.search.gaps import not_read
 from tokshard.search.haystack import Haystack, haystacks_of, markers_of, search_range
 from tokshard.search.items import Texts, read_items
@@ -50,7 +49,7 @@ class Contaminated(NamedTuple):
     """One shard. A document that crosses shards is in the one where its first item begins."""
 
     haystack: Haystack
-    sightings: list[Sighting]
+    sightings: list[ItemSeen]
 
 
 class Contamination(NamedTuple):
@@ -60,7 +59,7 @@ class Contamination(NamedTuple):
 
 
 class _ShardRuns(NamedTuple):
-    inner: list[Sighting]
+    inner: list[ItemSeen]
     edges: HeldRuns  # of its first and last document, which may go on next door
     delimiters: int
 
@@ -83,6 +82,7 @@ def find_contamination(dataset: Dataset, reading: Reading) -> Contamination:
     return result
 
 
+_read = per_call(dict[Hashable, list[Texts]])
 _loaded = per_call(dict[Hashable, BenchmarkSet])
 _searched = per_call(dict[Hashable, _ShardRuns])  # a repair asks before its plan, and after
 
@@ -117,10 +117,24 @@ def _benchmarks(
         tuple(each.shard.path for each in as_items),
     )
     if key not in _loaded() and (settings.benchmarks or as_items):
-        items = {path: _items(path, settings) for path in settings.benchmarks}
+        items = _items_of(settings)
         items |= {_VALIDATION: _documents(as_items, settings)} if as_items else {}
         _loaded()[key] = BenchmarkSet(items, settings.benchmark_coverage or _USUAL_COVERAGE)
     return _loaded().get(key), {*held_out, *named}
+
+
+def read_benchmarks(job: Job) -> None:
+    """Before the shards are read, so that a mistake in a benchmark does not cost a whole scan."""
+    for source in job.sources:
+        _items_of(source.settings)
+
+
+def _items_of(settings: Settings) -> dict[str, list[Texts]]:
+    known = _read()
+    for path in settings.benchmarks:
+        if (path, settings.benchmark_fields) not in known:
+            known[path, settings.benchmark_fields] = _items(path, settings)
+    return {path: known[path, settings.benchmark_fields] for path in settings.benchmarks}
 
 
 def _holds_tokens(path: str) -> bool:
@@ -174,10 +188,10 @@ def _search(
             and not settings.ignores(RULE, shard.path)
         )
 
-    spelling = functools.cache(spell_text(settings.tokenizer, "letters").ending_documents_at)
     haystacks = haystacks_of(
         [[*filter(is_searched, series.members.values())] for series in part.series],
-        lambda member: spelling(markers_of(member, settings)),
+        spell_text(settings.tokenizer, "letters"),
+        partial(markers_of, settings=settings),
     )
     reading.progress.begin(sum(each.shard.token_count for each in haystacks))
     results = reading.workers.each(
@@ -232,13 +246,13 @@ def _runs_in(haystack: Haystack, benchmarks: BenchmarkSet, reading: Reading) -> 
 
 
 def _runs_in_range(haystack: Haystack, table: NeedleTable, tokens: range) -> tuple[HeldRuns, int]:
-    hits, _, delimiters = search_range(haystack, table, tokens)
+    hits, _, delimiters = search_range(haystack, [table], tokens)
     return as_runs(hits), delimiters
 
 
 def _across_shards(
     haystacks: Sequence[Haystack], results: Sequence[_ShardRuns], benchmarks: BenchmarkSet
-) -> list[list[Sighting]]:
+) -> list[list[ItemSeen]]:
     """For each shard. Documents and tokens are counted through all of them, and then back."""
     documents, tokens, edges = [0], [0], [np.empty(0, RUN)]
     for haystack, (_, runs, delimiters) in zip(haystacks, results, strict=True):
@@ -248,7 +262,7 @@ def _across_shards(
         goes_on = bool(haystack.following and haystack.delimiter)
         documents.append(documents[-1] + delimiters + (not goes_on))
         tokens.append(tokens[-1] + haystack.shard.token_count)
-    own: list[list[Sighting]] = [[] for _ in haystacks]
+    own: list[list[ItemSeen]] = [[] for _ in haystacks]
     for each in benchmarks.sightings(np.concatenate(edges)):
         place = bisect_right(tokens, each.token_offset) - 1
         own[place].append(

@@ -1,49 +1,41 @@
 """Which differences between two texts a search overlooks."""
 
-import functools
+import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Literal
-
-from tokshard.kernels.abi import FOLDED_CHARACTERS, SPELLING_BYTES
 
 Folding = Literal["exact", "case", "letters"]
 
-
-def _letters(character: str) -> str:
-    """Without accents too, so that it does not matter how those were composed."""
-    parts = unicodedata.normalize("NFKD", character).casefold()
-    return "".join(part for part in parts if part.isalnum())
-
-
-_RULES: dict[Folding, Callable[[str], str]] = {"case": str.casefold, "letters": _letters}
+_LOWER = bytes(range(256)).lower()
+_NO_LETTERS = bytes(code for code in range(128) if not chr(code).isalnum())
+_OTHER_MARKS = re.compile(r"[^\x00-\x7f\w]+")
+_BETWEEN = b"\xff"  # which no UTF-8 holds
 
 
-class _Translation(dict[int, str]):
-    """Each character by itself, as the kernel has to fold it."""
+def fold(texts: Sequence[str], folding: Folding) -> list[bytes]:
+    """As UTF-8. No character's neighbours matter, since the kernel folds each by itself.
 
-    def __init__(self, rule: Callable[[str], str]) -> None:
-        self._rule = rule
+    "letters" leaves letters and digits. Their accents go, however those were composed.
+    """
+    if folding != "letters":
+        return [
+            (text.casefold() if folding == "case" else text).encode(errors="ignore")
+            for text in texts
+        ]
+    # One translation of them all is several times as fast as one for each.
+    joined = _BETWEEN.join(
+        [(text if text.isascii() else _without_marks(text)).encode() for text in texts]
+    )
+    return joined.translate(_LOWER, _NO_LETTERS).split(_BETWEEN)[: len(texts)]
 
-    def __missing__(self, code: int) -> str:
-        folded = self._rule(chr(code)) if code < FOLDED_CHARACTERS else chr(code)
-        is_storable = len(folded.encode(errors="ignore")) < SPELLING_BYTES
-        self[code] = folded if is_storable else chr(code)
-        return self[code]
+
+def _without_marks(text: str) -> str:
+    return _OTHER_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
 
 
-@functools.cache
-def folder_for(folding: Folding) -> Callable[[str], bytes]:
-    """From a text to its folded UTF-8."""
-    if folding == "exact":
-        return lambda text: text.encode(errors="ignore")
-    translation = _Translation(_RULES[folding])
-    lower = bytes(range(256)).lower()
-    dropped = bytes(code for code in range(128) if not translation[code])
-
-    def fold(text: str) -> bytes:
-        if text.isascii():  # several times as fast
-            return text.encode().translate(lower, dropped)
-        return text.translate(translation).encode(errors="ignore")
-
-    return fold
+def fold_characters(count: int, folding: Folding) -> list[bytes]:
+    """Each of the first so many."""
+    others = "\0".join(map(chr, range(128, count)))
+    others = _without_marks(others) if folding == "letters" else others
+    return fold([*map(chr, range(128)), *others.split("\0")], folding)

@@ -1,6 +1,5 @@
 """`grep`: where the decoded text holds some texts."""
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,17 +26,11 @@ from tokshard.kernels.abi import COUNTED_IDS
 from tokshard.reading.guess import expected_delimiter
 from tokshard.records.places import writing_places
 from tokshard.search.context import context_at
-from tokshard.search.folding import Folding, folder_for
+from tokshard.search.folding import Folding, fold
 from tokshard.search.gaps import not_read
-from tokshard.search.haystack import (
-    Haystack,
-    Hits,
-    RangeHits,
-    haystacks_of,
-    markers_of,
-    search_range,
-)
-from tokshard.search.needles import NeedleTable, joined
+from tokshard.search.haystack import Haystack, RangeHits, haystacks_of, markers_of, search_range
+from tokshard.search.needles import NeedleTable, tables_for
+from tokshard.search.searcher import Hits
 from tokshard.search.spelling import Spelling, spell_ids, spell_text
 from tokshard.workers.pool import Workers
 from tokshard.workers.progress import Progress
@@ -109,13 +102,13 @@ def run_grep(
             member.shard.path: dataset.settings_of(path) for path, member in dataset.members.items()
         }
         spelling, needles = _prepare(wanted, settings)
-        with_markers = functools.cache(spelling.ending_documents_at)
         haystacks = haystacks_of(
             [
                 [m for m in series.members.values() if _is_searchable(m.shard, series.settings)]
                 for series in dataset.series
             ],
-            lambda member: with_markers(_ends(member, owners[member.shard.path], wanted)),
+            spelling,
+            lambda member: _ends(member, owners[member.shard.path], wanted),
         )
         progress.begin(tokens := sum(each.shard.token_count for each in haystacks))
         failures = dict[str, Finding]()
@@ -173,15 +166,15 @@ def _is_searchable(shard: Shard, settings: Settings) -> bool:
     return bool(shard.token_count) and shard.is_scannable and not settings.holds_labels(shard.path)
 
 
-def _prepare(wanted: Wanted, settings: Settings) -> tuple[Spelling, NeedleTable]:
+def _prepare(wanted: Wanted, settings: Settings) -> tuple[Spelling, list[NeedleTable]]:
     if wanted.ids:
         spelling, needle = spell_ids(wanted.ids)
-        return spelling, NeedleTable(joined([needle]))
+        return spelling, tables_for([needle])
     assert settings.tokenizer is not None
     folding: Folding = "case" if wanted.ignores_case else "exact"
-    needles = joined([*dict.fromkeys(map(folder_for(folding), wanted.texts))])
-    limits.NEEDLE_BYTES.require("the patterns", len(needles))
-    return spell_text(settings.tokenizer, folding), NeedleTable(needles)
+    needles = fold(wanted.texts, folding)
+    limits.NEEDLE_BYTES.require("the patterns", sum(map(len, needles)) + len(needles))
+    return spell_text(settings.tokenizer, folding), tables_for(needles)
 
 
 def _ends(member: Member, settings: Settings, wanted: Wanted) -> frozenset[int]:
@@ -199,7 +192,7 @@ def _ends(member: Member, settings: Settings, wanted: Wanted) -> frozenset[int]:
 
 def _all_hits(
     haystacks: Sequence[Haystack],
-    needles: NeedleTable,
+    needles: list[NeedleTable],
     workers: Workers,
     progress: Progress,
     failures: dict[str, Finding],
@@ -222,7 +215,7 @@ def _all_hits(
             yield haystack, hits
 
 
-def _search(needles: NeedleTable, task: tuple[Haystack, range]) -> RangeHits | Unread:
+def _search(needles: list[NeedleTable], task: tuple[Haystack, range]) -> RangeHits | Unread:
     haystack, tokens = task
     return attempt(haystack.shard.path, lambda: search_range(haystack, needles, tokens))
 

@@ -27,9 +27,15 @@ def read_items(path: str, fields: Sequence[str]) -> list[Texts]:
         raise UnreadableError(path, "holds no items", "check that this is the benchmark's file")
     if all(isinstance(record, str) for record in records):
         return [(record,) for record in records]
-    flat = [dict(_texts(record, "")) for record in records]
-    chosen = _choose(path, flat, fields)
-    return [tuple(record.get(field, "") for field in chosen) for record in flat]
+    sample = records[:: max(len(records) // _SAMPLED_RECORDS, 1)]
+    chosen = _choose(path, [dict(_texts(record, "")) for record in sample], fields)
+    return [*zip(*([_text(record, field) for record in records] for field in chosen), strict=True)]
+
+
+def _text(record: Any, field: str) -> str:
+    if isinstance(record, dict) and isinstance(text := record.get(field), str):
+        return text
+    return dict(_texts(record, "")).get(field, "")
 
 
 def _records(path: str) -> list[Any]:
@@ -129,11 +135,10 @@ def _texts(value: Any, name: str) -> Iterator[tuple[str, str]]:
         yield from ((field, "\n".join(texts)) for field, texts in parts.items())
 
 
-def _choose(path: str, records: list[dict[str, str]], named: Sequence[str]) -> list[str]:
-    fields = [*{field: None for record in records for field in record}]
+def _choose(path: str, sample: list[dict[str, str]], named: Sequence[str]) -> list[str]:
+    fields = [*{field: None for record in sample for field in record}]
     chosen = [field for field in named if field in fields]
     if not named:
-        sample = records[:: max(len(records) // _SAMPLED_RECORDS, 1)]
         long = [
             f
             for f in fields

@@ -1,6 +1,7 @@
 """The texts that a search looks for, as the kernel takes them."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,9 +17,10 @@ _END = bytes([NEEDLE_END])
 _RUN_STRIDE, _LONGEST_STRIDE = 16, 32
 # Any equal run of this length holds a whole shingle at a position that is probed.
 SHORTEST_RUN = LONG_SHINGLE_BYTES + _RUN_STRIDE - 1
-_KEYS_PER_BUCKET = 8  # at most; about one probe in fifty then passes the filter in vain
+_KEYS_PER_BUCKET = 8  # at most; about one probe in seventy then passes the filter in vain
 _FEWEST_BUCKET_BITS, _MOST_BUCKET_BITS = 12, 23
 _COMMON_ITEMS = 5
+_LENGTH_CLASSES = (12, 20)
 
 
 class NeedleTable:
@@ -36,9 +38,11 @@ class NeedleTable:
         self.shortest_run = 0 if item_edges is None else SHORTEST_RUN
         if item_edges is None:
             shortest, self.ahead = int(lengths.min()), int(lengths.max())
-            shingle_bytes = min(shortest, shortest // 2 + 2, 8)
+            shingle_bytes = (
+                16 if shortest >= _LENGTH_CLASSES[-1] else min(shortest, shortest // 2 + 2, 8)
+            )
             self.stride = most_shingles = min(shortest - shingle_bytes + 1, _LONGEST_STRIDE)
-            self.ahead, room = max(self.ahead, 8), len(lengths) * most_shingles
+            self.ahead, room = max(self.ahead, 16), len(lengths) * most_shingles
         else:
             shingle_bytes, self.stride, self.ahead = LONG_SHINGLE_BYTES, _RUN_STRIDE, SHORTEST_RUN
             most_shingles = room = len(text)
@@ -82,6 +86,14 @@ class NeedleTable:
         )
         run("fill_buckets")
         self.largest_bucket = int(np.diff(self._buckets).max())
+
+
+def tables_for(needles: Iterable[bytes]) -> list[NeedleTable]:
+    """One for each class of lengths, so that a short needle does not make all shingles short."""
+    classes: dict[int, list[bytes]] = {}
+    for needle in dict.fromkeys(needles):
+        classes.setdefault(bisect_right(_LENGTH_CLASSES, len(needle)), []).append(needle)
+    return [NeedleTable(joined(each)) for each in classes.values()]
 
 
 def joined(needles: Sequence[bytes]) -> bytes:

@@ -1,15 +1,22 @@
 """The tables with which the kernel spells ids as text."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
+from tokshard.core.dtypes import UINT16
 from tokshard.core.vocabulary import Tokenizer
-from tokshard.kernels.abi import DOCUMENT_END, FOLDED_CHARACTERS, SLOW_SPELLING, SPELLING_BYTES
-from tokshard.search.folding import Folding, folder_for
+from tokshard.kernels.abi import (
+    COUNTED_IDS,
+    DOCUMENT_END,
+    FOLDED_CHARACTERS,
+    SLOW_SPELLING,
+    SPELLING_BYTES,
+)
+from tokshard.search.folding import Folding, fold, fold_characters
 from tokshard.tokens.offsets import Offsets, Tokens, edges_of
 
 _END = bytes([DOCUMENT_END])
@@ -22,6 +29,7 @@ class Spelling(NamedTuple):
     slow_bytes: Tokens
     characters: Tokens | None
     drops_first_space: bool = False
+    delimiter: tuple[int, Tokens] | None = None  # its id, and its row before that was made slow
 
     @property
     def longest(self) -> int:
@@ -32,22 +40,33 @@ class Spelling(NamedTuple):
     def digest(self) -> bytes:
         return xxhash.xxh3_128_digest(self.table.tobytes() + self.slow_bytes.tobytes())
 
-    def ending_documents_at(self, markers: Collection[int]) -> "Spelling":
-        table = self.table.copy()
+    def marked(self, markers: Collection[int], delimiter: int | None) -> "Spelling":
+        """The markers end a document. The kernel lists the places of the delimiter."""
+        highest = max(each for each in (UINT16.highest, delimiter or 0) if each < COUNTED_IDS)
+        table = self.table[
+            np.arange(max(highest + 2, len(self.table))).clip(max=len(self.table) - 1)
+        ]
         table[[marker for marker in markers if 0 <= marker < len(table)]] = _as_rows([_END])
-        return self._replace(table=table)
+        if delimiter is None or not 0 <= delimiter <= highest:
+            return self._replace(table=table)
+        row = table[delimiter].copy()
+        table[delimiter] = _as_rows([None])
+        return self._replace(table=table, delimiter=(delimiter, row))
 
 
 def spell_text(tokenizer: Tokenizer, folding: Folding) -> Spelling:
-    codec, fold = tokenizer.codec(), folder_for(folding)
-    spell = tokenizer.token_bytes or (lambda token: codec.piece(token).encode())
+    spell = tokenizer.token_bytes or (lambda token: tokenizer.codec().piece(token).encode())
     gaps = {token for gap in tokenizer.gaps for token in gap}
     pieces = [_END if token in gaps else spell(token) for token in range(tokenizer.size)]
     quick: list[bytes | None] = [*pieces]
     if folding != "exact":
+        texts = [_as_text(piece) for piece in pieces]
+        folded = fold([text or "" for text in texts], folding)
         quick = [
-            _END if token in gaps else _folded(piece, fold) for token, piece in enumerate(pieces)
+            each if text is not None else None for text, each in zip(texts, folded, strict=True)
         ]
+        for token in gaps:
+            quick[token] = _END
     return _spelling(quick, pieces, folding)._replace(
         drops_first_space=_drops_first_space(tokenizer, pieces)
     )
@@ -60,10 +79,10 @@ def spell_ids(ids: Sequence[int]) -> tuple[Spelling, bytes]:
     return _spelling([*pieces], pieces, "exact"), b"".join(characters[token] for token in ids)
 
 
-def _folded(piece: bytes, fold: Callable[[str], bytes]) -> bytes | None:
+def _as_text(piece: bytes) -> str | None:
     """None if it holds part of a character."""
     try:
-        return fold(piece.decode())
+        return piece.decode()
     except UnicodeDecodeError:
         return None
 
@@ -88,8 +107,9 @@ def _as_rows(spellings: Sequence[bytes | None]) -> Tokens:
 
 @functools.cache
 def _characters(folding: Folding) -> Tokens:
-    fold = folder_for(folding)
-    return _as_rows([fold(chr(code)) for code in range(FOLDED_CHARACTERS)])
+    """A ligature that stands for a whole phrase does not fit, and is left out."""
+    folded = fold_characters(FOLDED_CHARACTERS, folding)
+    return _as_rows([each if len(each) < SPELLING_BYTES else b"" for each in folded])
 
 
 def _drops_first_space(tokenizer: Tokenizer, pieces: list[bytes]) -> bool:

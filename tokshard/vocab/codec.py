@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from tokshard.vocab.base import Base
@@ -71,8 +72,8 @@ def spelt_bytes(base: Base, token: int) -> bytes | None:
     """The bytes that a base token's spelling gives, if it is a spelling of bytes."""
     piece = base.pieces[token]
     if base.byte_level:
-        if all(character in _BYTES for character in piece):
-            return bytes(_BYTES[character] for character in piece)
+        with suppress(KeyError):
+            return bytes(map(_BYTES.__getitem__, piece))
     elif fallback := _FALLBACK_BYTE.fullmatch(piece):
         return bytes.fromhex(fallback[1])
     return None

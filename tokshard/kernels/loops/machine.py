@@ -94,6 +94,14 @@ def _copy_bytes(builder: Any, _: Any, target: Any, source: Any, count: Any) -> A
     return count
 
 
+def _prefetch(builder: Any, _: Any, address: Any) -> Any:
+    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+    prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(prefetch, [pointer, I32(0), I32(2), I32(1)])  # for reading, as far as L2
+    return address
+
+
 def _word_at(builder: Any, _: Any, address: Any) -> Any:
     return builder.load(builder.inttoptr(address, I64.as_pointer()), align=1)
 
@@ -118,6 +126,7 @@ pointer_like = instruction(
 call_pread = instruction(types.int64, _call_pread, arguments=5)
 
 copy_bytes = instruction(types.int64, _copy_bytes, arguments=3)
+prefetch = instruction(types.int64, _prefetch, arguments=1)
 word_at = instruction(types.int64, _word_at, arguments=1)
 fold_product = instruction(types.int64, _fold_product, arguments=2)
 first_bits = instruction(types.int64, _first_bits, arguments=1)

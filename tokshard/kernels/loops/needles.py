@@ -21,17 +21,19 @@ _MOST_REPEATS = 8  # of a shingle in one item, so that a row of dashes costs no 
 
 @compiled
 def shingle_hash(address: int, shingle_bytes: int) -> int:
-    if shingle_bytes < LONG_SHINGLE_BYTES:
+    if shingle_bytes <= 8:
         return (word_at(address) & first_bits(8 * shingle_bytes)) * (KEY_C | 1) >> 1 & _HASH_MASK  # type: ignore[no-any-return]
     first = fold_product(word_at(address) ^ KEY_A, word_at(address + 8) ^ KEY_B)
+    if shingle_bytes < LONG_SHINGLE_BYTES:
+        return first & _HASH_MASK  # type: ignore[no-any-return]
     second = fold_product(word_at(address + 16) ^ KEY_C, word_at(address + 24) ^ KEY_D)
     return (first ^ second) & _HASH_MASK  # type: ignore[no-any-return]
 
 
 @compiled
 def filter_bits(hashed: int) -> int:
-    """From the bits that choose no bucket."""
-    return 1 << (hashed >> PLACE_BITS & 63) | 1 << (hashed >> PLACE_BITS + 6 & 63)
+    mixed = (hashed >> PLACE_BITS) * KEY_D
+    return 1 << (mixed >> 58 & 63) | 1 << (mixed >> 52 & 63) | 1 << (mixed >> 46 & 63)
 
 
 @compiled

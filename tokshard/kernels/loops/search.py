@@ -1,5 +1,7 @@
 """Finding needles in the text of some tokens."""
 
+from numba import int64
+
 from tokshard.kernels.abi import DOCUMENT_END, NEEDLE_END, PLACE_BITS, Hit, SearchJob
 from tokshard.kernels.loops.machine import (
     Pointer,
@@ -7,6 +9,7 @@ from tokshard.kernels.loops.machine import (
     first_bits,
     int64_pointer,
     lowest_bit,
+    prefetch,
     struct_at,
     uint8_pointer,
     uint32_pointer,
@@ -58,20 +61,38 @@ def probe_every_position(job: SearchJob) -> None:
 
 @compiled
 def probe_shingles(job: SearchJob) -> None:
-    needles, place, stop = job.needles, job.probe, job.filled - job.ahead
-    words, keys = int64_pointer(needles.filter), int64_pointer(needles.keys)
-    text, stride, shingle_bytes, shift = job.text, job.stride, needles.shingle_bytes, needles.shift
-    while place < stop:
-        hashed = shingle_hash(text + place, shingle_bytes)
-        if not filter_bits(hashed) & ~words[hashed >> shift]:
-            if job.hit_count >= job.most_hits:
-                break
-            buckets = uint32_pointer(needles.buckets + 4 * (hashed >> shift))
-            for number in range(buckets[0], buckets[1]):
-                if keys[number] >> PLACE_BITS == hashed >> PLACE_BITS:
-                    verify(job, place, keys[number] & PLACE_MASK)
-        place += stride
-    job.probe = place
+    """The table may be far larger than the cache. Each pass fetches what the next one reads."""
+    needles, candidates = job.needles, uint32_pointer(job.candidates)
+    words, keys, hashes = (
+        int64_pointer(needles.filter),
+        int64_pointer(needles.keys),
+        int64_pointer(job.hashes),
+    )
+    first, stride, shift, count = job.probe, job.stride, needles.shift, job.candidate_count
+    probes = (max(job.filled - job.ahead - first, 0) + stride - 1) // stride
+    text, shingle_bytes, filter_address = job.text + first, needles.shingle_bytes, needles.filter
+    for number in range(probes):
+        hashes[number] = hashed = shingle_hash(text + number * stride, shingle_bytes)
+        prefetch(filter_address + 8 * (hashed >> shift))
+    for number in range(probes):
+        candidates[count] = first + number * stride
+        count += filter_bits(hashes[number]) & ~words[hashes[number] >> shift] == 0
+    job.probe, job.candidate_count = first + probes * stride, count
+    for number in range(count if probes else 0):
+        hashes[number] = shingle_hash(job.text + candidates[number], shingle_bytes)
+        prefetch(needles.buckets + 4 * (hashes[number] >> shift))
+    for number in range(count if probes else 0):
+        prefetch(needles.keys + 8 * int64(uint32_pointer(needles.buckets)[hashes[number] >> shift]))
+    while job.next_candidate < count:
+        if job.hit_count >= job.most_hits:
+            return
+        hashed = hashes[job.next_candidate]
+        buckets = uint32_pointer(needles.buckets + 4 * (hashed >> shift))
+        for number in range(buckets[0], buckets[1]):
+            if keys[number] >> PLACE_BITS == hashed >> PLACE_BITS:
+                verify(job, int64(candidates[job.next_candidate]), keys[number] & PLACE_MASK)
+        job.next_candidate += 1
+    job.candidate_count = job.next_candidate = 0
 
 
 @compiled

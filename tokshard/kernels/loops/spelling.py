@@ -1,6 +1,6 @@
 """From ids to their text, a window at a time, in a buffer that stays in cache."""
 
-from numba import int64, uint64
+from numba import int64
 
 from tokshard.kernels.abi import (
     DOCUMENT_END,
@@ -16,6 +16,7 @@ from tokshard.kernels.loops.machine import (
     int64_pointer,
     uint8_pointer,
     uint32_pointer,
+    width_of,
 )
 
 
@@ -37,23 +38,64 @@ def spell_window(job: SearchJob, tokens: Pointer) -> None:
 @compiled
 def spell_tokens(job: SearchJob, tokens: Pointer, stop: int, first: int) -> None:
     """The hot loop: one wide store for each token, of which the next overwrites the unused part."""
-    spellings, text, ends = job.spellings, job.text, uint32_pointer(job.ends - 4 * first)
-    filled, last_id = job.filled, uint64(job.last_id)
-    for place in range(job.next_token, stop):
-        token = int64(min(uint64(tokens[place]), last_id))
-        spelling = spellings + SPELLING_BYTES * token
-        length = int64(uint8_pointer(spelling)[SPELLING_BYTES - 1])
-        copy_bytes(text + filled, spelling, SPELLING_BYTES)
-        if length == SLOW_SPELLING:
-            length = spell_slowly(job, token, job.first_offset + place, text + filled)
-        filled += length
-        ends[place] = filled
+    spellings, last_id, ends = job.spellings, job.last_id, uint32_pointer(job.ends - 4 * first)
+    text, filled, place = job.text, job.filled, job.next_token
+    while place < stop:
+        while place + 4 <= stop:
+            a, b = (
+                row_of(tokens, place, spellings, last_id),
+                row_of(tokens, place + 1, spellings, last_id),
+            )
+            c, d = (
+                row_of(tokens, place + 2, spellings, last_id),
+                row_of(tokens, place + 3, spellings, last_id),
+            )
+            lengths = length_of(a), length_of(b), length_of(c), length_of(d)
+            if lengths[0] | lengths[1] | lengths[2] | lengths[3] == SLOW_SPELLING:
+                break
+            filled = ends[place] = store(text, filled, a, lengths[0])
+            filled = ends[place + 1] = store(text, filled, b, lengths[1])
+            filled = ends[place + 2] = store(text, filled, c, lengths[2])
+            filled = ends[place + 3] = store(text, filled, d, lengths[3])
+            place += 4
+        until = min(place + 4, stop)
+        while place < until:
+            row = row_of(tokens, place, spellings, last_id)
+            if length_of(row) == SLOW_SPELLING:
+                token = (row - spellings) // SPELLING_BYTES
+                filled += spell_slowly(job, token, job.first_offset + place, text + filled)
+            else:
+                filled = store(text, filled, row, length_of(row))
+            ends[place] = filled
+            place += 1
     job.filled, job.next_token = filled, stop
 
 
 @compiled
+def row_of(tokens: Pointer, place: int, spellings: int, last_id: int) -> int:
+    """The table has a row for every 16-bit id."""
+    token = int64(tokens[place])
+    return spellings + SPELLING_BYTES * (token if width_of(tokens) == 2 else min(token, last_id))
+
+
+@compiled
+def length_of(row: int) -> int:
+    return int64(uint8_pointer(row)[SPELLING_BYTES - 1])  # type: ignore[no-any-return]
+
+
+@compiled
+def store(text: int, filled: int, row: int, length: int) -> int:
+    copy_bytes(text + filled, row, SPELLING_BYTES)
+    return filled + length
+
+
+@compiled
 def spell_slowly(job: SearchJob, token: int, offset: int, target: int) -> int:
-    """A long token, or one with part of a character, which can be folded only once it is whole."""
+    """The delimiter; a long token; or part of a character, which is folded once it is whole."""
+    if token == job.delimiter:
+        int64_pointer(job.marks)[job.mark_count] = offset
+        job.mark_count += 1
+        return store(target, 0, job.delimiter_row, length_of(job.delimiter_row))
     edges = int64_pointer(job.slow_edges)
     start, stop = edges[token], edges[token + 1]
     if not job.characters:
@@ -74,9 +116,8 @@ def spell_slowly(job: SearchJob, token: int, offset: int, target: int) -> int:
 @compiled
 def spell_character(job: SearchJob, target: int) -> int:
     if job.code < FOLDED_CHARACTERS:
-        spelling = job.characters + SPELLING_BYTES * job.code
-        copy_bytes(target, spelling, SPELLING_BYTES)
-        return int64(uint8_pointer(spelling)[SPELLING_BYTES - 1])  # type: ignore[no-any-return]
+        row = job.characters + SPELLING_BYTES * job.code
+        return store(target, 0, row, length_of(row))
     encoded = uint8_pointer(target)
     encoded[0] = 0xF0 | job.code >> 18 & 7
     for place in range(1, 4):
