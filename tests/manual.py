@@ -27,7 +27,7 @@ from tokshard.core.catalogue import RULES
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ENTRIES, RULES_PAGE = ROOT / "tokshard/core/rules.md", ROOT / "docs/rules.md"
 _GENERATED = "<!-- scripts/refresh-docs generates the rest from tokshard/core/rules.md. -->\n"
-_SETTINGS_THAT_ARE_PATHS = ("tokenizer", "model", "run_dir", "data_cache", "manifest")
+_SETTINGS_THAT_ARE_PATHS = ("tokenizer", "model", "run_dir", "data_cache", "manifest", "benchmark")
 _SHARD = "data/train_000000.bin"
 
 

@@ -237,6 +237,7 @@ class TestFiles:
         [
             ("b.jsonl", b'{"q": "a"}\n{"q": ', "line 2"),
             ("b.csv", b"id,q\n1,two,three\n", "line 2"),
+            ("b.csv", b"My questions,\nid,q\n1,two\n", "title"),
             ("b.txt", "text".encode("utf-16"), "UTF-8"),
             ("b.txt", b"\n", "no items"),
             ("b.parquet", b"PAR1", "not valid Parquet"),

@@ -10,7 +10,7 @@ from tokshard.core.spread import Spread
 from tokshard.core.summary import Summary
 from tokshard.dataset.members import Member
 from tokshard.formats.detect import format_of
-from tokshard.reading.suspects import with_closer_looks
+from tokshard.reading.suspects import masked_padding, with_closer_looks
 from tokshard.rules.cuts import are_of_one_length, needs_endings
 from tokshard.rules.ids import vocab_overflow
 from tokshard.scanner.probe import usual_last_token
@@ -53,6 +53,10 @@ def examine(
             summary = measure(shard, query, settings, spread, advance, *arguments)
         else:
             summary = summarise(shard, query, spread, advance)
+        if shard.columns and (pad := masked_padding(shard, summary, query)) is not None:
+            query = query._replace(pad=pad, pad_is_assumed=False, hashes_blocks=False)
+            padded = summarise(shard, query, spread)
+            summary = summary._replace(runs=padded.runs, candidates=padded.candidates)
         if not settings.holds_labels(shard.path):
             if shard.index:
                 summary = _with_endings(shard, summary, settings)

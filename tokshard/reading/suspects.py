@@ -5,13 +5,14 @@ from dataclasses import replace
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.spread import Spread
-from tokshard.core.summary import MOST_BOS_IN_A_ROW, Openings, Summary, Tally
+from tokshard.core.summary import MOST_BOS_IN_A_ROW, Openings, Run, Summary, Tally
 from tokshard.rules.bos import looks_like_a_bos
 from tokshard.rules.cuts import are_of_one_length, are_pieces_of_a_stream, is_a_pile
 from tokshard.scanner.floods import find_flood, may_hold_a_flood
 from tokshard.scanner.piles import look_at_pile
 from tokshard.scanner.query import Query
 from tokshard.scanner.shards import numbered_by_index, summarise
+from tokshard.tokens.source import TokenSource
 
 
 def with_closer_looks(
@@ -100,3 +101,24 @@ def _with_pile(shard: Shard, summary: Summary, settings: Settings) -> Summary:
         numbered = numbered_by_index(shard, Tally(longest.total, pile.spots, pile.spots[-1]))
         pile = pile._replace(spots=numbered.first)
     return summary._replace(pile=pile) if pile else summary
+
+
+def masked_padding(shard: Shard, summary: Summary, query: Query) -> int | None:
+    """The id of some long runs, if the table's own attention mask says that all are padding."""
+    mask, runs = dict(shard.columns).get("attention_mask"), summary.runs
+    if not (mask and runs and mask.token_count == shard.token_count):
+        return None
+    if not (spots := (*runs.zero_fills.first, *runs.constant.first)):
+        return None
+    with TokenSource.of(mask) as flags:
+        for run, _ in long_runs(shard, query):
+            # Where the pad is the EOS, the first of them is text.
+            is_masked = not any(chunk.any() for _, chunk in flags.chunks(run.start + 1, run.stop))
+            if run.token == spots[0].token and not (is_masked and _is_beside_text(flags, run)):
+                return None
+    return spots[0].token
+
+
+def _is_beside_text(flags: TokenSource, run: Run) -> bool:
+    """A hole may have taken the mask too, but would not begin just where a row's text ends."""
+    return any(flags.ids(run.start - 1, run.start + 1)) or any(flags.ids(run.stop, run.stop + 1))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tokshard.core import limits
+from tokshard.core import limits, slips
 from tokshard.core.errors import UnreadableError
 from tokshard.core.wording import FETCH_AGAIN, counted, first_line
 from tokshard.formats.containers import require_pyarrow
@@ -77,6 +77,8 @@ def _csv_records(path: str, text: str) -> list[Any]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         names = [name.strip() for name in next(reader, [])]
+        if "" in names[1:] and not any(names[1:]):
+            raise csv.Error("it has a title in the place of its headings")
         records = []
         for row in (each for each in reader if any(map(str.strip, each))):
             if any(row[len(names) :]):
@@ -84,7 +86,9 @@ def _csv_records(path: str, text: str) -> list[Any]:
             records.append(dict(zip(names, row, strict=False)))
     except csv.Error as error:
         cause = f"is not valid CSV in line {reader.line_num:,} ({error})"
-        raise UnreadableError(path, cause, "quote each text, or save it as JSON lines") from error
+        raise UnreadableError(
+            path, cause, "begin it with one row of headings, and quote each text"
+        ) from error
     return records
 
 
@@ -98,7 +102,8 @@ def _json_records(path: str, text: str) -> list[Any]:
             values.append(value)
             place = gap.end() if (gap := blanks.match(text, end)) else end
     except (ValueError, RecursionError) as error:
-        raise UnreadableError(path, f"is not valid JSON ({error})", _JSON_SHAPE) from error
+        slip = slips.in_syntax(text, error.pos) if isinstance(error, json.JSONDecodeError) else None
+        raise UnreadableError(path, f"is not valid JSON ({error})", slip or _JSON_SHAPE) from error
     return _unwrapped(values[0]) if len(values) == 1 else values
 
 
