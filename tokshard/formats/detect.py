@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from tokshard.core.dtypes import UINT8
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
@@ -63,7 +62,7 @@ def open_shard(path: str, settings: Settings, *, thoroughly: bool = False) -> Sh
         if isinstance(opened, Skipped) or path.endswith(INDEX_SUFFIXES):
             return opened
         if file.size:
-            cause = stand_in(file, UINT8 if opened.decoder else opened.dtype, path)
+            cause = stand_in(file, opened.dtype, path, is_encoded=opened.decoder is not None)
         else:
             is_explained = opened.has("empty-shard", "missing-data")
             cause = None if is_explained else empty_shard(path, "the file is empty")

@@ -19,13 +19,15 @@ _ARCHIVES = {
 }
 
 
-def stand_in(file: File, dtype: TokenType | None, shard_path: str) -> Finding | None:
+def stand_in(
+    file: File, dtype: TokenType | None, shard_path: str, *, is_encoded: bool = False
+) -> Finding | None:
     """The finding for a failed download, or the like, in the place of a shard or its index."""
     if file.head.startswith(LFS_POINTER):
         kind, advice = "a Git LFS pointer", "run git lfs pull, or download the file itself"
-    elif dtype and dtype.width == 1:  # then any bytes are plausible tokens
+    elif dtype and dtype.width == 1 and not is_encoded:  # then any bytes are plausible tokens
         return None
-    elif archive := _archive(file.head):
+    elif not is_encoded and (archive := _archive(file.head)):
         kind, advice = f"compressed ({archive})", "decompress it, and scan the result"
     elif text := _text(file.head):
         kind = text
