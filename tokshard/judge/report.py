@@ -66,7 +66,9 @@ def _unread(file: Skipped | Unread, source: Source) -> ShardReport:
     return ShardReport(
         path=file.path,
         status="skipped" if isinstance(file, Skipped) else "unreadable",
-        reason=file.reason if isinstance(file, Skipped) else None,
+        reason="; ".join(filter(None, (file.reason, file.advice)))
+        if isinstance(file, Skipped)
+        else None,
         not_checked=() if isinstance(file, Skipped) and not file.holds_tokens else _UNREAD,
         source=source.name,
     )

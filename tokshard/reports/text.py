@@ -192,7 +192,8 @@ def verdict_line(report: Report, paint: Paint) -> str:
     if status == 1 and not totals.errors:
         line += ", under --strict"
     if passed_over := report.passed_over:
-        line += f"; {counted(len(passed_over), 'file')} of token data was not checked"
+        verb = "was" if len(passed_over) == 1 else "were"
+        line += f"; {counted(len(passed_over), 'file')} of token data {verb} not checked"
     unchecked = [s for s in report.shards if "range" in s.not_checked and s.status != "skipped"]
     if not totals.shards or (
         any(shard.status not in ("ok", "warning") for shard in unchecked) and report.vocab
