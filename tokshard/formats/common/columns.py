@@ -42,6 +42,11 @@ def choose_columns(
         prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
         roles = {role: lists.get(prefix + role) for role in _ROLES}
         return ChosenColumns(tokens, {role: each for role, each in roles.items() if each})
+    # Words are often named tokens, and the numbers of the rows ids. These two are unmistakable.
+    for name in () if settings.column else filter(columns.__contains__, USUAL_NAMES[:2]):
+        reason = f"{kind} whose column {name} does not hold a list of integers in each row"
+        advice = "store each row as one flat list; return_tensors puts a second list around it"
+        return Skipped(path, reason, holds_tokens=True, advice=advice)
     wanted = f"no column of integers named {settings.column}" if settings.column else ""
     if others := [*lists] or [*columns][: len(columns) == 1 and all(columns.values())]:
         listed = f"{_some(others)} may hold token ids"
