@@ -11,6 +11,7 @@ from typing import Any
 
 from tokshard.core.shard import Shard
 from tokshard.formats.common.inventory import Inventory, Listed, folder_above
+from tokshard.storage.paths import is_offered
 
 SUFFIX = ".arrow"
 _STATE, _INFO, _SPLITS = "state.json", "dataset_info.json", "dataset_dict.json"
@@ -43,7 +44,12 @@ class _Splits(Inventory):
     LISTS_SHARDS = CAN_BE_REBUILT = False
 
     def parse(self, document: Any) -> Iterator[Listed]:
-        return (Listed(f"{split}/{_STATE}", split) for split in document["splits"])
+        for split in document["splits"]:
+            state = _State.read(os.path.join(self.folder, split, _STATE))
+            # No shard leads to the state of a split that has lost them all.
+            is_bare = not any(is_offered(os.path.join(state.folder, n)) for n in state.by_name)
+            for name in [*state.by_name] if is_bare and state.entries else [_STATE]:
+                yield Listed(f"{split}/{name}", split)
 
 
 def is_a_cache(path: str) -> bool:
