@@ -39,7 +39,9 @@ def find_inventories(shards: Mapping[str, Shard]) -> tuple[list[Stock], list[Unr
         try:
             for inventory in find(folder, [*map(os.path.basename, paths)]):
                 stock = stocks.setdefault(abspath(inventory.path), Stock(inventory, []))
-                stock.paths.extend(paths)
+                stock.paths.extend(
+                    p for p in paths if not inventory.leaves_out(os.path.basename(p))
+                )
         except UnreadableError as error:
             failures.append(error)
     return [*stocks.values()], failures

@@ -26,6 +26,9 @@ class _State(Inventory):
     def parse(self, document: Any) -> Iterator[Listed]:
         return (Listed(each["filename"], each) for each in document["_data_files"])
 
+    def leaves_out(self, name: str) -> bool:
+        return is_a_cache(os.path.join(self.folder, name))
+
     def entry_for(self, name: str, content: str, shard: Shard) -> Any:
         return {"filename": name}
 

@@ -72,6 +72,10 @@ class Inventory:
         """It may raise whatever a wrong key or type does."""
         raise NotImplementedError
 
+    def leaves_out(self, name: str) -> bool:
+        """Whether a shard of this name lies in the folder unlisted, by design."""
+        return False
+
     def why_missing(self) -> str:
         return self.WHY_MISSING
 
