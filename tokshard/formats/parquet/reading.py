@@ -127,6 +127,6 @@ def _token_count(file: File, chunk: Any, rows: int, column: IntegerColumn) -> in
     size = max(chunk.num_values * column.dtype.width, chunk.total_uncompressed_size)
     limits.DECODED_BYTES.require(file.path, max(size, 8 * rows * (not column.is_flat)))
     statistics = chunk.statistics
-    nulls = statistics.null_count if statistics and statistics.has_null_count else 0
+    nulls = statistics.null_count if statistics and statistics.has_null_count else None
     is_plausible = chunk.num_values == rows if column.is_flat else chunk.num_values >= rows
-    return int(chunk.num_values) if is_plausible and not nulls else None
+    return int(chunk.num_values) if is_plausible and nulls == 0 else None
