@@ -96,7 +96,9 @@ def _opened(
     is_for_pytrees = listing.config.get("item_loader") == "PyTreeLoader"
     if not listing.config and (leaves > 1 or offsets[0] == offsets[-1] < contents.size):
         return _pytree(contents)
-    if leaves == 1 or is_for_pytrees:
+    # A first id may equal its item's length by chance, but then the index counts it as a token.
+    is_vouched_for = facts.get("tokens") is not None and facts.get("bytes") == offsets[-1]
+    if (leaves == 1 and not is_vouched_for) or is_for_pytrees:
         return base.with_finding(_for_another_loader(contents.path))
     dtype = listing.dtype or likely_type(contents, start, settings, signed=True)
     shard = replace(base, dtype=dtype, declared_documents=count)
