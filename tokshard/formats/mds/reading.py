@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tokshard.core.dtypes import UINT8, TokenType
 from tokshard.core.errors import MisreadError
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
@@ -72,6 +73,15 @@ def _opened(
         size = BlockSize(len(pieces.starts), int(pieces.edges[-1]) // column.dtype.width, 0)
         return ColumnLayout([size], decoder.row_edges, decoder)
 
+    # Rows of narrower ids need not divide into this type, and must not be dropped for that.
+    tokens = chosen.tokens
+    if encodings[tokens.name] == "bytes" and len(
+        SampleColumn(tokens, unpacking).rows(file.state).broken
+    ):
+        with SampleColumn(tokens._replace(dtype=UINT8), unpacking)(file.state) as data:
+            width = apparent_width(data, 0, settings.vocab)
+        if width and width != tokens.dtype.width:
+            return base.with_finding(_of_another_width(file.path, tokens.dtype, width))
     shard = faults.noted_in(
         table_shard(replace(base, header=_facts(file, layout)), file.state, chosen, locate)
     )
@@ -135,14 +145,16 @@ def check_mds(shard: Shard, settings: Settings) -> Shard:
         return shard
     with TokenSource.of(shard) as source:
         width = apparent_width(source, 0, settings.vocab)
-    if width in (None, shard.token_type.width):
+    if width is None or width == shard.token_type.width:
         return shard
-    real = type_of_width(width, signed=True)
-    message = (
-        f"its column of bytes is read as {shard.token_type.name}, but the ids look {real.name}"
-    )
-    advice = f"pass --dtype {real.name}, and have the loader read that type"
-    finding = found(
-        "wrong-width", shard.path, message, advice, fix="none", explained_by=f"--dtype {real.name}"
-    )
+    finding = _of_another_width(shard.path, shard.token_type, width)
     return replace(shard, is_scannable=False).with_finding(finding)
+
+
+def _of_another_width(path: str, dtype: TokenType, width: int) -> Finding:
+    real = type_of_width(width, signed=True)
+    message = f"its column of bytes is read as {dtype.name}, but the ids look {real.name}"
+    advice = f"pass --dtype {real.name}, and have the loader read that type"
+    return found(
+        "wrong-width", path, message, advice, fix="none", explained_by=f"--dtype {real.name}"
+    )
