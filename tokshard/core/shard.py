@@ -133,6 +133,7 @@ class Shard:
     columns: tuple[tuple[str, "Shard"], ...] = ()  # of a table: its labels, masks and positions
     tokenizer_name: str | None = None  # as its own files have it
     has_cut_documents: bool = False  # so that some lack their delimiter by design
+    cut_ends: tuple[Position, ...] = ()  # where a document may run on into a neighbouring file
     filler: int | None = None  # the id that pads a file of fixed size
     filler_tokens: int = 0  # which follow the extents
     missing_tokens: int = 0  # which are declared, but were cut off

@@ -9,7 +9,7 @@ from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.core.wording import counted
 from tokshard.dataset.members import Evidence
 from tokshard.rules.convention import closed_documents, delimiting
-from tokshard.rules.cuts import has_rows_of_one_length
+from tokshard.rules.cuts import has_rows_of_one_length, is_cut_with_the_file
 from tokshard.vocab.known import tokenizers_of_size
 
 _ENOUGH_OPENED = 5  # to show that the writer adds a BOS that nobody has stated
@@ -84,6 +84,8 @@ def judge_bos(evidence: Evidence, settings: Settings, *, is_continued: bool) -> 
             fix="lossless" if can_be_fixed else "none",
             explained_by=None if is_evident else "--ignore bos-doubled",
         )
+    if is_cut_with_the_file(evidence, seen.missing, "start"):
+        return
     cut_rows = _cut_rows(evidence, seen)
     if seen.missing.total > cut_rows and (is_stated or _is_meant_for_all(evidence, seen)):
         advice = f"{confirm}tokenise every part with the same special tokens"

@@ -61,11 +61,18 @@ def length_caps(endings: Endings | None, lacking: int, rows: int) -> dict[int, i
     return caps
 
 
+def is_cut_with_the_file(evidence: Evidence, lacking: Tally, side: Position) -> bool:
+    """Whether the one document that lacks a marker on this side has it in a neighbouring file."""
+    if side not in evidence.shard.cut_ends or lacking.total != 1:
+        return False
+    return lacking.first[0].document + 1 == (1 if side == "start" else evidence.document_count)
+
+
 def are_chunk_edges(evidence: Evidence, lacking: Tally, side: Position = "end") -> bool:
     """Whether the documents that lack the delimiter were cut at every Nth token, to be shuffled."""
     shard = evidence.shard
     if not (shard.traits.cuts_into_chunks and lacking.last):
-        return False
+        return is_cut_with_the_file(evidence, lacking, side)
     # Its name says so. With a mask, the rows may have been cut for another reason.
     if (shard.has_cut_documents and not shard.mask) or _are_pieces_of_chunks(evidence, lacking):
         return True

@@ -5,8 +5,10 @@ token: 1 if that token is a target, else 0.
 """
 
 import os
+import re
 from dataclasses import replace
 
+from tokshard.core.delimiter import Position
 from tokshard.core.findings import Example, Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import FileState, Shard, Traits
@@ -51,8 +53,19 @@ def with_mask(shard: Shard) -> Shard:
             traits=shard.traits._replace(is_table=True),
             companions=(*shard.companions, file.state),
             mask=file.state,
+            cut_ends=_cut_ends(shard.path),
             why_read_only=None if shard.index else f"{_CONVERT_AGAIN}; no table marks its chats",
         )
+
+
+def _cut_ends(path: str) -> tuple[Position, ...]:
+    """The converter cuts parts at any token, and gives each piece of that chat a line."""
+    if not (match := re.fullmatch(r"(?s)(.*_part_)([0-9]{1,9})\.npy", path)):
+        return ()
+    number = int(match[2])
+    is_continued = lexists(f"{match[1]}{number + 1:0{len(match[2])}}.npy")
+    ends: dict[Position, bool] = {"start": number > 0, "end": is_continued}
+    return tuple(end for end, is_cut in ends.items() if is_cut)
 
 
 def _unless_others_have_one(shard: Shard, path: str) -> Shard:
