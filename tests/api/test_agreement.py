@@ -17,6 +17,8 @@ import pytest
 import tokshard
 from tests import format_writers
 from tests.conftest import ROOT
+from tests.container_cases import CONTAINERS
+from tests.container_writers import parts_of
 from tests.harm.sets import LAYOUTS, Layout
 from tests.make_fixtures import STATED, USUAL
 from tests.writers import EOT, flat, words
@@ -35,7 +37,9 @@ STRUCTURE_RULES = {
     *("unfinished-header", "wrong-width", "missing-index", "missing-data", "bad-index"),
     *("bad-pointers", "bad-lengths", "bad-document-index", "bad-sidecar"),
 }
-INDEXED_FORMATS = {"megatron", "fairseq", "tntidx", "datatrove", "olmo"}
+INDEXED_FORMATS = {"megatron", "fairseq", "tntidx", "datatrove", "olmo"} | {
+    each.format for each in CONTAINERS.values()
+}
 
 
 class TrueShard(NamedTuple):
@@ -135,6 +139,19 @@ def generated(name, *, opens=None, cuts=None, bad=None, alone=False):
     return Case([*shards] if alone else ["."], USUAL, layout.format, errors, shards, texts)
 
 
+def contained(name, *, bad=None):
+    """A set whose files are written together, with the list of them."""
+    docs, container = true_documents(False), CONTAINERS[name]
+    for number in SHORT_DOCUMENTS if bad else ():
+        docs[number][4] = BAD_ID
+    shards = {}
+    for path, rows in zip(container.make(docs, ".", SHARDS), parts_of(docs, SHARDS), strict=True):
+        spans = [*pairwise([0, *accumulate(map(len, rows))])]
+        shards[Path(path).name] = TrueShard(flat(rows).tolist(), spans, len(rows))
+    errors, texts = {"out-of-vocab"} if bad else set(), [doc[:-1] for doc in docs]
+    return Case(["."], USUAL, container.format, errors, shards, texts)
+
+
 def evaluation(*, bad=None):
     """scan counts the examples as documents, but no command gives them numbers or lengths."""
     examples = [[words(5 + n, 5 * n + k).tolist() for k in range(5)] for n in range(12)]
@@ -167,7 +184,10 @@ def cases():
         for name in WRITERS:
             cuts = "in documents" if name == "litpkds" else None
             yield f"{name}, {state}", partial(generated, name, cuts=cuts, bad=bad)
-    for name in sorted({*FORMATS} - {"llmc-eval", *(each.format for each in WRITERS.values())}):
+        for name in CONTAINERS:
+            yield f"{name}, {state}", partial(contained, name, bad=bad)
+    covered = {each.format for each in (*WRITERS.values(), *CONTAINERS.values())}
+    for name in sorted({*FORMATS} - {"llmc-eval", *covered}):
         yield name, partial(pytest.fail, f"no set is generated in the format {name}")
     for name in ("llmc", "npy", "raw"):
         for side in ("first", "last"):

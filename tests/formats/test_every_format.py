@@ -12,6 +12,8 @@ import pytest
 import tokshard
 from tests import format_writers as formats
 from tests.conftest import ROOT, only, python
+from tests.container_cases import CONTAINERS
+from tests.container_writers import read_parquet
 from tests.readers import read_llmc, read_megatron, read_raw, snapshot, texts
 from tests.writers import (
     EOT,
@@ -123,7 +125,9 @@ def check_repair(case, survivors, **options):
 
 
 def test_every_format_is_here():
-    assert {case.format for case in CASES.values()} | {"llmc-eval"} == set(detect.FORMATS)
+    """Or in test_every_container.py."""
+    cases = *CASES.values(), *CONTAINERS.values()
+    assert {case.format for case in cases} | {"llmc-eval"} == set(detect.FORMATS)
 
 
 @every_format
@@ -207,6 +211,7 @@ READERS = {
     "megatron": lambda path: [doc[:-1] for doc in read_megatron(path)],
     "datatrove": lambda path: [doc[:-1] for doc in formats.read_datatrove(path)],
     "olmo": lambda path: [doc[:-1] for doc in formats.read_olmo(path)],
+    "parquet": lambda path: [doc[:-1] for doc in read_parquet(path)["input_ids"].to_pylist()],
 }
 
 

@@ -8,11 +8,14 @@ import struct
 import zlib
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tokshard
 from tests.conftest import only, rules_of
-from tests.format_writers import ends_of, write_npy, write_table
+from tests.container_writers import chunk_bytes
+from tests.format_writers import ends_of, read_table, write_npy, write_table
 from tests.readers import read_raw, snapshot
 from tests.writers import (
     EOT,
@@ -37,14 +40,22 @@ WEIGHTS = np.random.default_rng(0).normal(0, 0.02, 9000)
 EVERYTHING = {"allow_loss": True, "max_loss": 1, "fix": "unfinished-document", "in_place": True}
 
 
-def parquet(column):
-    footer = b"\x15\x04\x19\x2c\x18" + bytes([len(column)]) + column + b"\x25\x00"
-    return b"PAR1\x15\x04\x15" + NOISE + footer + struct.pack("<I", len(footer)) + b"PAR1"
+def parquet(**columns):
+    pq.write_table(pa.table(columns), saved := io.BytesIO())
+    return saved.getvalue()
 
 
-def arrow(column):
-    schema = (struct.pack("<II", 16, len(column)) + column).ljust(64, b"\0")
-    return struct.pack("<iI", -1, len(schema)) + schema + DATA
+def arrow(**columns):
+    table, saved = pa.table(columns), io.BytesIO()
+    with pa.ipc.new_stream(saved, table.schema) as writer:
+        writer.write_table(table)
+    return saved.getvalue()
+
+
+def chunk(*leaves):
+    """Each item has the length of each leaf before them, as litdata's default loader needs."""
+    items = [[as_bytes(doc, "uint16"), *leaves] for doc in DOCS]
+    return chunk_bytes([as_bytes([*map(len, item)], "uint32") + b"".join(item) for item in items])
 
 
 def pbin():
@@ -52,12 +63,6 @@ def pbin():
         (2 * (end - len(doc)), 2 * len(doc)) for doc, end in zip(DOCS, ends_of(DOCS), strict=True)
     ]
     return struct.pack("<QI", len(DATA), 2) + DATA + pickle.dumps(spans)
-
-
-def chunk(config=b""):
-    first = 4 * (len(DOCS) + 2) + len(config)
-    offsets = [first + 2 * end for end in (0, *ends_of(DOCS))]
-    return as_bytes([len(DOCS), *offsets], "uint32") + config + DATA
 
 
 def llama2c_tokenizer():
@@ -77,20 +82,15 @@ def npz(array):
 
 
 WITH_TOKENS = {
-    "rows.parquet": ("Parquet", parquet(b"input_ids")),
-    "parquet.bin": ("Parquet", parquet(b"tokens")),
-    "cut_parquet.bin": ("Parquet file without its footer", parquet(b"input_ids")[:9000]),
-    "data-00000-of-00001.arrow": ("Arrow", arrow(b"input_ids")),
-    "arrow.bin": ("Arrow", arrow(b"input_ids")),
+    "rows.parquet": ("Parquet", parquet(words=DOCS)),
+    "rows.arrow": ("Arrow", arrow(words=DOCS)),
+    "chunk-0-0.bin": ("litdata pytree", chunk(bytes(8))),
+    "chunk-0-1.bin": ("litdata pytree", chunk(bytes(8))[:9001]),
+    "chunk-0-2.bin": ("litdata pytree", b"LDFZ01\0\0" + NOISE),
+    "internlm.bin": ("InternLM", b"".join(b'{"tokens": %a}\n' % doc for doc in DOCS)),
     "train.pbin": ("modalities", pbin()),
     "unfinished.pbin": ("modalities", struct.pack("<QI", 0, 2) + DATA),
     "pbin.bin": ("modalities", pbin()),
-    "chunk-0-0.bin": ("litdata", chunk()),
-    "chunk-0-1.bin": ("litdata", chunk()[:9001]),
-    "chunk-0-2.bin": ("litdata", chunk()[:50]),
-    "chunk-0-3.zstd.bin": ("litdata", b"\x28\xb5\x2f\xfd" + NOISE),
-    "mosaic.bin": ("MosaicML", chunk(b'{"column_encodings": []}')[:9001]),
-    "shard.00000.mds.zstd": ("MosaicML", b"\x28\xb5\x2f\xfd" + NOISE),
     "train.bin.gz": ("compressed", gzip.compress(DATA)),
     "ids/.zarray": ("zarr", b'{"dtype": "<u2", "zarr_format": 2}'),
     "ids/zarr.json": ("zarr", b'{"data_type": "int32", "zarr_format": 3}'),
@@ -99,8 +99,8 @@ WITH_TOKENS = {
     "tokens.bin": ("safetensors", safetensors("input_ids")),
 }
 WITHOUT_TOKENS = {
-    "source.parquet": ("Parquet file with no column", parquet(b"token_count")),
-    "source.arrow": ("Arrow file with no column", arrow(b"text")),
+    "source.parquet": ("Parquet file with no column", parquet(token_count=[7], text=["a"])),
+    "source.arrow": ("Arrow file with no column", arrow(text=["a"])),
     "tokenizer.bin": ("llama2.c's tokenizer", llama2c_tokenizer()),
     "model.bin": ("safetensors", safetensors("wte.weight")),
     "weights.npz": ("NumPy archive", npz(WEIGHTS)),
@@ -133,6 +133,43 @@ def test_a_folder_of_it_names_the_format(name, cli):
     assert (result.status, kind in result.out, "mounted" in result.out) == (2, True, False)
 
 
+PLAIN_CHUNK = chunk_bytes([as_bytes(doc, "uint16") for doc in DOCS])
+BEYOND_REPAIR = {
+    "cut_parquet.bin": ("parquet", parquet(input_ids=DOCS)[:9000]),
+    "cut_arrow.bin": ("arrow", arrow(input_ids=DOCS)[:9000]),
+    "chunk-0-1.bin": ("litdata", PLAIN_CHUNK[:9001]),
+    "chunk-0-2.bin": ("litdata", PLAIN_CHUNK[:50]),
+    "chunk-0-3.zstd.bin": ("litdata", b"\x28\xb5\x2f\xfd" + NOISE),
+    "mosaic.bin": ("mds", chunk_bytes([DATA], b'{"column_encodings": []}')[:9001]),
+    "shard.00000.mds.zstd": ("mds", b"\x28\xb5\x2f\xfd" + NOISE),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_REPAIR)
+def test_a_damaged_container_is_an_error_and_is_never_repaired_as_raw_tokens(name):
+    format, content = BEYOND_REPAIR[name]
+    write(f"d/{name}", content), write_raw("d/val.bin", flat(DOCS))
+    before, report = snapshot(), tokshard.scan("d", vocab=VOCAB)
+    assert [(each.format, each.status) for each in report.shards] == [
+        (format, "error"),
+        ("raw", "ok"),
+    ]
+    tokshard.repair("d", vocab=VOCAB, **EVERYTHING)
+    tokshard.repair("d", vocab=VOCAB, format="raw", **EVERYTHING)
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize(
+    "content",
+    [parquet(tokens=DOCS), arrow(input_ids=DOCS), PLAIN_CHUNK],
+    ids=["parquet", "arrow", "litdata"],
+)
+def test_a_whole_container_is_never_repaired_as_raw_tokens(content):
+    write("a.bin", content)
+    tokshard.repair("a.bin", vocab=1000, format="raw", **EVERYTHING)
+    assert snapshot() == {"a.bin": content}
+
+
 def test_only_an_empty_folder_may_be_unmounted(cli):
     write("d/deep/a.tfrecord", NOISE), write("empty/.keep", b"")
     unknown, empty = (cli("scan", folder).out for folder in ("d", "empty"))
@@ -140,14 +177,14 @@ def test_only_an_empty_folder_may_be_unmounted(cli):
 
 
 def test_the_other_commands_say_what_they_pass_over(cli):
-    write("d/rows.parquet", parquet(b"input_ids")), write_raw("d/val.bin", flat(DOCS))
+    write("d/rows.pbin", pbin()), write_raw("d/val.bin", flat(DOCS))
     for words_ in (
         ["repair"],
         ["stats"],
         ["manifest", "--out", "m"],
         ["convert", "--to=npy", "--out=o"],
     ):
-        assert "d/rows.parquet" in cli(*words_, "d", "--vocab", VOCAB).out
+        assert "d/rows.pbin" in cli(*words_, "d", "--vocab", VOCAB).out
 
 
 UNKNOWN = {
@@ -277,6 +314,12 @@ class TestOlmoFineTuning:
 
     def test_no_repair_puts_it_out_of_step(self):
         patch(self.TOKENS, 600, b"\x60\xea")
-        before = snapshot()
-        finding = only(tokshard.repair(".", vocab=VOCAB, **EVERYTHING).scan, "out-of-vocab")
-        assert (snapshot(), finding.fix) == (before, "none")
+        assert tokshard.repair(".", vocab=VOCAB, **EVERYTHING).scan.findings == ()
+        kept = [
+            chat
+            for chat, end in zip(self.CHATS, ends_of(self.CHATS), strict=True)
+            if not end - len(chat) <= 300 < end
+        ]
+        assert read_raw(self.TOKENS) == flat(kept).tolist()
+        assert read_raw(self.MASK, "uint8") == (flat(kept) % 2).tolist()
+        assert [end for _, end in read_table(self.TOKENS)] == [*ends_of(kept)]

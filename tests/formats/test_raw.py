@@ -121,8 +121,7 @@ NEIGHBOURS = {
     "old_model.bin": ("PyTorch", pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2) + DATA),
     "a_train_indexmap_9ns_8sl_1s_doc_idx.npy": ("Megatron sample cache", npy(np.arange(9))),
     "a/cache/0f-GPTDataset-train-sample_index.npy": ("Megatron sample cache", npy(np.arange(9))),
-    "chunk-0-0.bin": ("litdata", as_bytes([2, 16, 20, 24, 7, 7], "uint32")),
-    "shard.00000.mds": ("MosaicML", as_bytes([1, 16, 20, 7, 7], "uint32")),
+    "chunk-0-0.bin": ("litdata pytree", as_bytes([1, 12, 28, 4, 4, 7, 7], "uint32")),
     "lines.jsonl.idx": ("not a Megatron index", b"0\n12\n"),
 }
 

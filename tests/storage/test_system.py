@@ -25,10 +25,10 @@ THE_SAME_ON_BOTH = {
     "fcntl": "LOCK_EX LOCK_NB flock",
     "mmap": "ACCESS_READ MAP_PRIVATE mmap",
     "multiprocessing": "",
-    "os": """DirEntry O_CREAT O_EXCL O_NONBLOCK O_RDONLY O_RDWR O_WRONLY PathLike SEEK_END SEEK_SET
-        chmod close cpu_count devnull dup2 environ fchown fsdecode fsencode fstat getcwd geteuid
-        getpid link listdir lstat makedirs mkdir open path remove rename replace rmdir scandir
-        set_blocking stat stat_result strerror symlink unlink urandom walk""",
+    "os": """DirEntry O_CREAT O_EXCL O_NONBLOCK O_RDONLY O_RDWR O_WRONLY PathLike SEEK_CUR SEEK_END
+        SEEK_SET chmod close cpu_count devnull dup2 environ fchown fsdecode fsencode fstat getcwd
+        geteuid getpid link listdir lstat makedirs mkdir open path remove rename replace rmdir
+        scandir set_blocking stat stat_result strerror symlink unlink urandom walk""",
     "platform": "",
     "resource": "RLIMIT_NOFILE RLIM_INFINITY getrlimit",
     "shutil": "copymode disk_usage rmtree",
