@@ -143,6 +143,15 @@ def test_rows_that_are_too_long(container):
     assert kept == [doc for doc in DOCS if len(doc) <= 48]
 
 
+@every_format
+def test_the_repair_that_is_suggested_for_long_rows_can_be_made(container, cli):
+    container.make()
+    last_line = cli("scan", "data", "--max-len", 48, *FLAGS).out.splitlines()[-1]
+    command = last_line.removeprefix("next: tokshard ").partition("#")[0].split()
+    assert cli(*command, "--in-place").status == 0
+    assert max(map(len, container.read("data"))) <= 48
+
+
 @containers("arrow", "parquet", "mds")
 def test_a_row_of_a_table_is_never_edited(container):
     """Its other columns would no longer describe it."""

@@ -72,8 +72,10 @@ def fixing_flags(findings: Sequence[Finding]) -> list[str]:
     """Those without which a plan for these would be empty."""
     usual = [each for each in findings if is_fixed_by_default(each)]
     flags = ["--allow-loss"] if any(each.fix == "lossy" for each in usual or findings) else []
+    is_splittable = all(each.fix == "lossless" for each in findings if each.rule == "too-long")
+    shortening = "--too-long split" if is_splittable else "--too-long drop"
     for rule in () if usual else sorted({each.rule for each in findings}):
-        flags.append("--too-long split" if rule == "too-long" else f"--fix {rule}")
+        flags.append(shortening if rule == "too-long" else f"--fix {rule}")
     return flags
 
 

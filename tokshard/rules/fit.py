@@ -123,6 +123,8 @@ def _too_long(evidence: Evidence, seen: Overlong, settings: Settings) -> Finding
     advice = "truncate or split them when you tokenise"
     if not is_stated:
         advice = "a pre-training loader cuts them; if each is used whole, pass --max-len model"
+    elif is_indexed and evidence.shard.traits.is_table:
+        advice += "; or drop those rows with tokshard repair --allow-loss --too-long drop"
     elif is_indexed:
         advice += (
             "; or use tokshard repair --too-long split, which loses nothing, or "
