@@ -70,6 +70,13 @@ def test_one_file_of_a_set_may_be_named_alone(container):
 
 
 @every_format
+def test_a_pattern_that_matches_the_list_of_shards_too(container):
+    container.make(spoilt(DOCS, 40))
+    assert tokshard.repair("data/*", out="out", allow_loss=True, **STATED).ok
+    assert container.read("out") == healthy_rows("out/*") == without(DOCS, 40)
+
+
+@every_format
 def test_the_working_folder(container, monkeypatch):
     container.make(spoilt(DOCS, 40))
     monkeypatch.chdir("data")

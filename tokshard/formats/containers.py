@@ -32,6 +32,7 @@ SUFFIXES = (
 _TORCH_PICKLE = b"\x80\x02\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _TORCH_ZIP = rb"(?s)PK\x03\x04.{26}[^/]{1,255}/(data\.pkl|version|\.data/)"
 _TOKEN_COLUMN = rb"input_ids|token_ids|[\0\x03\x06](ids|tokens)[\0-\x2f\x35]"
+_DESCRIPTIONS = ("index.json", "state.json", "dataset_info.json", "dataset_dict.json")
 _SCHEMA_BYTES = 1 << 16
 
 
@@ -123,6 +124,13 @@ def _zarr(file: File) -> _Container | None:
     return _Container("a zarr group, or an array of anything but integers")
 
 
+def _description(file: File) -> _Container | None:
+    """A pattern such as data/* names these too. Each is checked with the shards that it lists."""
+    if os.path.basename(file.path) in _DESCRIPTIONS and file.head.startswith(b"{"):
+        return _Container("a description of the shards in its folder")
+    return None
+
+
 def _hdf5(file: File) -> _Container | None:
     if file.head.startswith(b"\x89HDF\r\n\x1a\n") or file.path.endswith((".h5", ".hdf5")):
         return _table("an HDF5 file", file.read(0, _SCHEMA_BYTES), _TOKEN_COLUMN + rb"|\0data\0")
@@ -169,6 +177,7 @@ def _llama2c_tokenizer(file: File) -> _Container | None:
 _TESTS: tuple[Callable[[File], _Container | None], ...] = (
     _compressed_shard,
     _zarr,
+    _description,
     _npz,
     _weights,
     _hdf5,
