@@ -32,7 +32,7 @@ from tokshard.storage.local import File
 from tokshard.tokens.offsets import Offsets
 
 _SAMPLED_ITEMS, _MOST_LEAVES = 8, 1024
-_STATE_THE_TYPE = "no chunk states its token type, so pass it with --dtype; litgpt's is int32"
+_STATE_THE_TYPE = "pass the token type with --dtype, since no chunk states it (litgpt's is int32)"
 
 
 @dataclass(frozen=True)
