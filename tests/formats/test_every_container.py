@@ -254,6 +254,16 @@ def test_a_conversion(container):
 
 
 @every_format
+def test_the_splits_of_a_conversion_are_named_alike(container):
+    container.make(DOCS[:80], "data/train"), container.make(DOCS[80:], "data/test", files=1)
+    test, train = sorted(
+        each.path for each in tokshard.convert("data", to="parquet", out="out", **STATED).shards
+    )
+    assert test.replace("_test_", "_train_") == train
+    assert from_parquet("out") == DOCS[80:] + DOCS[:80]
+
+
+@every_format
 def test_a_shuffle(container):
     container.make()
     for out in "once", "again":

@@ -49,9 +49,13 @@ def make_groups(dataset: Dataset, settings: Settings, target: Target) -> list[Gr
     top = common_folder([*dataset.outcomes] or ["."], ())
     found: list[tuple[Label, list[Stream]]] = []
     kinds = defaultdict[str, set[str]](set)
+    listed = {path for stock in dataset.stocks for path in stock.paths}
     for series, streams in _streams(dataset):
-        is_numbered = len(series.members) > 1 or streams[0].shards[0].traits.documents_cross_files
-        label = label_of(next(iter(series.members)), top, target, numbered=is_numbered)
+        path, traits = next(iter(series.members)), streams[0].shards[0].traits
+        is_numbered = len(series.members) > 1 or traits.documents_cross_files
+        # These writers number even a lone file.
+        is_numbered |= path in listed or (traits.is_table and "-of-0" in os.path.basename(path))
+        label = label_of(path, top, target, numbered=is_numbered)
         found.append((label, streams))
         kinds[label.usual].add(label.apart)
     labelled: dict[str, list[Stream]] = {}
