@@ -7,6 +7,7 @@ import importlib
 import json
 import os
 import shutil
+import socket
 import sys
 import tempfile
 import types
@@ -53,6 +54,25 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     for name in ("DATA_OPTIMIZER_CACHE_FOLDER", "DATA_OPTIMIZER_DATA_CACHE_FOLDER"):
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setenv("LITDATA_CACHE_DIR", str(tmp_path / "litdata-cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_network(tmp_path_factory, monkeypatch):
+    """A library may swallow the error, or meet it in a forked worker, so a file records it."""
+    (record := tmp_path_factory.mktemp("network") / "calls").touch()
+    connect = socket.socket.connect
+
+    def refuse(*place, **_):
+        record.write_text(str(place))
+        raise OSError("these tests use no network")
+
+    def connect_locally(self, place):
+        return connect(self, place) if self.family == socket.AF_UNIX else refuse(place)
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", connect_locally)
+    yield
+    assert record.read_text() == ""
 
 
 @pytest.fixture

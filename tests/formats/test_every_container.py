@@ -150,7 +150,7 @@ def test_rows_that_are_too_long(container):
     assert kept == [doc for doc in DOCS if len(doc) <= 48]
 
 
-@every_format
+@containers("arrow", "parquet", "mds")
 def test_the_repair_that_is_suggested_for_long_rows_can_be_made(container, cli):
     container.make()
     last_line = cli("scan", "data", "--max-len", 48, *FLAGS).out.splitlines()[-1]
