@@ -20,7 +20,6 @@ from tests.container_cases import (
     declined,
     healthy_rows,
     refusal,
-    repaired,
     scan,
     spoilt,
     without,
@@ -52,7 +51,10 @@ def tables(request):
 
 def check_repair(tables, *dropped, **settings):
     schema, rows = tables.read("data")
-    new_schema, new_rows = repaired(tables.read, **settings)
+    assert (
+        tokshard.repair("data", out="out", allow_loss=True, **STATED | settings).scan.findings == ()
+    )
+    new_schema, new_rows = tables.read("out")
     assert new_schema.equals(schema, check_metadata=True)
     assert new_rows == without(rows, *dropped)
 
@@ -224,7 +226,7 @@ def test_empty_rows(tables):
     [finding] = scan().findings
     assert (finding.rule, finding.count) == ("empty-document", 4)
     assert [each.document for each in finding.examples] == [0, 9, 10, 29]
-    check_repair(tables, 0, 9, 10, 29, fix="empty-document", is_lossy=finding.fix == "lossy")
+    check_repair(tables, 0, 9, 10, 29, fix="empty-document")
 
 
 @pytest.mark.parametrize(("rows", "cause"), [([], "no rows"), ([[], []], "every row is empty")])

@@ -237,7 +237,7 @@ def test_a_tokenizer_reads_the_rows(container, cli):
     assert PROSE[3].splitlines()[0] in cli("show", path, "--doc", 3, "--tokenizer", gpt2.name).out
 
 
-@every_container
+@every_format
 @pytest.mark.usefixtures("_any_chunks")
 def test_a_conversion(container):
     container.make()
@@ -308,9 +308,9 @@ def test_a_conversion_from_a_url(container, web):
 
 
 @containers("arrow", "litdata", "mds-zstd")
-def test_a_file_that_was_not_uploaded(container, store):
+def test_a_file_that_was_not_uploaded(container, web):
     os.remove(lost := container.make()[1])
-    assert os.path.basename(lost) in only(scan(store.upload("data")), "missing-data").message
+    assert os.path.basename(lost) in only(scan(web.upload("data")), "missing-data").message
 
 
 def test_on_a_cluster(tmp_path_factory, monkeypatch):

@@ -121,8 +121,8 @@ def test_a_conversion_does_not_leave_the_mask_behind():
     assert read_megatron(written.path) == DOCS
 
 
-def test_at_a_url(store):
+def test_at_a_url(web):
     write_part()
-    assert (scan(store.upload("data")).findings, scan(store.url).totals.documents) == ((), 90)
+    assert (scan(web.upload("data")).findings, scan(web.url).totals.documents) == ((), 90)
     cut(MASK, 1)
-    only(scan(store.upload("data")), "bad-sidecar")
+    only(scan(web.upload("data")), "bad-sidecar")
