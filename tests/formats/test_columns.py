@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tokshard
@@ -40,7 +41,9 @@ class Tables(NamedTuple):
         return write(f"data/{name}.{self.format}", table)
 
     def read(self, folder):
-        table = getattr(stored, f"read_{self.format}")(f"{folder}/a.{self.format}")
+        # Older ParquetFile.read cannot join row groups that have a dictionary inside a list.
+        read = stored.read_arrow if self.format == "arrow" else pq.read_table
+        table = read(f"{folder}/a.{self.format}")
         return table.schema, table.to_pylist()
 
 
