@@ -219,7 +219,7 @@ READERS = {
 def test_a_round_trip_through_every_target(case):
     case.make()
     Path("data/a.ds.loss").unlink(missing_ok=True)
-    assert sorted(READERS) == detect.TARGETS
+    assert sorted([*READERS, "jsonl"]) == detect.TARGETS  # which holds text, not ids
     for target, read in READERS.items():
         there = tokshard.convert("data", to=target, out=target, to_dtype="uint16", **STATED)
         assert read(there.shards[0].path) == TEXTS

@@ -289,13 +289,18 @@ class TestOlmoFineTuning:
     CHATS = tuple([1, *doc[:5], 2, 198, 1, *doc[5:-1], 2, 198] for doc in DOCS)
     TOKENS, MASK = "token_ids_part_0000.npy", "labels_mask_part_0000.npy"
 
+    @staticmethod
+    def mask_of(chats):
+        """The second turn is trained, with its stop."""
+        return flat([0] * 9 + [1] * (len(chat) - 10) + [0] for chat in chats)
+
     @pytest.fixture(autouse=True)
     def _write(self):
         ends = ends_of(self.CHATS)
         write_table(self.TOKENS, zip([0, *ends], ends, strict=False))
         (
             write_raw(self.TOKENS, flat(self.CHATS)),
-            write_raw(self.MASK, flat(self.CHATS) % 2, "uint8"),
+            write_raw(self.MASK, self.mask_of(self.CHATS), "uint8"),
         )
 
     @pytest.mark.parametrize("path", [".", MASK, TOKENS])
@@ -321,5 +326,5 @@ class TestOlmoFineTuning:
             if not end - len(chat) <= 300 < end
         ]
         assert read_raw(self.TOKENS) == flat(kept).tolist()
-        assert read_raw(self.MASK, "uint8") == (flat(kept) % 2).tolist()
+        assert read_raw(self.MASK, "uint8") == self.mask_of(kept).tolist()
         assert [end for _, end in read_table(self.TOKENS)] == [*ends_of(kept)]
