@@ -6,12 +6,19 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tokshard.core.errors import UnreadableError
-from tokshard.core.shard import Shard
+from tokshard.core.shard import Shard, Skipped
 from tokshard.dataset.model import Dataset, Stock
 from tokshard.formats.common.inventory import Inventory, Listed
 from tokshard.formats.detect import find_format, format_of
-from tokshard.formats.names import companions
 from tokshard.storage.paths import abspath, is_offered, normpath
+
+
+class Difference(NamedTuple):
+    """Between an entry and its shard."""
+
+    fact: str
+    listed: object
+    real: object
 
 
 class Comparison(NamedTuple):
@@ -23,7 +30,8 @@ class Comparison(NamedTuple):
     missing: list[str]
     repeated: list[str]
     unlisted: list[str]
-    stale: dict[str, str]  # each with what differs
+    stale: dict[str, Difference]
+    skipped: list[Skipped]  # although they are listed, and lie beside shards
 
 
 def find_inventories(shards: Mapping[str, Shard]) -> tuple[list[Stock], list[UnreadableError]]:
@@ -48,20 +56,31 @@ def find_inventories(shards: Mapping[str, Shard]) -> tuple[list[Stock], list[Unr
 def compare_inventories(dataset: Dataset) -> list[Comparison]:
     if not dataset.stocks:
         return []
-    files = (file for path in dataset.outcomes for file in (path, *companions(path)))
-    present = {*map(abspath, files), *(abspath(each.inventory.path) for each in dataset.stocks)}
     members = dataset.members
+    copies = (file.path for each in members.values() for file in each.shard.companions)
+    files = (*dataset.outcomes, *copies)
+    present = {*map(abspath, files), *(abspath(each.inventory.path) for each in dataset.stocks)}
+    skipped = [each for each in dataset.outcomes.values() if isinstance(each, Skipped)]
     return [
         _compare(
-            inventory, {path: members[path].shard for path in paths if path in members}, present
+            inventory,
+            {path: members[path].shard for path in paths if path in members},
+            present,
+            skipped,
         )
         for inventory, paths in dataset.stocks
     ]
 
 
-def _compare(inventory: Inventory, by_path: Mapping[str, Shard], present: set[str]) -> Comparison:
+def _compare(
+    inventory: Inventory, by_path: Mapping[str, Shard], present: set[str], skipped: list[Skipped]
+) -> Comparison:
     folder = abspath(inventory.folder or ".")
-    shards = {os.path.relpath(abspath(path), folder): shard for path, shard in by_path.items()}
+
+    def name_of(path: str) -> str:
+        return os.path.relpath(abspath(path), folder)
+
+    shards = {name_of(path): shard for path, shard in by_path.items()}
     missing, is_complete = list[str](), True
     for listed in inventory.entries:
         paths = [
@@ -78,19 +97,36 @@ def _compare(inventory: Inventory, by_path: Mapping[str, Shard], present: set[st
     repeated = [name for name, count in counts.items() if count > 1]
     if not (inventory.LISTS_SHARDS and inventory.document):
         own = shards if inventory.LISTS_SHARDS else {}
-        return Comparison(inventory, own, is_complete, missing, repeated, [], {})
+        return Comparison(inventory, own, is_complete, missing, repeated, [], {}, [])
     known = inventory.by_name
-    stale = {name: _difference(known[name], each) for name, each in shards.items() if name in known}
+    stale = {
+        name: difference
+        for name, each in shards.items()
+        if name in known and (difference := _difference(known[name], each))
+    }
     unlisted = [name for name in shards if name not in known]
-    stale = {name: difference for name, difference in stale.items() if difference}
+    folders = {*map(os.path.dirname, by_path)}
+    skipped = [
+        each
+        for each in skipped
+        if os.path.dirname(each.path) in folders and name_of(each.path) in known
+    ]
     return Comparison(
-        inventory, shards, is_complete, [*dict.fromkeys(missing)], repeated, unlisted, stale
+        inventory,
+        shards,
+        is_complete,
+        [*dict.fromkeys(missing)],
+        repeated,
+        unlisted,
+        stale,
+        skipped,
     )
 
 
-def _difference(listed: Listed, shard: Shard) -> str:
+def _difference(listed: Listed, shard: Shard) -> Difference | None:
     """Under a fault of the shard's own, the entry may well be the one that is right."""
-    for key, ours in () if shard.faults else shard.header:
-        if (theirs := listed.facts.get(key, ours)) != ours:
-            return f"{key} {theirs!r} in its entry, and {ours!r} in the file"
-    return ""
+    real = {} if shard.faults else dict(shard.header)
+    for fact, value in listed.facts.items():
+        if real.get(fact, value) != value:
+            return Difference(fact, value, real[fact])
+    return None

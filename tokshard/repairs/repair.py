@@ -233,11 +233,7 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
 
 
 def _files_of_part(part: _Part) -> list[str]:
-    beside = (
-        file
-        for each in part.inventories
-        for file in (each.inventory.path, *each.inventory.other_files)
-    )
+    beside = (each.inventory.path for each in part.inventories)
     return [*(file for path in part.paths for file in files_of(path)), *filter(is_offered, beside)]
 
 

@@ -6,11 +6,17 @@ from collections.abc import Iterator
 from tokshard.core.catalogue import Fix
 from tokshard.core.findings import Finding, found
 from tokshard.core.shard import Shard
-from tokshard.core.wording import counted
+from tokshard.core.wording import FETCH_AGAIN, counted
 from tokshard.dataset.inventories import Comparison
 from tokshard.formats.common.inventory import Inventory
 
 _NAMED = 3
+# By the first fact that differs. A file of another size may have taken the place of a better one.
+# For its types, nothing says whether the entry is right or the file.
+_STALE_FIXES: dict[str, Fix] = {
+    **dict.fromkeys(("bytes", "packed bytes"), "lossy"),
+    **dict.fromkeys(("items", "samples"), "lossless"),
+}
 
 
 def judge_inventory(comparison: Comparison) -> Iterator[Finding]:
@@ -32,31 +38,35 @@ def judge_inventory(comparison: Comparison) -> Iterator[Finding]:
     if repeated := comparison.repeated:
         message = f"it lists {_first(repeated)} more than once, so training reads that twice"
         advice = "merge the indexes again, and look for what the second entry replaced"
-        yield found(
-            "bad-index", inventory.path, message, advice, count=len(repeated), fix=fix or "lossless"
-        )
+        are_copies = all(each == inventory.by_name[each.name] for each in inventory.entries)
+        fix = fix or ("lossless" if are_copies and not comparison.unlisted else "lossy")
+        yield found("bad-index", inventory.path, message, advice, count=len(repeated), fix=fix)
     for each in comparison.unlisted:
         message = f"{inventory.path} does not list it, so {loader} never reads it"
         advice = "delete it if it is left over from another run"
         yield found("bad-index", shards[each].path, message, advice, severity="warning")
-    for each, difference in comparison.stale.items():
+    for each, (fact, listed, real) in comparison.stale.items():
+        difference = f"{fact} {listed!r} in its entry, and {real!r} in the file"
         message = f"{inventory.path} does not describe it: {difference}"
-        advice = f"one of the two is from another run; restore this file or {name}"
-        yield found("bad-index", shards[each].path, message, advice)
+        advice = f"one of the two is damaged, or from another run; restore this file or {name}"
+        yield found(
+            "bad-index", shards[each].path, message, advice, fix=_STALE_FIXES.get(fact, "none")
+        )
+    for other in comparison.skipped:
+        message = f"{inventory.path} lists it among the shards, but it is {other.reason}"
+        yield found("bad-index", other.path, message, FETCH_AGAIN, fix="none")
 
 
 def _lost(inventory: Inventory, shards: list[Shard]) -> Finding:
     is_absent = not (inventory.state and inventory.state.size)
-    message = f"the list of this folder's shards {inventory.problem}"
+    message = f"{inventory.CONTENT} {inventory.problem}"
     advice = f"{inventory.why_missing()}; " * is_absent + "restore it, or write the set again"
     obstacle = inventory.why_not_rebuilt(shards)
     return found(
         "missing-index" if is_absent else "bad-index",
         inventory.path,
         message,
-        f"{advice}; for a repair to rebuild it, {obstacle}"
-        if obstacle and inventory.CAN_BE_REBUILT
-        else advice,
+        f"{advice}; to rebuild it, {obstacle}" if obstacle and inventory.CAN_BE_REBUILT else advice,
         fix="lossy" if obstacle is None and inventory.CAN_BE_REBUILT else "none",
     )
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tokshard.storage.decoded import decoded
 from tokshard.storage.local import File
@@ -48,6 +49,11 @@ class _Flatbuffer(NamedTuple):
         count = width * self._at(vector.start, "I")
         return struct.unpack_from(f"<{count}q", self.data, vector.start + 4)
 
+    def with_zero(self, field: int) -> bytes:
+        """All the data, with 0 for this int64."""
+        place = self._place(field)
+        return self.data[:place] + bytes(8) + self.data[place + 8 :] if place else self.data
+
     def _place(self, field: int) -> int:
         if (fields := self.start - self._at(self.start, "i")) < 0:
             raise ValueError
@@ -82,6 +88,10 @@ class Framing(NamedTuple):
     @property
     def batches(self) -> list[IpcMessage]:
         return [message for message in self.messages if message.kind == BATCH]
+
+    @property
+    def dictionaries(self) -> list[IpcMessage]:
+        return [message for message in self.messages if message.kind == DICTIONARY]
 
     @property
     def nbytes(self) -> int:
@@ -136,6 +146,8 @@ def _message_at(file: File, start: int) -> IpcMessage | None:
         kind, header, size = root.number(1, "B"), root.table(2), root.number(3, "q")
         if header is None or size < 0 or root.number(0, "h") not in _VERSIONS:
             return None
+        # A loader verifies the whole flatbuffer. Told of no body, pyarrow does that and no more.
+        pa.ipc.read_message(pa.py_buffer(prefix + root.with_zero(3)))
         place = kind, start, start + 8 + length, start + 8 + length + size
         if kind == SCHEMA:
             return None if size else IpcMessage(*place, is_plain=not header.number(0, "h"))
@@ -145,9 +157,10 @@ def _message_at(file: File, start: int) -> IpcMessage | None:
             return None
         nodes, buffers = batch.words(1, 2), batch.words(2, 2)
         message = IpcMessage(*place, not batch.table(3), batch.number(0, "q"), nodes, buffers)
-    except (struct.error, ValueError):
+    except (struct.error, ValueError, OSError, pa.ArrowException):
         return None
-    return message if min((message.rows, *nodes)) >= 0 and _fit(buffers, size) else None
+    are_counts = all(0 <= nulls <= n for n, nulls in zip(nodes[::2], nodes[1::2], strict=True))
+    return message if message.rows >= 0 and are_counts and _fit(buffers, size) else None
 
 
 def _fit(buffers: tuple[int, ...], body_bytes: int) -> bool:
@@ -171,15 +184,17 @@ def _later_messages(file: File, start: int) -> Iterator[int]:
 
 
 def footer_lists(file: File, framing: Framing) -> bool:
-    """Whether a file's footer follows its stream, and gives the places of just these batches."""
+    """Whether a file's footer follows its stream, and gives the places of just these messages."""
     length = int.from_bytes(file.read(file.size - 10, 4), "little")
     if file.size - 10 - length != framing.stop or length > _LONGEST_METADATA:
         return False
     try:
-        blocks = _Flatbuffer.root(file.read(framing.stop, length)).words(3, 3)
+        footer = _Flatbuffer.root(file.read(framing.stop, length))
+        blocks = footer.words(2, 3) + footer.words(3, 3)
     except (struct.error, ValueError):
         return False
     listed = zip(
         blocks[::3], (word & 0xFFFFFFFF for word in blocks[1::3]), blocks[2::3], strict=True
     )
-    return [*listed] == [(m.start, m.body - m.start, m.stop - m.body) for m in framing.batches]
+    messages = (*framing.dictionaries, *framing.batches)
+    return [*listed] == [(m.start, m.body - m.start, m.stop - m.body) for m in messages]

@@ -16,7 +16,6 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
 from tokshard.core.wording import FETCH_AGAIN, counted
 from tokshard.formats.arrow.messages import (
-    DICTIONARY,
     FILE_MAGIC,
     Framing,
     IpcMessage,
@@ -30,6 +29,8 @@ from tokshard.formats.common.tables import BlockSize, ColumnLayout, RowFaults, f
 from tokshard.storage.local import File
 from tokshard.storage.streams import FileReader
 from tokshard.tokens.offsets import Offsets
+
+_WIDEST = 16  # bytes that an id or an offset takes, with room for padding
 
 
 class _Span(NamedTuple):
@@ -81,7 +82,7 @@ def open_arrow(file: File, base: Shard, kind: str, settings: Settings) -> Shard 
 
     header = ("layout", "file" if framing.is_file else "stream"), ("batches", len(batches))
     shard = table_shard(replace(base, header=header), file.state, chosen, layout)
-    for finding in _about_the_framing(file, framing, batches):
+    for finding in _about_the_framing(file, framing, schema):
         shard = shard.with_finding(finding)
     return finished(faults.noted_in(shard), settings)
 
@@ -107,16 +108,13 @@ def whole_batches(framing: Framing, schema: Any) -> list[IpcMessage]:
     ]
 
 
-def read_batch(
-    file: File, framing: Framing, batch: IpcMessage, fields: list[int] | None = None
-) -> Any:
+def read_batch(file: File, framing: Framing, batch: IpcMessage, field: int | None = None) -> Any:
     """Validated, since pyarrow would follow a bad offset out of its memory."""
     assert framing.schema is not None
-    before = [
-        each for each in framing.messages if each.kind == DICTIONARY and each.start < batch.start
-    ]
-    for message in (*before, batch):
+    before = [each for each in framing.dictionaries if each.start < batch.start]
+    for message in (*before, batch) if field is None else before:
         limits.DECODED_BYTES.require(file.path, _inflated_bytes(file, message))
+    fields = None if field is None else [field]
     stream = b"".join(_stored(file, message) for message in (framing.schema, *before, batch))
     options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
     with decoding(file.path):
@@ -129,7 +127,19 @@ def _read_arrays(file: File, number: int, column: str) -> Iterator[Any]:
     framing = framing_of(file)
     schema = read_schema(file, framing)
     batch = whole_batches(framing, schema)[number]
-    yield read_batch(file, framing, batch, [schema.get_field_index(column)]).column(0)
+    field = schema.get_field_index(column)
+    first, stop = (_total([_span(each.type) for each in [*schema][: field + n]]) for n in (0, 1))
+    own = slice(2 * (first.buffers or 0), stop.buffers and 2 * stop.buffers)
+    size = _inflated_bytes(file, batch._replace(buffers=batch.buffers[own]))
+    most = _WIDEST * max(batch.nodes[2 * first.arrays : 2 * stop.arrays])
+    if stop.buffers and size > max(most, limits.DECODED_BYTES.most):
+        raise misread(file.path, "declares more bytes than its values take")
+    limits.DECODED_BYTES.require(file.path, size)
+    array = read_batch(file, framing, batch, field).column(0)
+    is_plain_list = isinstance(array.type, pa.ListType | pa.LargeListType)
+    if is_plain_list and not array.null_count and len(array.flatten()) != len(array.values):
+        raise misread(file.path, "has impossible offsets")
+    yield array
 
 
 def _stored(file: File, message: IpcMessage) -> bytes:
@@ -212,11 +222,18 @@ def _in_place(
     return ColumnLayout(blocks, offsets)
 
 
-def _about_the_framing(
-    file: File, framing: Framing, batches: list[IpcMessage]
-) -> Iterator[Finding]:
-    rows, whole = counted(sum(batch.rows for batch in batches), "row"), set(batches)
-    unfit = [range(each.start, each.stop) for each in framing.batches if each not in whole]
+def _has_dictionary(kind: Any) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _has_dictionary(kind.storage_type)
+    children = (kind.field(number).type for number in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, children))
+
+
+def _about_the_framing(file: File, framing: Framing, schema: Any) -> Iterator[Finding]:
+    batches, is_coded = whole_batches(framing, schema), any(map(_has_dictionary, schema.types))
+    rows = counted(sum(batch.rows for batch in batches), "row")
+    whole = {*batches, *framing.dictionaries * is_coded}
+    unfit = [range(each.start, each.stop) for each in framing.messages if each not in whole]
     if holes := sorted([*framing.holes, *unfit], key=lambda each: each.start):
         like = (
             "damaged"
@@ -227,7 +244,8 @@ def _about_the_framing(
             f"the batch at byte {holes[0].start:,} is {like}, so {sum(map(len, holes)):,} bytes "
             f"cannot be read; a loader fails there, or stops in silence; {rows} can be read"
         )
-        yield _fault("bad-index", file, message, holes[0].start)
+        # A dictionary may be among what is lost, and later rows would get an older one's values.
+        yield _fault("bad-index", file, message, holes[0].start, "none" if is_coded else "lossy")
     if framing.end == "cut":
         yield _fault("truncated", file, f"the file ends inside a batch, after {rows}", file.size)
     elif framing.end == "unmarked":

@@ -10,11 +10,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokshard.core.shard import Shard
-from tokshard.formats.common.inventory import Inventory, Listed, folder_above
+from tokshard.formats.common.inventory import Inventory, Listed, folder_above, require_keys
 
 SUFFIX = ".arrow"
 _STATE, _INFO, _SPLITS = "state.json", "dataset_info.json", "dataset_dict.json"
 _DATA_NAME = r"data-[0-9]{5,}-of-[0-9]{5,}\.arrow"
+_KEYS = (
+    *("_fingerprint", "_split", "_output_all_columns"),
+    *("_format_columns", "_format_kwargs", "_format_type"),
+)
 
 
 class _State(Inventory):
@@ -23,6 +27,7 @@ class _State(Inventory):
     CAN_BE_REBUILT = False  # nothing else says how the data set was formatted
 
     def parse(self, document: Any) -> Iterator[Listed]:
+        require_keys(document, _KEYS)
         return (Listed(each["filename"], each) for each in document["_data_files"])
 
     def entry_for(self, name: str, content: str, shard: Shard) -> Any:
@@ -33,13 +38,21 @@ class _State(Inventory):
         changed = {"_data_files": entries, "_fingerprint": os.urandom(8).hex()}
         return json.dumps(self.document | changed, indent=2, sort_keys=True).encode()
 
-    @property
-    def other_files(self) -> list[str]:
-        return [os.path.join(self.folder, _INFO)]
+
+class _Info(Inventory):
+    LOADER, WHY_MISSING = _State.LOADER, _State.WHY_MISSING
+    CONTENT = "the description of this data set"
+    LISTS_SHARDS = CAN_BE_REBUILT = False
+
+    def parse(self, document: Any) -> Iterator[Listed]:
+        if not isinstance(document, dict):
+            raise TypeError("it is no JSON object")
+        return iter(())
 
 
 class _Splits(Inventory):
-    LOADER = "load_from_disk"
+    LOADER = _State.LOADER
+    CONTENT = "the list of this data set's splits"
     LISTS_SHARDS = CAN_BE_REBUILT = False
 
     def parse(self, document: Any) -> Iterator[Listed]:
@@ -59,6 +72,8 @@ def inventories(folder: str, names: Sequence[str]) -> Iterator[Inventory]:
     state = _State.read(os.path.join(folder, _STATE))
     if state.state or any(re.fullmatch(_DATA_NAME, name) for name in names):
         yield state
+        info = _Info.read(os.path.join(folder, _INFO))
+        yield from [info] if state.state or info.state else []
     if (above := folder_above(folder)) is not None:
         splits = _Splits.read(os.path.join(above, _SPLITS))
         yield from [splits] if splits.state else []

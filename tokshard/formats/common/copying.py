@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokshard.core.dtypes import TokenType
+from tokshard.core.errors import DamagedDataError, MisreadError
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Create, Origin, Writer
 from tokshard.formats.common.recovery import Clues, Recovery, Remedy
@@ -52,4 +53,10 @@ class RowCopier(Writer):
         self._kept.append(kept.copy())
 
     def finish(self) -> None:
-        self._copy(np.concatenate(self._kept), self._create, self._name)
+        try:
+            self._copy(np.concatenate(self._kept), self._create, self._name)
+        except MisreadError as error:
+            raise DamagedDataError(
+                f"{error.path}: a column that the scan does not read {error.cause}, so no file "
+                "was changed; restore this file, or leave it out to go on with the others"
+            ) from error

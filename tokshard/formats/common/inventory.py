@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -20,7 +20,7 @@ Kind = TypeVar("Kind", bound="Inventory")
 class Listed(NamedTuple):
     name: str  # from the inventory's folder
     stored: Any  # the entry as it is in the JSON
-    facts: Mapping[str, int | str] = {}  # that the shard's `header` must agree with
+    facts: Mapping[str, int | str] = {}  # that the shard's `header` must agree with; sizes first
     unpacked_name: str | None = None  # of the copy that a loader makes of a compressed shard
 
 
@@ -28,8 +28,9 @@ class Inventory:
     """A format's subclass knows the JSON. One that is missing or unusable has no `document`."""
 
     LOADER: ClassVar[str]
+    CONTENT: ClassVar[str] = "the list of this folder's shards"
     WHY_MISSING: ClassVar[str] = "it is written last, so the job may have been killed"
-    LISTS_SHARDS: ClassVar[bool] = True  # if not, it lists other inventories
+    LISTS_SHARDS: ClassVar[bool] = True  # if not, it lists other inventories, or nothing
     CAN_BE_REBUILT: ClassVar[bool] = True
 
     def __init__(self, path: str, state: FileState | None, text: bytes | None) -> None:
@@ -63,11 +64,6 @@ class Inventory:
         named = ((name, each) for each in self.entries for name in (each.name, each.unpacked_name))
         return {name: each for name, each in named if name}
 
-    @property
-    def other_files(self) -> list[str]:
-        """That the loader needs too."""
-        return []
-
     def parse(self, document: Any) -> Iterator[Listed]:
         """It may raise whatever a wrong key or type does."""
         raise NotImplementedError
@@ -100,6 +96,13 @@ class Inventory:
             self.problem = f"is not what {self.LOADER} reads ({cause})"
         else:
             self.document, self.entries = document, entries
+
+
+def require_keys(stored: Any, keys: Iterable[str]) -> None:
+    """For those that the loader looks up, although they say nothing about the shards."""
+    for key in keys:
+        if key not in stored:
+            raise KeyError(key)
 
 
 def folder_above(folder: str) -> str | None:

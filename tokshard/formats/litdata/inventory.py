@@ -9,7 +9,7 @@ from typing import Any
 
 from tokshard.core.dtypes import INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, TokenType
 from tokshard.core.shard import Shard
-from tokshard.formats.common.inventory import Inventory, Listed
+from tokshard.formats.common.inventory import Inventory, Listed, require_keys
 from tokshard.storage.paths import listdir
 
 NAME = re.compile(r"(?s)(?:.*/)?chunk-(?P<rank>[0-9]+)-[0-9]+(?P<zstd>\.zstd[^./]*)?\.bin")
@@ -53,13 +53,15 @@ class ChunkList(Inventory):
         return _TYPES.get(formats[0]) if len(formats) == 1 else None
 
     def parse(self, document: Any) -> Iterator[Listed]:
-        if not all(
-            isinstance(each, str) for each in [*(document["config"].get("data_format") or ())]
-        ):
+        require_keys(config := document["config"], ("compression", "data_format", "data_spec"))
+        formats = config["data_format"] or []
+        if not (isinstance(formats, list) and all(isinstance(each, str) for each in formats)):
             raise TypeError("its data_format is not a list of names")
         for chunk in document["chunks"]:
+            if (method := _compression_of(chunk["filename"])) not in (None, config["compression"]):
+                raise ValueError(f"its compression is not {method}, which that of its chunks is")
             facts = {"bytes": chunk["chunk_bytes"], "items": chunk["chunk_size"]}
-            if document["config"].get("item_loader") != "PyTreeLoader":
+            if config.get("item_loader") != "PyTreeLoader":
                 facts["tokens"] = chunk["dim"]
             yield Listed(chunk["filename"], chunk, facts, unpacked(chunk["filename"]))
 
@@ -102,12 +104,16 @@ def unpacked(path: str) -> str:
     return f"{path[: match.start('zstd')]}.bin" if match and match["zstd"] else path
 
 
+def _compression_of(path: str) -> str | None:
+    match = NAME.fullmatch(path)
+    return match["zstd"][1:] if match and match["zstd"] else None
+
+
 def _config_for(shard: Shard, entries: list[Any]) -> dict[str, Any]:
-    match = NAME.fullmatch(shard.path)
     return {
         "chunk_bytes": None,
         "chunk_size": max(entry["dim"] for entry in entries),
-        "compression": match["zstd"][1:] if match and match["zstd"] else None,
+        "compression": _compression_of(shard.path),
         "data_format": [next(name for name, dtype in _TYPES.items() if dtype == shard.dtype)],
         "data_spec": _ONE_LEAF,
         "encryption": None,

@@ -3,18 +3,20 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
-from tokshard.core.shard import Shard
-from tokshard.formats.common.inventory import Inventory, Listed, folder_above
+from tokshard.core.shard import FileState, Shard
+from tokshard.formats.common.inventory import Inventory, Listed, folder_above, require_keys
 from tokshard.storage.compression import METHODS
 from tokshard.storage.files import open_file
 from tokshard.storage.local import File
-from tokshard.storage.paths import abspath
+from tokshard.storage.paths import abspath, listdir
 
 SUFFIX = ".mds"
 _NAME = "index.json"
 _COLUMN_KEYS = ("column_names", "column_encodings", "column_sizes")
+_OPENING = b'{"shards": [{"column_'
 _BLOCK_BYTES = 1 << 18
 
 
@@ -36,18 +38,43 @@ def columns_of(config: Any) -> str:
     )
 
 
+def _require_loadable(entry: Any) -> None:
+    require_keys(entry, ("compression", "hashes", "size_limit"))
+    if (entry["format"], entry["version"]) != ("mds", 2):
+        raise ValueError("an entry is not of the format mds, version 2")
+    if packed := entry["zip_data"]:
+        method = str(entry["compression"]).partition(":")[0]
+        if method != (method_of(packed["basename"]) or method) or method not in METHODS:
+            raise ValueError(f"{packed['basename']} is not compressed with {method}")
+
+
 class ShardList(Inventory):
     LOADER = "streaming"
 
+    def __init__(self, path: str, state: FileState | None, text: bytes | None) -> None:
+        super().__init__(path, state, text)
+        self._is_alike = text is not None and (
+            _OPENING.startswith(text[: len(_OPENING)].rstrip(b"\0")) or b'.mds"' in text
+        )
+
+    @cached_property
+    def is_merged(self) -> bool:
+        """Of one that is damaged, only its looks tell, and that no shard lies beside it."""
+        if self.document or not self._is_alike:
+            return any("/" in each.name for each in self.entries)
+        return not any(unpacked(name).endswith(SUFFIX) for name in listdir(self.folder))
+
+    def why_not_rebuilt(self, shards: Sequence[Shard]) -> str | None:
+        return "delete it and run merge_index again" if self.is_merged else None
+
     def parse(self, document: Any) -> Iterator[Listed]:
+        if document["version"] != 2:
+            raise ValueError("its version is not 2")
         for entry in document["shards"]:
+            _require_loadable(entry)
             raw, packed = entry["raw_data"], entry["zip_data"]
-            facts = {
-                "samples": entry["samples"],
-                "bytes": raw["bytes"],
-                "columns": columns_of(entry),
-            }
-            facts |= {"packed bytes": packed["bytes"]} if packed else {}
+            facts = {"bytes": raw["bytes"]} | ({"packed bytes": packed["bytes"]} if packed else {})
+            facts |= {"columns": columns_of(entry), "samples": entry["samples"]}
             for hashes in (each["hashes"] for each in (raw, packed) if each):
                 if not all(isinstance(digest, str) for digest in hashes.values()):
                     raise TypeError("a hash is not text")
@@ -70,6 +97,8 @@ class ShardList(Inventory):
                 )
             ]
 
+            size_limit = layout.config.get("size_limit")
+
             def described(data: File, basename: str) -> dict[str, Any]:
                 return {
                     "basename": basename,
@@ -77,8 +106,15 @@ class ShardList(Inventory):
                     "hashes": digests(data, algorithms),
                 }
 
-            return layout.config | {
-                "compression": layout.config.get("compression") if method else None,
+            # The loader never reads the shard's copy of these, so that may be damaged unnoticed.
+            stored = known.stored if known else {"hashes": algorithms, "size_limit": size_limit}
+            return stored | {
+                **{key: layout.config[key] for key in _COLUMN_KEYS},
+                "compression": known.stored["compression"]
+                if known and known.stored["zip_data"]
+                else method,
+                "format": "mds",
+                "version": 2,
                 "samples": len(layout.offsets) - 1,
                 "raw_data": described(contents, unpacked(name)),
                 "zip_data": described(file, name) if method else None,
@@ -93,7 +129,7 @@ def inventories(folder: str, names: Sequence[str]) -> Iterator[ShardList]:
     own, merged = ShardList.read(os.path.join(folder, _NAME)), None
     if (above := folder_above(folder)) is not None:
         merged = ShardList.read(os.path.join(above, _NAME))
-    if merged and any("/" in each.name for each in merged.entries[:1]):
+    if merged and merged.is_merged:
         yield merged
         group = os.path.basename(abspath(folder))
         if not own.state and any(f"{group}/{name}" in merged.by_name for name in names):

@@ -104,8 +104,8 @@ def _facts(file: File, layout: Layout) -> tuple[tuple[str, int | str], ...]:
     is_packed = inventory.method_of(file.path) is not None
     facts |= {"packed bytes": file.size} if is_packed else {}
     listed = inventory.entry_of(file.path)
-    # An entry that differs in more than its hash is stale, which the inventory's own rule reports.
-    if listed and all(facts.get(key, value) == value for key, value in listed.facts.items()):
+    # An entry of another size is stale, which the inventory's own rule reports.
+    if listed and listed.facts.get("packed bytes" if is_packed else "bytes") == file.size:
         hashes = (listed.stored["zip_data" if is_packed else "raw_data"] or {}).get("hashes", {})
         for name in [*filter(hashes.__contains__, _QUICKEST), *hashes][:1]:
             facts["listed hash"] = f"{name} {hashes[name]}"

@@ -16,6 +16,7 @@ from tokshard.formats.common.blocks import misread
 from tokshard.formats.common.columns import IntegerColumn, choose_columns
 from tokshard.formats.common.decoding import ColumnDecoder, decode_all, decoding, integer_columns
 from tokshard.formats.common.tables import ColumnLayout, RowFaults, finished, table_shard
+from tokshard.formats.parquet.thrift import Chunk, RowGroup, row_groups
 from tokshard.storage.decoded import decoded
 from tokshard.storage.local import File
 from tokshard.storage.streams import FileReader
@@ -28,6 +29,7 @@ _BATCH_VALUES = 1 << 18  # what pyarrow decodes at a time stays in the CPU's cac
 class _Footer(NamedTuple):
     metadata: Any
     schema: Any
+    groups: list[RowGroup]
     leaves: dict[str, int]  # the number of each top-level field's first column
     nbytes: int
 
@@ -38,9 +40,10 @@ def footer_of(file: File) -> _Footer:
             parquet = pq.ParquetFile(FileReader(file))
             paths = reversed([*enumerate(parquet.reader.column_paths)])
             leaves = {path[0]: number for number, path in paths}
+            size = file.integer(file.size - 8, 4)
+            groups = row_groups(file.read(file.size - 8 - size, size))
             # Parsed, it is several times as large.
-            size = 8 * parquet.metadata.serialized_size
-            return _Footer(parquet.metadata, parquet.schema_arrow, leaves, size)
+            return _Footer(parquet.metadata, parquet.schema_arrow, groups, leaves, 8 * size)
 
     return decoded("footer", file.state, parse)
 
@@ -48,9 +51,9 @@ def footer_of(file: File) -> _Footer:
 def read_batches(file: File, group: int, columns: list[str] | None = None) -> Iterator[Any]:
     """Of one row group. Each page is held to its checksum, if it has one."""
     footer = footer_of(file)
-    row_group = footer.metadata.row_group(group)
+    row_group = footer.groups[group]
     leaves = [footer.leaves[name] for name in columns or footer.leaves]
-    values = sum(row_group.column(leaf).num_values for leaf in leaves)
+    values = sum(row_group.chunks[leaf].values for leaf in leaves)
     parquet = pq.ParquetFile(
         FileReader(file),
         metadata=footer.metadata,
@@ -58,7 +61,7 @@ def read_batches(file: File, group: int, columns: list[str] | None = None) -> It
         pre_buffer=False,
         buffer_size=_READ_BYTES,
     )
-    rows = max(_BATCH_VALUES * row_group.num_rows // max(values, 1), 1)
+    rows = max(_BATCH_VALUES * row_group.rows // max(values, 1), 1)
     # By number, since a name with a dot in it would be taken for a path.
     indices = leaves if columns else None
     yield from parquet.reader.iter_batches(rows, [group], indices, use_threads=False)
@@ -100,15 +103,15 @@ def _described(
     chosen = choose_columns(file.path, kind, integer_columns(footer.schema), settings)
     if isinstance(chosen, Skipped):
         return chosen
-    groups = [*map(footer.metadata.row_group, range(footer.metadata.num_row_groups))]
-    row_counts, faults = [group.num_rows for group in groups], RowFaults(file.path)
+    groups = footer.groups
+    row_counts, faults = [group.rows for group in groups], RowFaults(file.path)
     if min(row_counts, default=0) < 0 or sum(row_counts) != footer.metadata.num_rows:
         raise misread(file.path, "has row groups that do not add up to its rows")
-    if any(group.num_columns != footer.metadata.num_columns for group in groups):
+    if any(len(group.chunks) != footer.metadata.num_columns for group in groups):
         raise misread(file.path, "has a row group that lacks some of its columns")
 
     def layout(column: IntegerColumn) -> ColumnLayout:
-        chunks = [group.column(footer.leaves[column.name]) for group in groups]
+        chunks = [group.chunks[footer.leaves[column.name]] for group in groups]
         counts = [
             _token_count(file, *each, column) for each in zip(chunks, row_counts, strict=True)
         ]
@@ -122,11 +125,9 @@ def _described(
     return finished(faults.noted_in(table_shard(base, file.state, chosen, layout)), settings)
 
 
-def _token_count(file: File, chunk: Any, rows: int, column: IntegerColumn) -> int | None:
+def _token_count(file: File, chunk: Chunk, rows: int, column: IntegerColumn) -> int | None:
     """None if only decoding tells. A row that is empty or null counts as a value, and as a null."""
-    size = max(chunk.num_values * column.dtype.width, chunk.total_uncompressed_size)
+    size = max(chunk.values * column.dtype.width, chunk.inflated_bytes)
     limits.DECODED_BYTES.require(file.path, max(size, 8 * rows * (not column.is_flat)))
-    statistics = chunk.statistics
-    nulls = statistics.null_count if statistics and statistics.has_null_count else 0
-    is_plausible = chunk.num_values == rows if column.is_flat else chunk.num_values >= rows
-    return int(chunk.num_values) if is_plausible and not nulls else None
+    is_plausible = chunk.values == rows if column.is_flat else chunk.values >= rows
+    return chunk.values if is_plausible and not chunk.nulls else None

@@ -24,6 +24,7 @@ from tokshard.tokens.offsets import Offsets, Tokens, document_lengths
 
 _COLUMN = "input_ids"
 _GROUP_TOKENS, _SHARD_TOKENS = 1 << 22, 250_000_000
+_CODECS = {0: "none", 2: "gzip", 4: "brotli", 5: "lz4", 6: "zstd", 7: "lz4"}
 _GROUP_BYTES = 128 << 20  # of a copy; a larger row group is divided, to bound the memory
 
 
@@ -31,23 +32,20 @@ def _copy_rows(shard: Shard, kept: Kept, create: Create, name: str) -> None:
     output = create(name)
     with reopen(shard.extents[0].file) as file:
         footer = footer_of(file)
-        first_group = footer.metadata.row_group(0)
-        columns = [*map(first_group.column, range(first_group.num_columns))]
+        columns = [*map(footer.metadata.schema.column, range(footer.metadata.num_columns))]
         with pq.ParquetWriter(
             OutputWriter(output),
             footer.schema,
             compression={
-                each.path_in_schema: each.compression.replace("UNCOMPRESSED", "NONE")
-                for each in columns
+                each.path: _CODECS.get(chunk.codec, "snappy")
+                for each, chunk in zip(columns, footer.groups[0].chunks, strict=True)
             },
-            use_compliant_nested_type=not any(
-                ".list.item" in each.path_in_schema for each in columns
-            ),
+            use_compliant_nested_type=not any(".list.item" in each.path for each in columns),
             use_deprecated_int96_timestamps=any(each.physical_type == "INT96" for each in columns),
             write_page_checksum=True,
         ) as writer:
-            for group in range(footer.metadata.num_row_groups):
-                own, kept = np.split(kept, [footer.metadata.row_group(group).num_rows])
+            for group, (rows, _) in enumerate(footer.groups):
+                own, kept = np.split(kept, [rows])
                 for table in _kept_tables(file, group, own) if own.any() else ():
                     writer.write_table(table, len(table))
     output.finish()
