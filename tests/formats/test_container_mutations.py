@@ -81,7 +81,7 @@ class Set:
 
 
 def values_of(rows):
-    columns = (value for row in rows for value in row.values())
+    columns = (row[name] for row in rows for name in sorted(row))
     return [each for value in columns for each in (value if isinstance(value, list) else [value])]
 
 

@@ -1,4 +1,4 @@
-"""python -m tests.harm FIRST STOP: every promise and layout for these seeds, with a tally."""
+"""python -m tests.harm FIRST STOP [LAYOUT...]: every promise for these seeds, with a tally."""
 
 import os
 import sys
@@ -6,13 +6,14 @@ import tempfile
 import traceback
 from collections import Counter
 
-from tests.harm.promises import CASES
+from tests.harm.promises import CASES, CONTAINER_CASES
 
 
-def main(first, stop):
+def main(first, stop, *layouts):
     tally = Counter()
-    for seed in range(first, stop):
-        for promise, layout in CASES:
+    cases = [case for case in CASES + CONTAINER_CASES if case[1] in layouts or not layouts]
+    for seed in range(int(first), int(stop)):
+        for promise, layout in cases:
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)
                 try:
@@ -28,4 +29,4 @@ def main(first, stop):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

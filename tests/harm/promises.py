@@ -7,18 +7,21 @@ import re
 import shlex
 
 import tokshard
-from tests.harm import damage
+from tests.container_sets import CONTAINERS
+from tests.harm import container_promises, damage
 from tests.harm.sets import LAYOUTS, ODD_STYLES, PLAIN_STYLES, make_set, read_set
 from tests.readers import snapshot
 from tokshard.cli.main import run
 
 FORMATS = ("llmc", "npy", "litpkds", "raw", "megatron", "fairseq", "datatrove", "olmo")
+FORMATS += ("arrow", "parquet", "litdata", "mds")
 
 
 def healthy_data_is_unchanged(layout, seed):
     """With any one wrong setting, by the repair that the scan advises."""
     rng = random.Random(f"healthy {layout} {seed}")
-    data = make_set(rng, layout, PLAIN_STYLES + ODD_STYLES)
+    make = container_promises.make_set if layout in CONTAINERS else make_set
+    data = make(rng, layout, PLAIN_STYLES + ODD_STYLES)
     before, settings = snapshot("data"), data.settings | _wrong_setting(data, rng)
     flags = [
         f"--{name.replace('_', '-')}={value}"
@@ -139,3 +142,9 @@ def _repair(data, rng, **choices):
 
 PROMISES = (healthy_data_is_unchanged, every_document_is_true, lossless_is_the_original)
 CASES = [(promise, layout) for promise in PROMISES for layout in LAYOUTS]
+_OF_CONTAINERS = (
+    healthy_data_is_unchanged,
+    container_promises.every_document_is_true,
+    container_promises.lossless_is_the_original,
+)
+CONTAINER_CASES = [(promise, layout) for promise in _OF_CONTAINERS for layout in CONTAINERS]

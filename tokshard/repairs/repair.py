@@ -35,7 +35,7 @@ from tokshard.repairs.staging import (
     verified,
     write_plans,
 )
-from tokshard.storage import journal
+from tokshard.storage import journal, partners
 from tokshard.storage.destination import destination
 from tokshard.storage.files import require_unchanged
 from tokshard.storage.local import changed
@@ -97,9 +97,10 @@ def run_repair(
     job = job.with_sources(partial(replace, deep=wants_items or REPETITION in choices.named_rules))
     with RepeatedReading(job.whole, progress) as reading:
         dataset = read_dataset(job, reading)
-        rolled_back = _roll_back_interrupted(dataset) if in_place else []
-        if rolled_back:
-            dataset = read_dataset(job, reading)
+        rolled_back: list[str] = []
+        # An index above a folder comes to light only once the shards there can be read.
+        while in_place and (more := _roll_back_interrupted(dataset)):
+            dataset, rolled_back = read_dataset(job, reading), rolled_back + more
         minds_links = out is None and links.has_links(dataset)
         if minds_links:
             dataset = links.by_their_own_names(dataset, reading)
@@ -280,12 +281,23 @@ def _write_and_commit(
         for (part, _), transaction in zip(parts, transactions, strict=True):
             for plan in (each for each in part.inventories if each.rewrites):
                 written[plan.inventory.path] = plan.write(transaction, after, contents)
-            if not replaces:
+            if replaces:
+                partners.tie(transaction.record, _records_listed_by(part, parts))
+            else:
                 copy_files(_files_of_part(part._replace(paths=[])), transaction)
         commit(transactions, require_sources)
     stocks = [Stock(written.get(each.path, each), paths) for each, paths in after.stocks]
     after = replace(after, stocks=stocks)
     return after, logs
+
+
+def _records_listed_by(
+    part: _Part, parts: Sequence[tuple[_Part, journal.Record]]
+) -> list[journal.Record]:
+    """Those in other folders whose shards its inventories describe."""
+    listed = {path for plan in part.inventories for path in plan.paths}
+    others = parts if listed else ()
+    return [record for each, record in others if each is not part and listed & {*each.paths}]
 
 
 def _require_as_scanned(dataset: Dataset, path: str, plan: Plan | None) -> None:

@@ -11,7 +11,7 @@ from tokshard.core.errors import TokshardError
 from tokshard.core.rewrites import UndoReport
 from tokshard.dataset.discovery import discover
 from tokshard.formats.names import companions, stem_of, token_file
-from tokshard.storage import journal, runs, transaction
+from tokshard.storage import journal, partners, runs, transaction
 from tokshard.storage.journal import DONE, PENDING, Record
 from tokshard.storage.output import writing
 from tokshard.storage.paths import require_local
@@ -22,6 +22,7 @@ def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
         require_local(path, "a repair never changes one, so name the folder that was repaired")
     with writing(paths[0]), ExitStack() as stack:
         named = {key: names for key, names in _names_by_folder(paths).items() if _has_state(key)}
+        named |= {folder: set() for folder in partners.folders_tied_to(named)}
         for folder in named:
             stack.enter_context(transaction.exclusive(folder))
         killed = [*filter(runs.was_killed, named)]
@@ -32,7 +33,7 @@ def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
             report = replace(_restore(unfinished), after_kill=True)
         else:
             last = (_choose(folder, names, all_of_them=False) for folder, names in named.items())
-            report = _restore([*chain(*last)])
+            report = _restore(_with_partners([*chain(*last)]))
         for folder in named:
             runs.clear(folder)
     return report
@@ -129,6 +130,25 @@ def _choose(folder: str, names: set[str] | None, *, all_of_them: bool) -> list[R
             )
         later |= shards
     return chosen
+
+
+def _with_partners(chosen: Sequence[Record]) -> list[Record]:
+    """One whose partner has been repaired again has to wait until that is undone."""
+    by_real_folder = {each._replace(folder=os.path.realpath(each.folder)): each for each in chosen}
+    last = functools.cache(lambda folder: _choose(folder, None, all_of_them=False))
+    ready, seen, obstacles = list[Record](), set[Record](), list[Record]()
+    for record in by_real_folder:
+        if record not in seen:
+            seen |= (group := partners.tied(record))
+            covered = [each for each in group if each not in last(each.folder)]
+            obstacles += covered
+            ready += [] if covered else sorted(group)
+    if obstacles and not ready:
+        raise TokshardError(
+            f"{_files(chosen[0])[0]}: was repaired together with {_files(obstacles[0])[0]}, which "
+            "has been repaired again since; undo that first"
+        )
+    return [by_real_folder.get(record, record) for record in ready]
 
 
 def _files(record: Record) -> list[str]:

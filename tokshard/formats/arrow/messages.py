@@ -190,7 +190,12 @@ def footer_lists(file: File, framing: Framing) -> bool:
         return False
     try:
         footer = _Flatbuffer.root(file.read(framing.stop, length))
-        blocks = footer.words(2, 3) + footer.words(3, 3)
+        blocks, schema = footer.words(2, 3) + footer.words(3, 3), footer.table(1)
+        # pyarrow's schemas compare as equal whatever their byte order.
+        if not (schema and framing.schema) or framing.schema.is_plain == bool(
+            schema.number(0, "h")
+        ):
+            return False
     except (struct.error, ValueError):
         return False
     listed = zip(

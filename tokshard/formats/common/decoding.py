@@ -116,12 +116,16 @@ def _flattened(array: Any, *, is_flat: bool) -> tuple[Any, Offsets, Offsets]:
     """Its ids, the length of each row, and the rows that are or hold a null."""
     ids, lengths, nulls = array, NOWHERE, NOWHERE
     if not is_flat:
-        ids, lengths = array.flatten(), _numbers(pc.list_value_length(array))
+        ids, lengths = array.flatten(), row_lengths(array)
     if array.null_count or ids.null_count:
         places = np.flatnonzero(_numbers(ids.is_null().cast(pa.int8())))
         nulls = places if is_flat else edges_of(lengths)[1:].searchsorted(places, "right")
         nulls = np.union1d(nulls, np.flatnonzero(_numbers(array.is_null().cast(pa.int8()))))
     return _numbers(ids), lengths, nulls
+
+
+def row_lengths(lists: Any) -> Any:
+    return _numbers(pc.list_value_length(lists))
 
 
 def _numbers(array: Any) -> Any:

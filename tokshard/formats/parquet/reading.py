@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokshard.core import limits
@@ -14,7 +15,13 @@ from tokshard.core.shard import Shard, Skipped
 from tokshard.core.wording import FETCH_AGAIN
 from tokshard.formats.common.blocks import misread
 from tokshard.formats.common.columns import IntegerColumn, choose_columns
-from tokshard.formats.common.decoding import ColumnDecoder, decode_all, decoding, integer_columns
+from tokshard.formats.common.decoding import (
+    ColumnDecoder,
+    decode_all,
+    decoding,
+    integer_columns,
+    row_lengths,
+)
 from tokshard.formats.common.tables import ColumnLayout, RowFaults, finished, table_shard
 from tokshard.formats.parquet.thrift import Chunk, RowGroup, row_groups
 from tokshard.storage.decoded import decoded
@@ -68,7 +75,23 @@ def read_batches(file: File, group: int, columns: list[str] | None = None) -> It
 
 
 def _read_arrays(file: File, group: int, column: str) -> Iterator[Any]:
-    return (batch.column(0) for batch in read_batches(file, group, [column]))
+    """pyarrow does not notice a page that holds fewer values than the footer says."""
+    footer = footer_of(file)
+    left = footer.groups[group].chunks[footer.leaves[column]].values
+    for batch in read_batches(file, group, [column]):
+        left -= _stored_values(array := batch.column(0))
+        if left < 0:
+            break
+        yield array
+    if left:
+        raise misread(file.path, "does not have as many values as the footer says")
+
+
+def _stored_values(array: Any) -> int:
+    """A row that is empty or null counts as one."""
+    if pa.types.is_integer(array.type):
+        return len(array)
+    return int(row_lengths(array).clip(1).sum())
 
 
 def open_parquet(
@@ -126,7 +149,7 @@ def _described(
 
 
 def _token_count(file: File, chunk: Chunk, rows: int, column: IntegerColumn) -> int | None:
-    """None if only decoding tells. A row that is empty or null counts as a value, and as a null."""
+    """None if only decoding tells."""
     size = max(chunk.values * column.dtype.width, chunk.inflated_bytes)
     limits.DECODED_BYTES.require(file.path, max(size, 8 * rows * (not column.is_flat)))
     is_plausible = chunk.values == rows if column.is_flat else chunk.values >= rows
