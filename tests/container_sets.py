@@ -36,7 +36,7 @@ _MDS_KEYS = {
 
 
 def full_row(ids):
-    prompt = min(1 + ids[0] % 3, len(ids) - 1)
+    prompt = min(2 + ids[0] % 3, len(ids) - 1)
     return {
         "ids": ids,
         "labels": [-100] * prompt + ids[prompt:],

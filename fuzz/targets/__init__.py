@@ -1,5 +1,5 @@
 """Seeds and oracles. Any exception but a `TokshardError` is a fault."""
 
-from fuzz.targets import descriptions, records, shards
+from fuzz.targets import containers, descriptions, records, shards
 
-TARGETS = shards.TARGETS | records.TARGETS | descriptions.TARGETS
+TARGETS = shards.TARGETS | containers.TARGETS | records.TARGETS | descriptions.TARGETS

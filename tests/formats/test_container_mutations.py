@@ -19,6 +19,7 @@ from tests.readers import snapshot
 from tests.writers import EOT, VOCAB, documents, write
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
+from tokshard.formats.common import chunks
 from tokshard.formats.detect import FORMATS, open_shard
 from tokshard.storage.call import as_one_call
 
@@ -32,6 +33,16 @@ COVERED = {
 CHECKSUMMED = ("parquet-checked", "mds-hashed")
 # A scan takes ten times as long as opening a file, so few go on once that has found an error.
 SCANNED_SHARE = 0.03
+
+
+@pytest.fixture(params=[*CONTAINERS, "litdata-zstd large", "mds-zstd large"])
+def name(request, monkeypatch):
+    """Of a large shard, only the front is unpacked to open it."""
+    name, _, is_large = request.param.partition(" ")
+    if is_large:
+        monkeypatch.setattr(chunks, "_FRONT_BYTES", 8)
+        monkeypatch.setitem(COVERED, name, ["index.json"])
+    return name
 
 
 class Set:
@@ -123,7 +134,6 @@ def is_only_for_the_loader(data, mutant):
 UNSEEN = (is_another_value, is_only_for_the_loader, is_in_an_unread_column)
 
 
-@pytest.mark.parametrize("name", CONTAINERS)
 def test_every_truncation(name):
     data = Set(name)
     mutants = [
@@ -149,7 +159,6 @@ def assert_each_shows(data, mutants):
         assert is_harmless or any(is_unseen(data, mutant) for is_unseen in UNSEEN), mutant[:2]
 
 
-@pytest.mark.parametrize("name", CONTAINERS)
 def test_every_flipped_byte(name):
     """In one of its bits."""
     data, draw = Set(name), random.Random(name)

@@ -1,7 +1,8 @@
-"""The promises about damage, for sets in containers. Their loaders hold each inventory to its files."""
+"""The promises about damage, for containers. Their loaders hold each inventory to its files."""
 
 import json
 import random
+import re
 from typing import NamedTuple
 
 import tokshard
@@ -92,17 +93,22 @@ def _outcome(data, report, done, case):
     if any(finding.severity != "note" for finding in again.findings):
         return "a shard is still reported"
     rows, true_rows = data.layout.load("data"), [*map(data.layout.rows, data.parts)]
-    numbers = {str(row): n for n, row in enumerate(row for own in true_rows for row in own)}
-    kept = [numbers[text] for text in map(str, rows) if text in numbers]
+    numbers = {_key(row): n for n, row in enumerate(row for own in true_rows for row in own)}
+    kept = [numbers[text] for text in map(_key, rows) if text in numbers]
     assert kept == sorted({*kept}), case
     harmed = {path for kind, path in done if kind not in damage.IN_INVENTORIES}
     for path, own in zip(data.paths, true_rows, strict=True):
-        assert path in harmed or {numbers[str(row)] for row in own} <= {*kept}, case
+        assert path in harmed or {numbers[_key(row)] for row in own} <= {*kept}, case
     if len(kept) == len(rows):
         return "all true"
-    notes = [note for shard in report.shards for note in shard.notes]
-    assert any("document" in note for note in notes), (case, [s.changes for s in report.shards])
+    notes = [note for shard in report.shards if shard.path in harmed for note in shard.notes]
+    is_admitted = any(re.search("any document|may be wrongly divided", note) for note in notes)
+    assert is_admitted, (case, [(shard.changes, shard.notes) for shard in report.shards])
     return "a doubt is noted"
+
+
+def _key(row):
+    return json.dumps(row, sort_keys=True)
 
 
 def lossless_is_the_original(layout, seed):
@@ -121,9 +127,9 @@ def lossless_is_the_original(layout, seed):
         if content != damaged.get(file) and not file.endswith(".json"):
             assert content == original[file], (case, file)
         elif content != damaged.get(file) and is_all_fixed:
-            assert lasting(content) == lasting(original[file]), (case, file)
+            assert _lasting(content) == _lasting(original[file]), (case, file)
     return "lossless" if changes else "no lossless fix"
 
 
-def lasting(inventory):
+def _lasting(inventory):
     return {key: value for key, value in json.loads(inventory).items() if key not in _RENEWED}

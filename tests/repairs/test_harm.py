@@ -2,10 +2,12 @@
 
 import os
 from collections import Counter
+from itertools import product
 
 import pytest
 
-from tests.harm.promises import CASES, lossless_is_the_original
+from tests.container_sets import CONTAINERS
+from tests.harm.promises import CASES, CONTAINER_CASES, lossless_is_the_original
 from tests.harm.sets import LAYOUTS
 from tokshard.formats.detect import FORMATS
 
@@ -28,9 +30,22 @@ def test_a_promise(promise, layout, tmp_path):
         assert outcomes["lossless"]
 
 
+@pytest.mark.parametrize("promise", dict(CONTAINER_CASES), ids=lambda promise: promise.__name__)
+def test_a_promise_in_containers(promise, tmp_path):
+    outcomes = Counter()
+    for layout, seed in product(CONTAINERS, range(3)):
+        os.mkdir(folder := tmp_path / f"{layout}-{seed}")
+        os.chdir(folder)
+        outcomes[promise(layout, seed)] += 1
+    if promise.__name__ == "every_document_is_true":
+        assert outcomes["all true"] > outcomes.total() / 3
+    if promise.__name__ == "lossless_is_the_original":
+        assert outcomes["lossless"]
+
+
 def test_every_format_that_is_written_to_has_a_layout():
     written = {name for name, format in FORMATS.items() if format.rewriting}
-    assert {layout.format for layout in LAYOUTS.values()} == written
+    assert {layout.format for layout in (LAYOUTS | CONTAINERS).values()} == written
 
 
 @pytest.mark.parametrize(

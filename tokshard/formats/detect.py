@@ -1,9 +1,10 @@
 """From a path to a `Shard`: a suffix makes a file a candidate, and its content decides."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from tokshard.core.dtypes import UINT8
-from tokshard.core.errors import TokshardError
+from tokshard.core.errors import MisreadError, TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped, Traits
 from tokshard.core.wording import unknown
@@ -88,7 +89,10 @@ def _open(file: File, settings: Settings, *, thoroughly: bool) -> Shard | Skippe
     stated = find_format(settings.format) if settings.format else None
     detected = next(format for format in FORMATS.values() if format.claims(file))
     if detected.open_thoroughly and stated is not raw.FORMAT:
-        return (detected.open_thoroughly if thoroughly else detected.open)(file, settings)
+        if not thoroughly:
+            with suppress(MisreadError):
+                return detected.open(file, settings)
+        return detected.open_thoroughly(file, settings)
     chosen = detected if stated is None or file.path.endswith(INDEX_SUFFIXES) else stated
     other: Shard | Skipped | None = containers.recognise(file)
     if other is None and chosen.open is not detected.open:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokshard.core.errors import MisreadError
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
@@ -32,13 +31,8 @@ def open_mds(file: File, base: Shard, settings: Settings, *, thoroughly: bool) -
         return containers.without_extra(file.path, "a compressed MDS shard", extra)
     if unpacking.method:
         base = replace(base, decoder=unpacking)
-    try:
-        with unpacking(file.state) as contents:
-            shard = _opened(file, contents, base, unpacking, settings)
-    except MisreadError:
-        if thoroughly:
-            raise
-        return open_mds(file, base, settings, thoroughly=True)
+    with unpacking(file.state) as contents:
+        shard = _opened(file, contents, base, unpacking, settings)
     return (
         shard
         if isinstance(shard, Skipped)

@@ -10,10 +10,12 @@ from tokshard.formats.base import Create, Rewriting
 from tokshard.formats.common.blocks import as_ranges
 from tokshard.formats.common.chunks import Unpacking, table_for, write_chunk
 from tokshard.formats.common.copying import Kept, RowCopier, salvage
-from tokshard.formats.mds.inventory import method_of
+from tokshard.formats.common.recovery import Clues, Recovery
+from tokshard.formats.mds.inventory import entry_of, method_of
 from tokshard.formats.mds.samples import Layout
 
 _BLOCK_BYTES = 1 << 22
+_UNCONFIRMED = "any document may be changed too: the old hash confirms none, nor will the new one"
 
 
 def _copy_rows(shard: Shard, kept: Kept, create: Create, name: str) -> None:
@@ -32,4 +34,12 @@ def _copy_rows(shard: Shard, kept: Kept, create: Create, name: str) -> None:
         write_chunk(create, name, method_of(name), chain([table, config], samples))
 
 
-REWRITING = Rewriting((), partial(RowCopier, _copy_rows), salvage, holds_rows=True)
+def _recover(shard: Shard, clues: Clues) -> Recovery:
+    recovery, listed = salvage(shard, clues), entry_of(shard.path)
+    if listed and listed.stored["raw_data"]["hashes"]:
+        for rule, remedy in recovery.remedies.items():
+            recovery.remedies[rule] = remedy._replace(doubt=_UNCONFIRMED)
+    return recovery
+
+
+REWRITING = Rewriting((), partial(RowCopier, _copy_rows), _recover, holds_rows=True)
