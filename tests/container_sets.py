@@ -171,17 +171,12 @@ def _mds_row(entry, sample):
     columns = zip(entry["column_names"], entry["column_encodings"], sizes, strict=True)
     for name, encoding, size in columns:
         data, at = sample[at : at + size], at + size
-        decode = {"str": partial(bytes.decode, errors="replace"), "ndarray:int32": _mds_array}[
-            encoding
-        ]
+        decode = {
+            "str": partial(bytes.decode, errors="replace"),
+            "ndarray:int32": writers.mds_array,
+        }[encoding]
         row["ids" if name == "tokens" else name] = decode(data)
     return row
-
-
-def _mds_array(data):
-    rank, width = data[0] >> 2, 1 << (data[0] & 3)
-    shape = np.frombuffer(data, f"<u{width}", rank, 1)
-    return np.frombuffer(data, "<i4", offset=1 + rank * width).reshape(shape).tolist()
 
 
 def _write_masked(folder, parts):

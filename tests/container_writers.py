@@ -171,6 +171,13 @@ def mds_value(encoding, value):
     return code * (not details) + head + array.tobytes()
 
 
+def mds_array(data, dtype="int32"):
+    """From the encoding ndarray:DTYPE."""
+    rank, width = data[0] >> 2, 1 << (data[0] & 3)
+    shape = np.frombuffer(data, f"<u{width}", rank, 1)
+    return np.frombuffer(data, dtype, offset=1 + rank * width).reshape(shape).tolist()
+
+
 def mds_size(encoding):
     kind, *details = encoding.split(":")
     if len(details) == 2:

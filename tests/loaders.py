@@ -6,6 +6,7 @@ A loader returns the documents, or one list of tokens if its format marks none. 
 
 import csv
 import gzip
+import json
 import struct
 import tokenize
 import zlib
@@ -13,7 +14,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from tests.container_writers import items_of, mds_array, zstd
 from tests.writers import TYPE_CODES
 
 REFUSALS = (
@@ -127,8 +131,62 @@ def olmo(path, dtype):
     return _spans(Path(path).read_bytes(), dtype, spans)
 
 
+def _ids_of(table):
+    table.validate(full=True)
+    return table.column(0).to_pylist()
+
+
+def arrow(path, _=None):
+    data = Path(path).read_bytes()
+    begin = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
+    only_ids = [begin(data).schema.get_field_index("input_ids")]
+    return _ids_of(begin(data, options=pa.ipc.IpcReadOptions(included_fields=only_ids)).read_all())
+
+
+def parquet(path, _=None):
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        return _ids_of(file.read(["input_ids"], use_threads=False))
+
+
+def _unpacked(path):
+    data = Path(path).read_bytes()
+    return zstd.decompress(data) if ".zstd" in Path(path).name else data
+
+
+def litdata(path, dtype):
+    """TokensLoader skips the offsets."""
+    data = _unpacked(path)
+    return [np.frombuffer(data, dtype, offset=4 * int.from_bytes(data[:4], "little") + 8).tolist()]
+
+
+def mds(path, dtype):
+    """Of columns that all vary in size, with the tokens in the last."""
+    data = _unpacked(path)
+    count, first = struct.unpack_from("<II", data)
+    columns, rows = len(json.loads(data[4 * count + 8 : first])["column_names"]), []
+    for sample in items_of(data):
+        stored = sample[4 * columns + sum(struct.unpack_from(f"<{columns - 1}I", sample)) :]
+        rows.append(mds_array(stored, dtype))
+    return rows
+
+
 # Each takes a path and, for formats that do not declare it, the type of the tokens.
 LOADERS = {
     load.__name__.replace("_", "-"): load
-    for load in (llmc, llmc_eval, megatron, fairseq, tntidx, litpkds, npy, raw, datatrove, olmo)
+    for load in (
+        llmc,
+        llmc_eval,
+        megatron,
+        fairseq,
+        tntidx,
+        litpkds,
+        npy,
+        raw,
+        datatrove,
+        olmo,
+        arrow,
+        parquet,
+        litdata,
+        mds,
+    )
 }

@@ -29,6 +29,9 @@ _LONG = documents(30)  # several windows
 _SENTENCES = [part for doc in CLOSED for part in (doc[:9], doc[9:])]
 _MASKS = [[token % 2 for token in doc] for doc in CLOSED]
 
+_TOO_LARGE = "is above the limit"
+_NO_SHARD = ("contains no shard", "the folder holds no", _TOO_LARGE)
+
 # Each setting, how often it is stated, and its values.
 _SETTINGS: list[tuple[str, float, list[Any]]] = [
     ("vocab", 0.75, [VOCAB] * 8 + [1, 50304, 128256, 2**40]),
@@ -58,10 +61,11 @@ def _scan(stated: Stated, folder: str = FOLDER, **more: Any) -> Report | None:
     try:
         report = tokshard.scan(folder, jobs=1, **stated, **more)
     except TokshardError as error:
-        if "yields no shard" in str(error) or "the folder holds no" in str(error):
+        if any(words in str(error) for words in _NO_SHARD):
             return None
         raise
-    assert report.exit_status != 2, report.findings
+    for finding in report.findings:
+        assert finding.rule != "unreadable" or _TOO_LARGE in finding.message, finding
     said = [(finding.rule, finding.path) for finding in report.findings]
     assert len(said) == len({*said}), "a rule spoke twice about one shard"
     return report

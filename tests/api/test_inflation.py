@@ -102,4 +102,4 @@ def test_each_is_refused_or_reported_under_a_cap(said):
     for name, scope in REFUSED.items():
         assert f"is above the limit of 8 MiB for {scope}" in said[name], name
     for name in UNDERSTATED:
-        assert "more follow" in said[name], name
+        assert "unpacks to more bytes than its table" in said[name], name

@@ -24,6 +24,7 @@ from tokshard.storage.streams import DecodedFile
 from tokshard.tokens.offsets import Offsets, edges_of
 
 _FRONT_BYTES = 1 << 18  # holds the offsets of an ordinary chunk
+_USUAL_RATIO = 16  # ids are seldom compressed to less
 
 
 class _InflatedFile(DecodedFile):
@@ -32,15 +33,15 @@ class _InflatedFile(DecodedFile):
     def __init__(self, file: File, method: str, *, thoroughly: bool) -> None:
         self._file, self._method = file, method
         self._known = decoded("front", file.state, lambda: self._inflate(_FRONT_BYTES))
-        if self._known.end != "more":
-            self._declared = len(self._known.data)
-        else:
+        size, self.end = len(self._known.data), self._known.end
+        if self.end == "more":
             self._declared = self._last_offset()
-            self._known = self._whole() if thoroughly else self._known
-        self.end = self._known.end
-        is_estimate = self.end == "more" and not thoroughly
-        self.end = "whole" if is_estimate else self.end
-        super().__init__(file.state, self._declared if is_estimate else len(self._known.data))
+            if not thoroughly and size < self._declared <= limits.INFLATED_BYTES.most:
+                size, self.end = self._declared, "whole"  # until reading shows otherwise
+            else:
+                self._known = self._whole()
+                size, self.end = len(self._known.data), self._known.end
+        super().__init__(file.state, size)
 
     def read_into(self, memory: memoryview, byte_offset: int) -> int:
         stop = min(byte_offset + len(memory), self.size)
@@ -58,14 +59,22 @@ class _InflatedFile(DecodedFile):
 
     def _last_offset(self) -> int:
         table_bytes = 4 * int.from_bytes(self._known.data[:4], "little") + 8
-        limits.INFLATED_BYTES.require(self._file.path, table_bytes)
+        if table_bytes > limits.INFLATED_BYTES.most:
+            return table_bytes
         table = self._known if table_bytes <= _FRONT_BYTES else self._inflate(table_bytes)
         size = int.from_bytes(table.data[table_bytes - 4 : table_bytes], "little")
-        limits.INFLATED_BYTES.require(self._file.path, size)
         return max(size, table_bytes)
 
     def _whole(self) -> Inflation:
-        return decoded("inflated", self._file.state, lambda: self._inflate(self._declared))
+        limit, most = limits.INFLATED_BYTES, self._declared
+        # Damage can declare any size. A stream that ends within reason shows that it has.
+        if most > limit.most:
+            most = _USUAL_RATIO * self._file.size
+            limit.require(self._file.path, most)
+        whole = decoded("inflated", self._file.state, lambda: self._inflate(most))
+        if whole.end == "more":
+            limit.require(self._file.path, self._declared)
+        return whole
 
     def _inflate(self, most_bytes: int) -> Inflation:
         return inflate(self._file, self._method, most_bytes)
@@ -99,6 +108,8 @@ def stream_fault(contents: File) -> Finding | None:
             f"its compressed stream is damaged; {counted(contents.size, 'byte')} came out of it"
         )
         return found("bad-checksum", contents.path, message, FETCH_AGAIN, fix="none")
+    if end == "more":
+        return unusable(contents, "it unpacks to more bytes than its table of offsets promises")
     if end == "cut":
         message = (
             f"its compressed stream is cut short, after {counted(contents.size, 'byte')} came out"

@@ -123,6 +123,7 @@ def check_mds(shard: Shard, settings: Settings) -> Shard:
     with Unpacking(inventory.method_of(shard.path), thoroughly=bool(shard.companions))(
         state
     ) as contents:
+        contents.read(contents.size - 1, 1)  # the ids may end before a damaged stream does
         if fault := copy_fault(shard, contents):
             return shard.with_finding(fault)
     if f"{header['column']} bytes" not in str(header["columns"]).split(", "):
