@@ -66,7 +66,8 @@ def _scan(stated: Stated, folder: str = FOLDER, **more: Any) -> Report | None:
         raise
     for finding in report.findings:
         assert finding.rule != "unreadable" or _TOO_LARGE in finding.message, finding
-    said = [(finding.rule, finding.path) for finding in report.findings]
+    # Labels are a column of their own, whose range is judged apart from that of the ids.
+    said = [(each.rule, each.path, "and not -100" in each.message) for each in report.findings]
     assert len(said) == len({*said}), "a rule spoke twice about one shard"
     return report
 

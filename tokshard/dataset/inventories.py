@@ -127,6 +127,6 @@ def _difference(listed: Listed, shard: Shard) -> Difference | None:
     """Under a fault of the shard's own, the entry may well be the one that is right."""
     real = {} if any(each.severity == "error" for each in shard.faults) else dict(shard.header)
     for fact, value in listed.facts.items():
-        if real.get(fact, value) != value:
+        if fact in real and real[fact] != value:
             return Difference(fact, value, real[fact])
     return None

@@ -27,7 +27,13 @@ def judge_names_and_sizes(dataset: Dataset) -> Iterator[Finding]:
         return name in repaired(folder)
 
     comparisons = compare_inventories(dataset)
-    yield from chain.from_iterable(map(judge_inventory, comparisons))
+    # A shard may be in two inventories, and have a fault of its own. Its gravest finding will do.
+    said = {(each.rule, each.path) for shard in dataset.shards for each in shard.faults}
+    findings = chain.from_iterable(map(judge_inventory, comparisons))
+    for finding in sorted(findings, key=lambda each: each.severity != "error"):
+        if (finding.rule, finding.path) not in said:
+            said.add((finding.rule, finding.path))
+            yield finding
     # An inventory says better than their numbers and sizes do which shards there should be.
     listed = {
         shard.path

@@ -85,8 +85,19 @@ class RowFaults:
         return found(rule, self._path, message, advice, places, count=count, fix="lossy")
 
 
+def _one_for_each_rule(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """A repair goes by the rule, so one that it cannot fix must not hide behind another."""
+    by_rule: dict[str, Finding] = {}
+    for each in findings:
+        if (first := by_rule.setdefault(each.rule, each)) is not each:
+            fix = each.fix if each.fix == "none" else first.fix
+            by_rule[each.rule] = replace(first, message=f"{first.message}; {each.message}", fix=fix)
+    return tuple(by_rule.values())
+
+
 def finished(shard: Shard, settings: Settings) -> Shard:
     """With what remains to be said about any table."""
+    shard = replace(shard, findings=_one_for_each_rule(shard.findings))
     if not (shard.extents or shard.faults):
         cause = "the table has no rows" if not shard.declared_documents else "every row is empty"
         return shard.with_finding(empty_shard(shard.path, cause))
