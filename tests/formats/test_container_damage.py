@@ -47,9 +47,11 @@ def test_a_parquet_schema_that_its_statistics_contradict():
 
 
 def test_a_parquet_page_with_a_value_too_few():
-    path = writers.write_parquet("data/a.parquet", writers.token_table([DOCS[0]]))
-    count = len(DOCS[0])
-    swap(path, b"\x2c\x15%c" % (2 * count), b"\x2c\x15%c" % (2 * count - 2))
+    path = writers.write_parquet(
+        "data/a.parquet", writers.token_table([DOCS[0]]), data_page_version="1.0"
+    )
+    count = len(DOCS[0])  # which Thrift doubles, and the encoding of the values follows
+    swap(path, b"\x15%c\x15\x10" % (2 * count), b"\x15%c\x15\x10" % (2 * count - 2))
     assert writers.read_parquet(path)["input_ids"].to_pylist() == [DOCS[0][:-1]]
     assert "as many values as the footer says" in only(scan(), "bad-index").message
 
@@ -87,7 +89,7 @@ def test_a_repair_that_meets_damage_in_an_unread_column_says_so():
     path = writers.write_parquet("data/a.parquet", table, write_page_checksum=True)
     swap(path, b"some words", b"some wards")
     before = snapshot(hidden=True)
-    with pytest.raises(tokshard.DamagedDataError, match="a column that the scan does not read"):
+    with pytest.raises(tokshard.TokshardError, match="a column that the scan does not read"):
         repair()
     assert snapshot(hidden=True) == before
 

@@ -16,7 +16,7 @@ import tokshard
 from tests.container_sets import CONTAINERS, REFUSALS
 from tests.formats.test_mutations import Mutant
 from tests.readers import snapshot
-from tests.writers import EOT, VOCAB, documents, write
+from tests.writers import EOT, VOCAB, documents
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.formats.common import chunks
@@ -43,6 +43,12 @@ def name(request, monkeypatch):
         monkeypatch.setattr(chunks, "_FRONT_BYTES", 8)
         monkeypatch.setitem(COVERED, name, ["index.json"])
     return name
+
+
+def overwrite(path, content):
+    """Emptying it first would make some file systems wait for the disk."""
+    with open(path, "r+b") as file:
+        file.truncate(file.write(content))
 
 
 class Set:
@@ -83,12 +89,12 @@ class Set:
         """Each while it is in place."""
         draw = random.Random(self.name)
         for mutant in mutants:
-            write(path := f"data/{mutant.file}", mutant.content)
+            overwrite(path := f"data/{mutant.file}", mutant.content)
             is_settled = self.fails_to_open(mutant.file)
             if not (is_settled and draw.random() > SCANNED_SHARE) and self.passes():
                 assert not is_settled, mutant
                 yield mutant
-            write(path, self.files[mutant.file])
+            overwrite(path, self.files[mutant.file])
 
 
 def values_of(rows):
@@ -124,7 +130,7 @@ def is_in_an_unread_column(data, mutant):
 
 
 def is_only_for_the_loader(data, mutant):
-    """Settings in an inventory that say nothing about the shards, and hashes beside the one used."""
+    """Settings in an index that say nothing about the shards, and a second hash."""
     spans = re.finditer(
         rb'"item_loader": "\w+"|"data_spec": ".*]"|"sha1": "\w+"|"xxh64":', data.files[mutant.file]
     )
@@ -144,9 +150,21 @@ def test_every_truncation(name):
     assert not [*data.unnoticed(mutants)]
 
 
+def own_bytes(name, content):
+    """Without a part that is laid out as in the plainer set of its format."""
+    size = len(content)
+    if name == "arrow-file":  # around the stream
+        return [*range(16), *range(size - 18 - int.from_bytes(content[-10:-6], "little"), size)]
+    if name == "arrow-lz4":  # after the schema
+        return range(8 + int.from_bytes(content[4:8], "little"), size)
+    if name == "parquet-checked":  # before the footer
+        return range(size - 8 - int.from_bytes(content[-8:-4], "little"))
+    return range(size)
+
+
 def flips(data, masks):
     for file, content in data.files.items():
-        for at in range(len(content)):
+        for at in own_bytes(data.name, content):
             for mask in masks():
                 yield Mutant(
                     file, at, content[:at] + bytes([content[at] ^ mask]) + content[at + 1 :]

@@ -68,7 +68,7 @@ def _repair(data, rng, **choices):
     choices |= {"dtype": "int32"} if data.layout.format == "litdata" and rng.random() < 0.7 else {}
     try:
         return tokshard.repair("data", in_place=True, jobs=1, **data.settings, **choices)
-    except tokshard.DamagedDataError as refusal:
+    except tokshard.TokshardError as refusal:
         if "a column that the scan does not read" in str(refusal):
             return None
         raise

@@ -16,6 +16,7 @@ from tokshard.dataset.discovery import Discovery, real_path
 from tokshard.dataset.members import Member
 from tokshard.dataset.model import Dataset, Stock
 from tokshard.dataset.roots import common_folder
+from tokshard.formats.common.inventory import Inventory
 from tokshard.judge.report import make_report
 from tokshard.judge.verdict import judge
 from tokshard.reading.reading import Reading, RepeatedReading
@@ -104,6 +105,8 @@ def run_repair(
         minds_links = out is None and links.has_links(dataset)
         if minds_links:
             dataset = links.by_their_own_names(dataset, reading)
+        if out is not None and dataset.stocks:
+            dataset = _without_outer_inventories(dataset)
         schedule = make_schedule(dataset, reading, choices)
         if minds_links:
             schedule = links.sparing_other_shards(schedule, dataset)
@@ -134,6 +137,26 @@ def run_repair(
                 {f: None for p in (*schedule.plans.values(), *inventories) for f in p.further_flags}
             ),
         )
+
+
+def _without_outer_inventories(dataset: Dataset) -> Dataset:
+    """A copy has none from above its folders, and needs none where those have their own."""
+    root = common_folder([*dataset.members], dataset.job.paths)
+    covered = {
+        path for each in dataset.stocks if _is_in(each.inventory, root) for path in each.paths
+    }
+    return replace(
+        dataset,
+        stocks=[
+            each
+            for each in dataset.stocks
+            if _is_in(each.inventory, root) or {*each.paths} - covered
+        ],
+    )
+
+
+def _is_in(inventory: Inventory, folder: str) -> bool:
+    return abspath(inventory.path).startswith(os.path.join(folder, ""))
 
 
 def _with_inventories(repairs: list[ShardRepair], plans: list[InventoryPlan]) -> list[ShardRepair]:
@@ -210,7 +233,7 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
         by_folder = {folder: _Part(paths, []) for folder, paths in _by(new_folder, shards).items()}
         for plan in work.inventories:
             path = plan.inventory.path
-            if abspath(path).startswith(os.path.join(root, "")):
+            if _is_in(plan.inventory, root):
                 by_folder.setdefault(new_folder(path), _Part([], [])).inventories.append(plan)
         for folder, part in by_folder.items():
             stack.enter_context(locked(folder))

@@ -46,7 +46,7 @@ def folders_tied_to(folders: Iterable[str]) -> list[str]:
 
 
 def _named_by(record: Record) -> set[Record]:
-    """Nothing, if the file is damaged: each record is then undone by itself, which loses no data."""
+    """Nothing, if the file is damaged: the record is then undone by itself, which loses no data."""
     try:
         with open_file(record.file(_NAME)) as file:
             serials = json.loads(file.read(0, file.size))
