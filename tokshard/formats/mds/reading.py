@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tokshard.core.dtypes import UINT8, TokenType
-from tokshard.core.errors import MisreadError
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
@@ -33,13 +32,8 @@ def open_mds(file: File, base: Shard, settings: Settings, *, thoroughly: bool) -
         return containers.without_extra(file.path, "a compressed MDS shard", extra)
     if unpacking.method:
         base = replace(base, decoder=unpacking)
-    try:
-        with unpacking(file.state) as contents:
-            shard = _opened(file, contents, base, unpacking, settings)
-    except MisreadError:
-        if thoroughly:
-            raise
-        return open_mds(file, base, settings, thoroughly=True)
+    with unpacking(file.state) as contents:
+        shard = _opened(file, contents, base, unpacking, settings)
     return (
         shard
         if isinstance(shard, Skipped)
@@ -114,8 +108,8 @@ def _facts(file: File, layout: Layout) -> tuple[tuple[str, int | str], ...]:
     is_packed = inventory.method_of(file.path) is not None
     facts |= {"packed bytes": file.size} if is_packed else {}
     listed = inventory.entry_of(file.path)
-    # An entry that differs in more than its hash is stale, which the inventory's own rule reports.
-    if listed and all(facts.get(key, value) == value for key, value in listed.facts.items()):
+    # An entry of another size is stale, which the inventory's own rule reports.
+    if listed and listed.facts.get("packed bytes" if is_packed else "bytes") == file.size:
         hashes = (listed.stored["zip_data" if is_packed else "raw_data"] or {}).get("hashes", {})
         for name in [*filter(hashes.__contains__, _QUICKEST), *hashes][:1]:
             facts["listed hash"] = f"{name} {hashes[name]}"
@@ -139,6 +133,7 @@ def check_mds(shard: Shard, settings: Settings) -> Shard:
     with Unpacking(inventory.method_of(shard.path), thoroughly=bool(shard.companions))(
         state
     ) as contents:
+        contents.read(contents.size - 1, 1)  # the ids may end before a damaged stream does
         if fault := copy_fault(shard, contents):
             return shard.with_finding(fault)
     if f"{header['column']} bytes" not in str(header["columns"]).split(", "):
