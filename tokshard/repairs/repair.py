@@ -16,6 +16,7 @@ from tokshard.dataset.discovery import Discovery, real_path
 from tokshard.dataset.members import Member
 from tokshard.dataset.model import Dataset, Stock
 from tokshard.dataset.roots import common_folder
+from tokshard.formats.common.inventory import Inventory
 from tokshard.judge.report import make_report
 from tokshard.judge.verdict import judge, read_for_judging
 from tokshard.reading.reading import Reading, RepeatedReading
@@ -35,7 +36,7 @@ from tokshard.repairs.staging import (
     verified,
     write_plans,
 )
-from tokshard.storage import journal
+from tokshard.storage import journal, partners
 from tokshard.storage.destination import destination
 from tokshard.storage.files import require_unchanged
 from tokshard.storage.local import changed
@@ -97,12 +98,15 @@ def run_repair(
     job = job.with_sources(partial(replace, deep=wants_items or REPETITION in choices.named_rules))
     with RepeatedReading(job.whole, progress) as reading:
         dataset = read_for_judging(job, reading)
-        rolled_back = _roll_back_interrupted(dataset) if in_place else []
-        if rolled_back:
-            dataset = read_dataset(job, reading)
+        rolled_back: list[str] = []
+        # An index above a folder comes to light only once the shards there can be read.
+        while in_place and (more := _roll_back_interrupted(dataset)):
+            dataset, rolled_back = read_dataset(job, reading), rolled_back + more
         minds_links = out is None and links.has_links(dataset)
         if minds_links:
             dataset = links.by_their_own_names(dataset, reading)
+        if out is not None and dataset.stocks:
+            dataset = _without_outer_inventories(dataset)
         schedule = make_schedule(dataset, reading, choices)
         if minds_links:
             schedule = links.sparing_other_shards(schedule, dataset)
@@ -133,6 +137,26 @@ def run_repair(
                 {f: None for p in (*schedule.plans.values(), *inventories) for f in p.further_flags}
             ),
         )
+
+
+def _without_outer_inventories(dataset: Dataset) -> Dataset:
+    """A copy has none from above its folders, and needs none where those have their own."""
+    root = common_folder([*dataset.members], dataset.job.paths)
+    covered = {
+        path for each in dataset.stocks if _is_in(each.inventory, root) for path in each.paths
+    }
+    return replace(
+        dataset,
+        stocks=[
+            each
+            for each in dataset.stocks
+            if _is_in(each.inventory, root) or {*each.paths} - covered
+        ],
+    )
+
+
+def _is_in(inventory: Inventory, folder: str) -> bool:
+    return abspath(inventory.path).startswith(os.path.join(folder, ""))
 
 
 def _with_inventories(repairs: list[ShardRepair], plans: list[InventoryPlan]) -> list[ShardRepair]:
@@ -209,7 +233,7 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
         by_folder = {folder: _Part(paths, []) for folder, paths in _by(new_folder, shards).items()}
         for plan in work.inventories:
             path = plan.inventory.path
-            if abspath(path).startswith(os.path.join(root, "")):
+            if _is_in(plan.inventory, root):
                 by_folder.setdefault(new_folder(path), _Part([], [])).inventories.append(plan)
         for folder, part in by_folder.items():
             stack.enter_context(locked(folder))
@@ -233,11 +257,7 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
 
 
 def _files_of_part(part: _Part) -> list[str]:
-    beside = (
-        file
-        for each in part.inventories
-        for file in (each.inventory.path, *each.inventory.other_files)
-    )
+    beside = (each.inventory.path for each in part.inventories)
     return [*(file for path in part.paths for file in files_of(path)), *filter(is_offered, beside)]
 
 
@@ -284,12 +304,23 @@ def _write_and_commit(
         for (part, _), transaction in zip(parts, transactions, strict=True):
             for plan in (each for each in part.inventories if each.rewrites):
                 written[plan.inventory.path] = plan.write(transaction, after, contents)
-            if not replaces:
+            if replaces:
+                partners.tie(transaction.record, _records_listed_by(part, parts))
+            else:
                 copy_files(_files_of_part(part._replace(paths=[])), transaction)
         commit(transactions, require_sources)
     stocks = [Stock(written.get(each.path, each), paths) for each, paths in after.stocks]
     after = replace(after, stocks=stocks)
     return after, logs
+
+
+def _records_listed_by(
+    part: _Part, parts: Sequence[tuple[_Part, journal.Record]]
+) -> list[journal.Record]:
+    """Those in other folders whose shards its inventories describe."""
+    listed = {path for plan in part.inventories for path in plan.paths}
+    others = parts if listed else ()
+    return [record for each, record in others if each is not part and listed & {*each.paths}]
 
 
 def _require_as_scanned(dataset: Dataset, path: str, plan: Plan | None) -> None:

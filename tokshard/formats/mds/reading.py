@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokshard.core.errors import MisreadError
+from tokshard.core.dtypes import UINT8, TokenType
 from tokshard.core.findings import Finding, found
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard, Skipped
@@ -32,13 +32,8 @@ def open_mds(file: File, base: Shard, settings: Settings, *, thoroughly: bool) -
         return containers.without_extra(file.path, "a compressed MDS shard", extra)
     if unpacking.method:
         base = replace(base, decoder=unpacking)
-    try:
-        with unpacking(file.state) as contents:
-            shard = _opened(file, contents, base, unpacking, settings)
-    except MisreadError:
-        if thoroughly:
-            raise
-        return open_mds(file, base, settings, thoroughly=True)
+    with unpacking(file.state) as contents:
+        shard = _opened(file, contents, base, unpacking, settings)
     return (
         shard
         if isinstance(shard, Skipped)
@@ -72,6 +67,15 @@ def _opened(
         size = BlockSize(len(pieces.starts), int(pieces.edges[-1]) // column.dtype.width, 0)
         return ColumnLayout([size], decoder.row_edges, decoder)
 
+    # Rows of narrower ids need not divide into this type, and must not be dropped for that.
+    tokens = chosen.tokens
+    if encodings[tokens.name] == "bytes" and len(
+        SampleColumn(tokens, unpacking).rows(file.state).broken
+    ):
+        with SampleColumn(tokens._replace(dtype=UINT8), unpacking)(file.state) as data:
+            width = apparent_width(data, 0, settings.vocab)
+        if width and width != tokens.dtype.width:
+            return base.with_finding(_of_another_width(file.path, tokens.dtype, width))
     shard = faults.noted_in(
         table_shard(replace(base, header=_facts(file, layout)), file.state, chosen, locate)
     )
@@ -104,8 +108,8 @@ def _facts(file: File, layout: Layout) -> tuple[tuple[str, int | str], ...]:
     is_packed = inventory.method_of(file.path) is not None
     facts |= {"packed bytes": file.size} if is_packed else {}
     listed = inventory.entry_of(file.path)
-    # An entry that differs in more than its hash is stale, which the inventory's own rule reports.
-    if listed and all(facts.get(key, value) == value for key, value in listed.facts.items()):
+    # An entry of another size is stale, which the inventory's own rule reports.
+    if listed and listed.facts.get("packed bytes" if is_packed else "bytes") == file.size:
         hashes = (listed.stored["zip_data" if is_packed else "raw_data"] or {}).get("hashes", {})
         for name in [*filter(hashes.__contains__, _QUICKEST), *hashes][:1]:
             facts["listed hash"] = f"{name} {hashes[name]}"
@@ -129,20 +133,23 @@ def check_mds(shard: Shard, settings: Settings) -> Shard:
     with Unpacking(inventory.method_of(shard.path), thoroughly=bool(shard.companions))(
         state
     ) as contents:
+        contents.read(contents.size - 1, 1)  # the ids may end before a damaged stream does
         if fault := copy_fault(shard, contents):
             return shard.with_finding(fault)
     if f"{header['column']} bytes" not in str(header["columns"]).split(", "):
         return shard
     with TokenSource.of(shard) as source:
         width = apparent_width(source, 0, settings.vocab)
-    if width in (None, shard.token_type.width):
+    if width is None or width == shard.token_type.width:
         return shard
-    real = type_of_width(width, signed=True)
-    message = (
-        f"its column of bytes is read as {shard.token_type.name}, but the ids look {real.name}"
-    )
-    advice = f"pass --dtype {real.name}, and have the loader read that type"
-    finding = found(
-        "wrong-width", shard.path, message, advice, fix="none", explained_by=f"--dtype {real.name}"
-    )
+    finding = _of_another_width(shard.path, shard.token_type, width)
     return replace(shard, is_scannable=False).with_finding(finding)
+
+
+def _of_another_width(path: str, dtype: TokenType, width: int) -> Finding:
+    real = type_of_width(width, signed=True)
+    message = f"its column of bytes is read as {dtype.name}, but the ids look {real.name}"
+    advice = f"pass --dtype {real.name}, and have the loader read that type"
+    return found(
+        "wrong-width", path, message, advice, fix="none", explained_by=f"--dtype {real.name}"
+    )
