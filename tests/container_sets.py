@@ -145,8 +145,8 @@ def _mds(columns=(), *, merged=False, **options):
         return paths
 
     def load(folder):
-        for group in Path(folder).glob("[ab]/index.json"):
-            _load_mds(group.parent)
+        for group in {shard.parent for shard in Path(folder).glob("[ab]/*.mds")}:
+            _load_mds(group)
         return _load_mds(folder)
 
     return Container("mds", write_all, load, columns, "compression" in options)

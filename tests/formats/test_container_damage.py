@@ -1,5 +1,6 @@
 """Damage to containers that a flipped bit in one small shard does not reach, or not every time."""
 
+import random
 import shutil
 import struct
 from pathlib import Path
@@ -12,7 +13,7 @@ from tests import container_writers as writers
 from tests.conftest import only, rules_of
 from tests.container_sets import CONTAINERS
 from tests.readers import snapshot
-from tests.writers import EOT, VOCAB, append, as_bytes, documents, patch, write
+from tests.writers import EOT, VOCAB, append, as_bytes, cut, documents, patch, write
 
 DOCS, BAD = documents(6), [7, 8, 60000, EOT]
 
@@ -168,6 +169,13 @@ def test_a_stale_shard_is_reported_once_although_two_indexes_list_it():
     path, _ = CONTAINERS["mds-merged"].make("data", [DOCS[:3], DOCS[3:]])
     shutil.copy(*CONTAINERS["mds"].make("other", [DOCS[:2]]), path)
     only(scan(), "bad-index")
+
+
+@pytest.mark.parametrize("lost_bytes", [8, 2000])
+def test_a_cut_part_with_garbage_does_not_pass_for_narrow_ids_and_extra_data(lost_bytes):
+    [path] = CONTAINERS["olmo-masked"].make("data", [documents(40)])
+    cut(patch(path, 512, random.Random(0).randbytes(512)), lost_bytes)
+    assert ("truncated", "error") in rules_of(scan())
 
 
 def test_a_copy_of_one_group_is_not_held_to_the_merged_index():

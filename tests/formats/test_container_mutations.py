@@ -14,7 +14,7 @@ import pytest
 
 import tokshard
 from tests.container_sets import CONTAINERS, REFUSALS
-from tests.formats.test_mutations import Mutant
+from tests.formats.test_mutations import Mutant, cuts
 from tests.readers import snapshot
 from tests.writers import EOT, VOCAB, documents
 from tokshard.core.settings import Settings
@@ -142,12 +142,7 @@ UNSEEN = (is_another_value, is_only_for_the_loader, is_in_an_unread_column)
 
 def test_every_truncation(name):
     data = Set(name)
-    mutants = [
-        Mutant(file, size, content[:size])
-        for file, content in data.files.items()
-        for size in range(len(content))
-    ]
-    assert not [*data.unnoticed(mutants)]
+    assert not [*data.unnoticed(cuts(data.files))]
 
 
 def own_bytes(name, content):

@@ -47,6 +47,11 @@ class Mutant(NamedTuple):
     content: bytes
 
 
+def cuts(files):
+    for file, content in files.items():
+        yield from (Mutant(file, size, content[:size]) for size in range(len(content)))
+
+
 class Shard:
     def __init__(self, name):
         self.name, self.case = name, SHARDS[name]
@@ -130,12 +135,7 @@ def flip_is_harmless(shard, mutant, outcome):
 @every_shard
 def test_every_truncation(name):
     shard = Shard(name)
-    mutants = [
-        Mutant(file, size, content[:size])
-        for file, content in shard.files.items()
-        for size in range(len(content))
-    ]
-    for mutant, outcome in shard.unnoticed(mutants):
+    for mutant, outcome in shard.unnoticed(cuts(shard.files)):
         assert cut_is_harmless(shard, mutant, outcome), (outcome, mutant)
 
 

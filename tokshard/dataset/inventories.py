@@ -13,7 +13,7 @@ from tokshard.formats.detect import find_format, format_of
 from tokshard.storage.paths import abspath, is_offered, normpath
 
 
-class Difference(NamedTuple):
+class StaleFact(NamedTuple):
     """Between an entry and its shard."""
 
     fact: str
@@ -30,7 +30,7 @@ class Comparison(NamedTuple):
     missing: list[str]
     repeated: list[str]
     unlisted: list[str]
-    stale: dict[str, Difference]
+    stale: dict[str, StaleFact]
     skipped: list[Skipped]  # although they are listed, and lie beside shards
 
 
@@ -123,10 +123,10 @@ def _compare(
     )
 
 
-def _difference(listed: Listed, shard: Shard) -> Difference | None:
+def _difference(listed: Listed, shard: Shard) -> StaleFact | None:
     """Under a fault of the shard's own, the entry may well be the one that is right."""
     real = {} if any(each.severity == "error" for each in shard.faults) else dict(shard.header)
     for fact, value in listed.facts.items():
         if fact in real and real[fact] != value:
-            return Difference(fact, value, real[fact])
+            return StaleFact(fact, value, real[fact])
     return None

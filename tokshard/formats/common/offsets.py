@@ -16,7 +16,7 @@ from tokshard.formats.common.index_kernels import (
     entry_ranges,
     run_kernel,
 )
-from tokshard.formats.common.width import apparent_width, likely_type, type_of_width
+from tokshard.formats.common.width import apparent_width, is_mostly_wide, likely_type, type_of_width
 from tokshard.kernels.abi import Entries
 from tokshard.kernels.calls import address_of
 from tokshard.storage.files import reopen
@@ -144,5 +144,9 @@ def fitting_width(byte_count: int, token_count: int | None) -> int | None:
 def type_for_count(file: File, token_count: int | None, settings: Settings) -> TokenType:
     """For a bare array. Its contents come first, since a file may be cut to just its half."""
     if (fitting := fitting_width(file.size, token_count)) is None:
+        # Or the rest of a cut file would pass for extra data, which a repair cuts off.
+        has_extra = token_count and file.size > 2 * token_count and not settings.dtype
+        if has_extra and not apparent_width(file, 0, settings.vocab) and is_mostly_wide(file):
+            return type_of_width(4, signed=False)
         return likely_type(file, 0, settings, signed=False)
     return type_of_width(apparent_width(file, 0, settings.vocab) or fitting, signed=False)

@@ -21,6 +21,13 @@ def apparent_width(file: Readable, header_bytes: int, vocab: int | None) -> int 
     return _wide(sample) or (2 if _is_narrow(sample, vocab) else None)
 
 
+def is_mostly_wide(file: Readable) -> bool:
+    """Whether a bare array has 32-bit ids, even with garbage or zeros among them."""
+    sample = _sample(file, 0)
+    words = [word for word in UINT32.decode_all(sample[: len(sample) // 4 * 4]) if word]
+    return sum(word < _ORDINARY_IDS for word in words) > 0.75 * len(words)
+
+
 def _wide(sample: bytes) -> int | None:
     # The quick way out for nearly all 16-bit data: the high bytes of 32-bit ids hardly vary.
     if len(set(sample[3::4])) > len(sample) // 64 + 2:

@@ -5,8 +5,8 @@ pyarrow has the same facts, but asking it for those of a damaged column aborts t
 
 from typing import Any, NamedTuple
 
-_TRUE, _FALSE, _BYTE, _INT16, _INT32, _INT64, _DOUBLE, _BINARY, _LIST, _SET = range(1, 11)
-_STRUCT = 12
+_TRUE, _FALSE, _BYTE, _INT16 = range(1, 5)
+_INT64, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 6, 7, 8, 9, 10, 12
 _FIXED_BYTES = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}
 
 
