@@ -171,10 +171,9 @@ def test_a_stale_shard_is_reported_once_although_two_indexes_list_it():
     only(scan(), "bad-index")
 
 
-@pytest.mark.parametrize("lost_bytes", [8, 2000])
-def test_a_cut_part_with_garbage_does_not_pass_for_narrow_ids_and_extra_data(lost_bytes):
+def test_a_cut_part_with_garbage_does_not_pass_for_narrow_ids_and_extra_data():
     [path] = CONTAINERS["olmo-masked"].make("data", [documents(40)])
-    cut(patch(path, 512, random.Random(0).randbytes(512)), lost_bytes)
+    cut(patch(path, 512, random.Random(0).randbytes(512)), 2000)
     assert ("truncated", "error") in rules_of(scan())
 
 

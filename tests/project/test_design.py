@@ -10,7 +10,16 @@ TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
     for path in sorted(PACKAGE.rglob("*.py"))
 }
-NEUTRAL = {"base", "detect", "names", "containers", "jsonl", "common.foreign", "common.recovery"}
+NEUTRAL = {
+    "base",
+    "detect",
+    "names",
+    "containers",
+    "jsonl",
+    "common.foreign",
+    "common.recovery",
+    "common.inventory",
+}
 # A trainer's loader is tied to its format. llm.c's tokenizer and model files share its header.
 MAY_KNOW_FORMATS = ("formats/", "trainers/", "vocab/llmc.py", "vocab/model.py")
 USED_FROM_OUTSIDE = {"BlockModel"}  # by numba

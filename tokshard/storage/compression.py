@@ -29,13 +29,12 @@ class Inflation(NamedTuple):
         return len(self.data)
 
 
-def lacking_extra(method: str) -> str | None:
-    """The extra that this method needs, if it is not installed."""
+def is_installed(method: str) -> bool:
     try:
         importlib.import_module(_MODULES[method])
     except ImportError:
-        return "zstd" if method == "zstd" else "arrow"
-    return None
+        return False
+    return True
 
 
 def inflate(file: File, method: str, most_bytes: int) -> Inflation:

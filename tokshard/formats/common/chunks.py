@@ -16,7 +16,7 @@ from tokshard.core.wording import FETCH_AGAIN, counted
 from tokshard.formats.base import Create
 from tokshard.formats.common.blocks import misread
 from tokshard.formats.common.findings import empty_shard
-from tokshard.storage.compression import Inflation, deflate, inflate
+from tokshard.storage.compression import Inflation, deflate, inflate, is_installed
 from tokshard.storage.decoded import decoded
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
@@ -98,6 +98,11 @@ class Unpacking:
         except BaseException:
             file.close()
             raise
+
+
+def lacking_extra(method: str) -> str | None:
+    """The extra that this method needs, if it is not installed."""
+    return None if is_installed(method) else "zstd" if method == "zstd" else "arrow"
 
 
 def stream_fault(contents: File) -> Finding | None:

@@ -15,6 +15,7 @@ from tokshard.formats import containers
 from tokshard.formats.common.blocks import BlockIndex
 from tokshard.formats.common.chunks import (
     Unpacking,
+    lacking_extra,
     read_offsets,
     size_fault,
     stream_fault,
@@ -25,7 +26,6 @@ from tokshard.formats.common.packed import copy_fault, with_unpacked_copy
 from tokshard.formats.common.width import check_contents, check_stated, likely_type
 from tokshard.formats.litdata import inventory
 from tokshard.formats.litdata.inventory import ChunkList
-from tokshard.storage.compression import lacking_extra
 from tokshard.storage.decoded import decoded
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File

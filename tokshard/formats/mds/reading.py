@@ -9,14 +9,13 @@ from tokshard.core.shard import Shard, Skipped
 from tokshard.core.wording import FETCH_AGAIN
 from tokshard.formats import containers
 from tokshard.formats.common.blocks import as_ranges
-from tokshard.formats.common.chunks import Unpacking, size_fault, stream_fault
+from tokshard.formats.common.chunks import Unpacking, lacking_extra, size_fault, stream_fault
 from tokshard.formats.common.columns import USUAL_NAMES, IntegerColumn, choose_columns
 from tokshard.formats.common.packed import copy_fault, with_unpacked_copy
 from tokshard.formats.common.tables import BlockSize, ColumnLayout, RowFaults, finished, table_shard
 from tokshard.formats.common.width import apparent_width, type_of_width
 from tokshard.formats.mds import inventory
 from tokshard.formats.mds.samples import Layout, SampleColumn
-from tokshard.storage.compression import lacking_extra
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
 from tokshard.tokens.source import TokenSource
