@@ -153,4 +153,4 @@ def _token_count(file: File, chunk: Chunk, rows: int, column: IntegerColumn) -> 
     size = max(chunk.values * column.dtype.width, chunk.inflated_bytes)
     limits.DECODED_BYTES.require(file.path, max(size, 8 * rows * (not column.is_flat)))
     is_plausible = chunk.values == rows if column.is_flat else chunk.values >= rows
-    return chunk.values if is_plausible and not chunk.nulls else None
+    return chunk.values if is_plausible and chunk.nulls == 0 else None

@@ -15,7 +15,7 @@ class Chunk(NamedTuple):
 
     codec: int
     values: int  # with a null for each row that is empty or null
-    nulls: int
+    nulls: int | None  # None without statistics
     inflated_bytes: int
 
 
@@ -34,7 +34,7 @@ def row_groups(footer: bytes) -> list[RowGroup]:
 
 
 def _chunk(fields: Any) -> Chunk:
-    return Chunk(*map(int, (fields[4], fields[5], fields.get(12, {}).get(3, 0), fields[6])))
+    return Chunk(int(fields[4]), int(fields[5]), fields.get(12, {}).get(3), int(fields[6]))
 
 
 def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
