@@ -11,7 +11,7 @@ from tokshard.rules.cuts import are_of_one_length, are_pieces_of_a_stream, is_a_
 from tokshard.scanner.floods import find_flood, may_hold_a_flood
 from tokshard.scanner.piles import look_at_pile
 from tokshard.scanner.query import Query
-from tokshard.scanner.shards import numbered_by_index, summarise
+from tokshard.scanner.shards import long_runs, numbered_by_index, summarise
 from tokshard.tokens.source import TokenSource
 
 

@@ -5,8 +5,8 @@ pyarrow has the same facts, but asking it for those of a damaged column aborts t
 
 from typing import Any, NamedTuple
 
-_TRUE, _FALSE, _BYTE, _INT16, _INT32, _INT64, _DOUBLE, _BINARY, _LIST, _SET = range(1, 11)
-_STRUCT = 12
+_TRUE, _FALSE, _BYTE, _INT16 = range(1, 5)
+_INT64, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 6, 7, 8, 9, 10, 12
 _FIXED_BYTES = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}
 
 
@@ -15,7 +15,7 @@ class Chunk(NamedTuple):
 
     codec: int
     values: int  # with a null for each row that is empty or null
-    nulls: int  # -1 if it has no statistics
+    nulls: int | None  # None without statistics
     inflated_bytes: int
 
 
@@ -34,7 +34,7 @@ def row_groups(footer: bytes) -> list[RowGroup]:
 
 
 def _chunk(fields: Any) -> Chunk:
-    return Chunk(*map(int, (fields[4], fields[5], fields.get(12, {}).get(3, -1), fields[6])))
+    return Chunk(int(fields[4]), int(fields[5]), fields.get(12, {}).get(3), int(fields[6]))
 
 
 def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
