@@ -30,7 +30,6 @@ COVERED = {
     "mds-columns": ["index.json"],
     "mds-merged": ["a/index.json", "a/shard.00000.mds", "b/index.json", "b/shard.00000.mds"],
 }
-CHECKSUMMED = ("parquet-checked", "mds-hashed")
 # A scan takes ten times as long as opening a file, so few go on once that has found an error.
 SCANNED_SHARE = 0.03
 
@@ -103,9 +102,12 @@ def values_of(rows):
 
 
 def is_another_value(data, mutant):
-    """Nothing vouches for the values. Where they are packed, one byte may change several."""
+    """That no checksum covers: the loaders verify those, but a Parquet page's header has none.
+
+    Where the values are packed, one byte may change several.
+    """
     rows = data.load()
-    if data.name in CHECKSUMMED or rows is None or mutant.file.endswith((".json", ".gz")):
+    if rows is None or mutant.file.endswith((".json", ".gz")):
         return False
     if len(new := values_of(rows)) != len(old := values_of(data.rows)):
         return False
