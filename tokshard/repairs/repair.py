@@ -76,7 +76,7 @@ class _Work(NamedTuple):
         return plan
 
 
-class _Part(NamedTuple):
+class _Share(NamedTuple):
     """What one transaction writes."""
 
     paths: list[str]
@@ -183,15 +183,15 @@ def _roll_back_interrupted(dataset: Dataset) -> list[str]:
 
 def _in_place(work: _Work) -> tuple[Dataset, dict[str, str]]:
     # A transaction is of one folder, so a group that spans several has one in each.
-    by_folder: dict[str, list[_Part]] = {}
+    by_folder: dict[str, list[_Share]] = {}
     for group in work.schedule.groups:
         for folder, members in _by(lambda path: os.path.dirname(real_path(path)), group).items():
-            by_folder.setdefault(folder, []).append(_Part(members, []))
+            by_folder.setdefault(folder, []).append(_Share(members, []))
     # The shards that one inventory lists are replaced together with it.
     for plan in (each for each in work.inventories if each.rewrites):
         parts = by_folder.setdefault(os.path.dirname(real_path(plan.inventory.path)), [])
         parts[:] = [
-            _Part(
+            _Share(
                 [path for part in parts for path in part.paths],
                 [*(each for part in parts for each in part.inventories), plan],
             )
@@ -203,7 +203,7 @@ def _in_place(work: _Work) -> tuple[Dataset, dict[str, str]]:
         }
     )
     with ExitStack() as stack:
-        to_write: list[tuple[_Part, journal.Record]] = []
+        to_write: list[tuple[_Share, journal.Record]] = []
         for parts in by_folder.values():
             paths, inventories = parts[0]
             folder = os.path.dirname(paths[0] if paths else inventories[0].inventory.path)
@@ -230,11 +230,11 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
             relative = os.path.relpath(os.path.dirname(os.path.abspath(path)), root)
             return os.path.normpath(os.path.join(top, relative))
 
-        by_folder = {folder: _Part(paths, []) for folder, paths in _by(new_folder, shards).items()}
+        by_folder = {folder: _Share(paths, []) for folder, paths in _by(new_folder, shards).items()}
         for plan in work.inventories:
             path = plan.inventory.path
             if _is_in(plan.inventory, root):
-                by_folder.setdefault(new_folder(path), _Part([], [])).inventories.append(plan)
+                by_folder.setdefault(new_folder(path), _Share([], [])).inventories.append(plan)
         for folder, part in by_folder.items():
             stack.enter_context(locked(folder))
             recover(folder)
@@ -256,7 +256,7 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
     return committed(after, written, work.reading.workers), logs
 
 
-def _files_of_part(part: _Part) -> list[str]:
+def _files_of_part(part: _Share) -> list[str]:
     beside = (each.inventory.path for each in part.inventories)
     return [*(file for path in part.paths for file in files_of(path)), *filter(is_offered, beside)]
 
@@ -269,7 +269,7 @@ def _by(folder_of: Callable[[str], str], paths: Iterable[str]) -> dict[str, list
 
 
 def _write_and_commit(
-    work: _Work, parts: Sequence[tuple[_Part, journal.Record]], *, replaces: bool
+    work: _Work, parts: Sequence[tuple[_Share, journal.Record]], *, replaces: bool
 ) -> tuple[Dataset, dict[str, str]]:
     """Each part is one transaction. Also returns the log of each shard that has one."""
     changing, progress = set(work.changing), work.reading.progress
@@ -315,7 +315,7 @@ def _write_and_commit(
 
 
 def _records_listed_by(
-    part: _Part, parts: Sequence[tuple[_Part, journal.Record]]
+    part: _Share, parts: Sequence[tuple[_Share, journal.Record]]
 ) -> list[journal.Record]:
     """Those in other folders whose shards its inventories describe."""
     listed = {path for plan in part.inventories for path in plan.paths}

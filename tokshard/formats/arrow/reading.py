@@ -33,7 +33,7 @@ from tokshard.tokens.offsets import Offsets
 _WIDEST = 16  # bytes that an id or an offset takes, with room for padding
 
 
-class _Span(NamedTuple):
+class _Footprint(NamedTuple):
     """What a type takes up in a batch's lists of arrays and of buffers."""
 
     arrays: int
@@ -153,7 +153,7 @@ def _inflated_bytes(file: File, message: IpcMessage) -> int:
     return 0 if message.is_plain else max((file.integer(at, 8) for at in places), default=0)
 
 
-def _span(kind: Any) -> _Span:
+def _span(kind: Any) -> _Footprint:
     if isinstance(kind, pa.BaseExtensionType):
         return _span(kind.storage_type)
     children = _total([_span(kind.field(number).type) for number in range(kind.num_fields)])
@@ -164,15 +164,15 @@ def _span(kind: Any) -> _Span:
         pa.types.is_binary_view,
     )
     if children.buffers is None or any(is_rare(kind) for is_rare in tests):
-        return _Span(1 + children.arrays, None)
-    return _Span(
+        return _Footprint(1 + children.arrays, None)
+    return _Footprint(
         1 + children.arrays, children.buffers + (0 if pa.types.is_null(kind) else kind.num_buffers)
     )
 
 
-def _total(spans: Sequence[_Span]) -> _Span:
+def _total(spans: Sequence[_Footprint]) -> _Footprint:
     known = [span.buffers for span in spans if span.buffers is not None]
-    return _Span(
+    return _Footprint(
         sum(span.arrays for span in spans), sum(known) if len(known) == len(spans) else None
     )
 

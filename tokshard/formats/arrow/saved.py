@@ -43,7 +43,7 @@ class _State(Inventory):
         return json.dumps(self.document | changed, indent=2, sort_keys=True).encode()
 
 
-class _Info(Inventory):
+class _DatasetInfo(Inventory):
     LOADER, WHY_MISSING = _State.LOADER, _State.WHY_MISSING
     CONTENT = "the description of this data set"
     LISTS_SHARDS = CAN_BE_REBUILT = False
@@ -81,7 +81,7 @@ def inventories(folder: str, names: Sequence[str]) -> Iterator[Inventory]:
     state = _State.read(os.path.join(folder, _STATE))
     if state.state or any(re.fullmatch(_DATA_NAME, name) for name in names):
         yield state
-        info = _Info.read(os.path.join(folder, _INFO))
+        info = _DatasetInfo.read(os.path.join(folder, _INFO))
         yield from [info] if state.state or info.state else []
     if (above := folder_above(folder)) is not None:
         splits = _Splits.read(os.path.join(above, _SPLITS))

@@ -82,12 +82,12 @@ class ShardList(Inventory):
 
     def entry_for(self, name: str, content: str, shard: Shard) -> Any:
         from tokshard.formats.common.chunks import Unpacking
-        from tokshard.formats.mds.samples import Layout
+        from tokshard.formats.mds.samples import SampleTable
 
         method = method_of(name)
         with open_file(content) as file, Unpacking(method)(file.state) as contents:
-            layout = Layout.read(contents)
-            assert isinstance(layout, Layout)
+            layout = SampleTable.read(contents)
+            assert isinstance(layout, SampleTable)
             known = self.by_name.get(name)
             algorithms = [
                 *(

@@ -16,7 +16,7 @@ from tokshard.formats.common.packed import copy_fault, with_unpacked_copy
 from tokshard.formats.common.tables import BlockSize, ColumnLayout, RowFaults, finished, table_shard
 from tokshard.formats.common.width import apparent_width, type_of_width
 from tokshard.formats.mds import inventory
-from tokshard.formats.mds.samples import Layout, SampleColumn
+from tokshard.formats.mds.samples import SampleColumn, SampleTable
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
 from tokshard.tokens.source import TokenSource
@@ -43,7 +43,7 @@ def open_mds(file: File, base: Shard, settings: Settings, *, thoroughly: bool) -
 def _opened(
     file: File, contents: File, base: Shard, unpacking: Unpacking, settings: Settings
 ) -> Shard | Skipped:
-    fault, layout = stream_fault(contents), Layout.read(contents)
+    fault, layout = stream_fault(contents), SampleTable.read(contents)
     if fault and (fault.fix == "none" or isinstance(layout, Finding)):
         return base.with_finding(replace(fault, fix="none"))
     if isinstance(layout, Finding):
@@ -98,7 +98,7 @@ def _unless_pickled(skipped: Skipped, encodings: Mapping[str, str]) -> Skipped:
     return skipped
 
 
-def _facts(file: File, layout: Layout) -> tuple[tuple[str, int | str], ...]:
+def _facts(file: File, layout: SampleTable) -> tuple[tuple[str, int | str], ...]:
     facts: dict[str, int | str] = {
         "columns": inventory.columns_of(layout.config),
         "samples": len(layout.offsets) - 1,

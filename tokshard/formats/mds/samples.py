@@ -27,13 +27,13 @@ from tokshard.tokens.offsets import NOWHERE, Offsets, edges_of
 _LONGEST_CONFIG = 1 << 20
 
 
-class Layout(NamedTuple):
+class SampleTable(NamedTuple):
     offsets: Offsets
     config: dict[str, Any]
     size: int  # of the bytes that there are
 
     @classmethod
-    def read(cls, contents: File) -> "Layout | Finding":
+    def read(cls, contents: File) -> "SampleTable | Finding":
         if isinstance(offsets := read_offsets(contents), Finding):
             return offsets
         start = 4 * len(offsets) + 4
@@ -122,8 +122,8 @@ class SampleColumn:
 
     def _locate(self, state: FileState) -> SampleRows:
         with self.unpacking(state) as contents:
-            layout = Layout.read(contents)
-            assert isinstance(layout, Layout)
+            layout = SampleTable.read(contents)
+            assert isinstance(layout, SampleTable)
             layout = layout._replace(offsets=layout.offsets[: layout.whole_samples + 1])
             number = layout.config["column_names"].index(self.column.name)
             head = _Head.of(layout.config["column_encodings"][number], self.column.dtype)
@@ -174,7 +174,7 @@ class _Head(NamedTuple):
         return size, is_sound & is_known & (size + count * self.dtype.width == sizes)
 
 
-def _from_the_offsets(layout: Layout, head: _Head) -> Pieces | None:
+def _from_the_offsets(layout: SampleTable, head: _Head) -> Pieces | None:
     """Where a sample is one short row, its size tells what its head must be.
 
     The kernel checks that as it passes, which saves a pass over the file.
@@ -197,7 +197,7 @@ def _from_the_offsets(layout: Layout, head: _Head) -> Pieces | None:
     )
 
 
-def _column_spans(contents: File, layout: Layout, number: int) -> tuple[Offsets, Offsets, Any]:
+def _column_spans(contents: File, layout: SampleTable, number: int) -> tuple[Offsets, Offsets, Any]:
     """In each sample: its start and its size, and whether the columns add up to the sample."""
     starts, stops = layout.offsets[:-1], layout.offsets[1:]
     fixed: list[int | None] = layout.config["column_sizes"]

@@ -12,7 +12,7 @@ from tokshard.formats.common.chunks import Unpacking, table_for, write_chunk
 from tokshard.formats.common.copying import Kept, RowCopier, salvage
 from tokshard.formats.common.recovery import Clues, Recovery
 from tokshard.formats.mds.inventory import entry_of, method_of
-from tokshard.formats.mds.samples import Layout
+from tokshard.formats.mds.samples import SampleTable
 
 _BLOCK_BYTES = 1 << 22
 _UNCONFIRMED = "any document may be changed too: the old hash confirms none, nor will the new one"
@@ -20,8 +20,8 @@ _UNCONFIRMED = "any document may be changed too: the old hash confirms none, nor
 
 def _copy_rows(shard: Shard, kept: Kept, create: Create, name: str) -> None:
     with Unpacking(method_of(name), thoroughly=True)(shard.extents[0].file) as contents:
-        layout = Layout.read(contents)
-        assert isinstance(layout, Layout)
+        layout = SampleTable.read(contents)
+        assert isinstance(layout, SampleTable)
         offsets, numbers = layout.offsets, np.flatnonzero(kept)
         config = contents.read(start := 4 * len(offsets) + 4, int(offsets[0]) - start)
         spans = (range(offsets[rows.start], offsets[rows.stop]) for rows in as_ranges(numbers))
