@@ -42,3 +42,17 @@ def test_it_needs_a_text_for_every_id():
         with pytest.raises(tokshard.TokshardError, match=cause):
             tokshard.convert("a.bin", to="jsonl", out="out", allow_id=-100, **stated)
     assert not Path("out").exists()
+
+
+def test_a_full_stop_that_ends_every_document_stays():
+    texts = [f"Sentence number {n} ends here." for n in range(20)]
+    write_megatron("a.bin", [doc[:-1] for doc in writer("tiktoken").documents(texts)])
+    assert written(tokshard.convert("a.bin", to="jsonl", out="out", tokenizer="gpt2")) == texts
+
+
+def test_packed_rows_are_split_at_their_delimiters():
+    texts = [f"Sentence number {n} ends here" + " and here" * (n % 5) for n in range(90)]
+    tokens = flat(writer("tiktoken").documents(texts))
+    write_megatron("a.bin", np.split(tokens, range(64, len(tokens), 64)))
+    lines = written(tokshard.convert("a.bin", to="jsonl", out="out", tokenizer="gpt2"))
+    assert ("".join(lines), len({*lines} & {*texts}) > 70) == ("".join(texts), True)

@@ -121,6 +121,12 @@ class TestDropping:
             [d for n, d in enumerate(self.docs) if n not in HIT],
         )
 
+    def test_a_changed_copy_is_refused(self):
+        shutil.copytree("data", "copy")
+        patch("copy/t_1.bin", 2000, b"\1\1")
+        with pytest.raises(TokshardError, match=r"other bytes: copy/t_1\.bin differs"):
+            self.convert("copy")
+
     def test_damage_that_stays_is_refused(self):
         write("p.jsonl", "".join(Path("p.jsonl").read_text().splitlines(True)[1:]).encode())
         with pytest.raises(TokshardError, match="out-of-vocab"):
@@ -152,3 +158,27 @@ class TestDropping:
             "p.jsonl", Path("p.jsonl").read_bytes() + b'\r\n{"path": "data/t_0.bin", "document": 1}'
         )
         assert self.convert()[1] == [d for n, d in enumerate(self.docs) if n not in (1, *HIT)]
+
+
+@pytest.mark.parametrize("opens", [0, 1])
+@pytest.mark.parametrize("shard", [0, 1, 2])
+def test_a_document_is_dropped_whole_from_shards_of_any_size(opens, shard):
+    docs = documents(30)
+    start, tokens = start_of(docs, 5), np.roll(flat(docs), opens)
+    for number, part in enumerate(np.split(tokens, [start + 5, start + 12])):
+        write_llmc(f"data/t_{number}.bin", part)
+    place = {"path": f"data/t_{shard}.bin", "token_offset": 2 + start * (shard == 0)}
+    tokshard.convert(
+        "data", to="megatron", out="out", drop=write("p", json.dumps(place).encode()), vocab=VOCAB
+    )
+    assert read_megatron("out/t.bin") == docs[:5] + docs[6:]
+
+
+def test_equal_shards_of_a_moved_set_are_both_cleaned():
+    docs = documents(9)
+    for folder in "xy":
+        write_megatron(f"data/{folder}/a.bin", docs)
+    tokshard.grep(paths="data", ids=docs[4][:5], places="p.jsonl")
+    Path("data").rename("moved")
+    report = tokshard.convert("moved", to="megatron", out="out", drop="p.jsonl")
+    assert (report.documents, report.dropped_places) == (16, {"grep": 2})

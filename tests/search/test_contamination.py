@@ -121,6 +121,7 @@ def test_coverage_is_exact_wherever_the_shards_and_windows_are_cut(seed, monkeyp
     rng = random.Random(seed)
     for name, sizes in {
         "haystack.RANGE_TOKENS": (50, 333),
+        "haystack.RANGE_HITS": (3, 1 << 19),
         "haystack.CHUNK_TOKENS": (7, 99),
         "searcher.WINDOW_TOKENS": (1, 5, 4096),
     }.items():
@@ -140,12 +141,21 @@ def test_an_instruction_that_all_items_share_does_not_count():
     rng = random.Random(2)
     instruction = " ".join(question(rng) for _ in range(3))
     own = [question(rng) for _ in range(30)]
-    write_texts("a.bin", [instruction, prose(rng) + own[7], f"{instruction} What is two and two?"])
+    write_texts("a.bin", [instruction, prose(rng) + own[7], f"{instruction} What is six?"])
     report, pairs = found_items(
         "a.bin", [f"{instruction}\n{each}" for each in [*own, "What is two and two?"]]
     )
     [totals] = report.benchmarks
     assert (pairs, totals.found, totals.absent, totals.too_short) == ([(1, 7)], 1, 29, 1)
+
+
+def test_variants_of_one_question_do_not_hide_it():
+    rng = random.Random(7)
+    item = question(rng)
+    write_texts("a.bin", [prose(rng), prose(rng) + item.upper() + prose(rng)])
+    assert found_items("a.bin", [*(f"{item} Take {n} steps." for n in range(6)), item])[1] == [
+        (1, 6)
+    ]
 
 
 def test_equal_items_are_all_found():
@@ -202,6 +212,7 @@ class TestFiles:
             "list.json": json.dumps(self.records(), indent=2),
             "texts.json": json.dumps(self.ITEMS),
             "wrapped.json": json.dumps({"version": "1", "data": self.records()}),
+            "named.json": json.dumps({"name": "quiz", "questions": self.ITEMS}),
             "columns.json": json.dumps({"question": self.ITEMS, "answer": [7] * 4}),
             "pandas.json": json.dumps({"question": dict(enumerate(self.ITEMS))}),
             "nested.jsonl": "\n".join(
@@ -230,7 +241,13 @@ class TestFiles:
             ):
                 self.found(path, **stated)
         assert self.found(path, benchmark_field="reply") == (4, [1])
-        assert self.found(path, benchmark_field=["reply", "ask", "elsewhere"]) == (4, [1, 2])
+        assert self.found(path, benchmark_field=["reply", "ask"]) == (4, [1, 2])
+        with pytest.raises(tokshard.TokshardError, match="no benchmark has the field aks"):
+            self.found(path, benchmark_field=["reply", "aks"])
+
+    def test_one_line_is_one_item(self):
+        record = {"question": self.ITEMS[2], "choices": [{"text": "a"}, {"text": "b"}]}
+        assert self.found(write("b.jsonl", json.dumps(record).encode())) == (1, [0])
 
     @pytest.mark.parametrize(
         ("name", "data", "cause"),
@@ -238,6 +255,9 @@ class TestFiles:
             ("b.jsonl", b'{"q": "a"}\n{"q": ', "line 2"),
             ("b.csv", b"id,q\n1,two,three\n", "line 2"),
             ("b.csv", b"My questions,\nid,q\n1,two\n", "title"),
+            ("b.tsv", b'q\n"open\nand two\nmore\n', "end of data"),
+            ("b.csv", b"a question " * 9 + b"\nanother\n", "an item in the place"),
+            ("b.jsonl.gz", b"", "unpack"),
             ("b.txt", "text".encode("utf-16"), "UTF-8"),
             ("b.txt", b"\n", "no items"),
             ("b.parquet", b"PAR1", "not valid Parquet"),
@@ -328,3 +348,13 @@ class TestTakingThemOut:
             "labels": docs[::2],
             "url": ["a", "c"],
         }
+
+
+def test_what_was_not_searched_is_not_called_absent():
+    item = question(random.Random(8))
+    write_texts("data/val.bin", [item, "Yes.", "No."])
+    assert found_items("data", [item], val="val.bin")[1] == [(0, 0)]
+    with pytest.raises(tokshard.TokshardError, match="every shard is a benchmark"):
+        tokshard.scan("data", benchmark="data", **STATED)
+    report = tokshard.scan("data", benchmark="b.jsonl", quick=True, **STATED)
+    assert (only(report, "contamination", "note").path, report.benchmarks) == (None, ())

@@ -109,3 +109,11 @@ def test_trouble_is_not_a_verdict(cli):
     for other, advice in (("a.bin", "--eot"), ("nothing", "no such")):
         status, out, err = cli("diff", other, "a.bin")
         assert (status, out, advice in err) == (2, "", True)
+
+
+def test_a_full_stop_is_no_marker():
+    stopped = [[*text, 13] for text in TEXTS]
+    for name, docs in (("bare", TEXTS), ("stopped", stopped), ("closed", closed(stopped))):
+        write_megatron(f"{name}.bin", docs)
+    assert counts(tokshard.diff("bare.bin", "stopped.bin", vocab=VOCAB))[:3] == (60, 60, 0)
+    assert tokshard.diff("stopped.bin", "closed.bin", vocab=VOCAB).same_order

@@ -34,6 +34,7 @@ def small_pieces(monkeypatch):
             "haystack.RANGE_TOKENS": (37, 400, 1 << 23),
             "haystack.CHUNK_TOKENS": (11, 150, 1 << 18),
             "searcher.WINDOW_TOKENS": (1, 3, 64, 4096),
+            "haystack.RANGE_HITS": (20, 1 << 19),
             "searcher.MOST_HITS": (1, 5, 1 << 14),
         }.items():
             monkeypatch.setattr(f"tokshard.search.{name}", rng.choice(sizes))
@@ -290,3 +291,9 @@ def test_at_a_url(store):
     url = store.upload("data")
     assert tokshard.grep(["number 20 ends", "text number 3 "], url, tokenizer="gpt2").count == 2
     assert tokshard.diff(url, "data").same_order
+
+
+def test_a_text_that_the_tokenizer_changes_gets_a_hint():
+    write_megatron("a.bin", writer("bert").documents(["Hello, World"] * 3))
+    report = tokshard.grep("Hello, World", "a.bin", tokenizer=writer("bert").name)
+    assert (report.count, report.notes[0].endswith("look for 'hello, world'")) == (0, True)

@@ -51,7 +51,7 @@ def run_convert(
     job = job.with_sources(partial(replace, deep=compares))
     with RepeatedReading(replace(job.whole, deep=compares), progress) as reading:
         workers, progress = reading.workers, reading.progress
-        dataset, unwanted = _sound_sources(job, target, reading)
+        dataset, unwanted, places = _sound_sources(job, target, reading)
         groups = make_groups(dataset, settings, target)
         if not groups:
             raise TokshardError(
@@ -84,6 +84,7 @@ def run_convert(
         duplicates=export.left_out[DUPLICATE],
         excluded=export.left_out[EXCLUDED],
         dropped=export.left_out[LISTED],
+        dropped_places=places,
         left_behind=tuple(
             {name: None for shard in dataset.shards for name in _lost_columns(shard)}
         ),
@@ -117,7 +118,10 @@ def _for_the_output(settings: Settings, target: Target) -> Settings:
     return settings
 
 
-def _sound_sources(job: Job, target: Target, reading: Reading) -> tuple[Dataset, Unwanted]:
+def _sound_sources(
+    job: Job, target: Target, reading: Reading
+) -> tuple[Dataset, Unwanted, dict[str, int]]:
+    """Also how many places of each rule --drop names."""
     dataset, excluded = read_dataset(job, reading), None
     findings, listed = judge(dataset, reading).findings, DropList(target.drop, dataset)
     _refuse_damage(dataset, [each for each in findings if not listed.cures(each)])
@@ -139,7 +143,7 @@ def _sound_sources(job: Job, target: Target, reading: Reading) -> tuple[Dataset,
         dataset = dataset.without({path for path in dataset.outcomes if real_path(path) in taken})
     if target.dedup or target.exclude:
         unwanted |= find_unwanted(dataset, excluded, reading, dedup=target.dedup)
-    return dataset, unwanted
+    return dataset, unwanted, dict(+listed.rules)
 
 
 def _within_range(member: Member, settings: Settings) -> Member:

@@ -16,6 +16,7 @@ from tokshard.core.rewrites import WrittenShard
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Create, Origin, Writer
+from tokshard.rules.cuts import are_pieces_of_a_stream
 from tokshard.rules.loading import judge_loading
 from tokshard.storage.output import Output
 from tokshard.storage.transaction import Transaction, require_absent
@@ -46,7 +47,7 @@ class Export:
         origin = Origin(names.pop() if len(names) == 1 else None)
         if origin.tokenizer_name is None and self.settings.tokenizer:
             origin = Origin(self.settings.tokenizer.name)
-        origin = origin._replace(tokenizer=self.settings.tokenizer, markers=self._markers(group))
+        origin = self._for_text(origin, group) if self.target.is_text else origin
 
         def make_writer(create: Create, name: str) -> Writer:
             return rewriting.writer(create, name, group.dtype, origin)
@@ -64,16 +65,31 @@ class Export:
             self.written.append(WrittenShard(path=path, dtype=kind, tokens=tokens))
         return documents
 
-    def _markers(self, group: Group) -> set[int]:
+    def _for_text(self, origin: Origin, group: Group) -> Origin:
         settings, tokenizer = self.settings, self.settings.tokenizer
-        members = (each for stream in group.streams for each in stream.members)
+        assert tokenizer is not None
+        members = [each for stream in group.streams for each in stream.members]
+        # The id that ends every document of an index may be a full stop.
+        shown = {each.delimiter.id for each in members if each.delimiter}
         markers = {
-            settings.eot,
-            settings.bos,
-            *(each.delimiter and each.delimiter.id for each in members),
+            token
+            for token in shown
+            if token in tokenizer.special_ids or token >= tokenizer.base_size
         }
-        markers |= {tokenizer.bos, tokenizer.eos} if tokenizer else set()
-        return {each for each in markers if isinstance(each, int)} | settings.padding
+        markers |= {
+            each
+            for each in (settings.eot, settings.bos, tokenizer.bos, tokenizer.eos)
+            if isinstance(each, int)
+        }
+        are_packed = all(
+            each.shard.index and are_pieces_of_a_stream(each.summary) for each in members
+        )
+        counted_first = next(iter(members[0].summary.candidates), None)
+        return origin._replace(
+            tokenizer=tokenizer,
+            markers=markers | settings.padding,
+            separator=counted_first if are_packed else None,
+        )
 
     def _pour(
         self,

@@ -20,6 +20,7 @@ from tokshard.dataset.members import Evidence
 from tokshard.dataset.model import Dataset, Series
 from tokshard.dataset.roots import common_folder
 from tokshard.rules.convention import delimiting, documents_without
+from tokshard.rules.cuts import are_pieces_of_a_stream
 from tokshard.rules.series import judge_tokens
 from tokshard.storage.journal import logged_drops
 from tokshard.tokens.source import TokenSource
@@ -166,6 +167,11 @@ def _group(label: str, members: list[Stream], settings: Settings, target: Target
             )
     elif delimiter is None:
         if not _can_do_without_delimiter(members, has_documents, settings, target):
+            if first.index and are_pieces_of_a_stream(sources[0].summary):
+                raise TokshardError(
+                    f"{first.path}: its rows are packed, and are no documents; pass --eot none to "
+                    "copy the tokens as they are"
+                )
             raise TokshardError(
                 f"{first.path}: its document delimiter is not known for certain; pass --eot ID, or "
                 "--eot none to copy the tokens as they are"

@@ -3,7 +3,7 @@
 import functools
 import os
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,9 @@ import numpy as np
 from tokshard.conversion.unwanted import LeftOut
 from tokshard.core.errors import TokshardError
 from tokshard.core.findings import Finding
+from tokshard.dataset.chains import chains_of
 from tokshard.dataset.discovery import real_path
+from tokshard.dataset.members import Member
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.roles import label_pairs, parallel_names
 from tokshard.formats.names import token_file
@@ -42,6 +44,10 @@ class DropList:
         )
         self._by_real_path = {real_path(path): path for path in self._members}
         self._hash_of = functools.cache(lambda path: shard_hash(self._members[path].shard))
+        self._by_name = defaultdict[str, list[str]](list)
+        for path in self._members:
+            self._by_name[os.path.basename(path)].append(path)
+        self.rules = Counter[str]()  # how many of the places each has
         self._places: dict[str, _ShardPlaces] = {}
         for path in paths:
             self._read(path)
@@ -57,6 +63,9 @@ class DropList:
     def dropped(self) -> dict[str, LeftOut]:
         """By the shard. One that runs row by row beside another loses the same rows."""
         dropped = {path: self._left_out(path, places) for path, places in self._places.items()}
+        for chain in chains_of(series.shards for series in self._dataset.series):
+            if len(chain) > 1:
+                _whole_documents([self._members[shard.path] for shard in chain], dropped)
         settings = self._dataset.job.sources[0].settings
         pairs = label_pairs(self._members, settings)
         for path in [*dropped]:
@@ -96,35 +105,39 @@ class DropList:
             )
 
     def _read(self, path: str) -> None:
-        find, lines, used = functools.cache(partial(self._shard_of, path)), 0, 0
+        find, lines, used = functools.cache(partial(self._shards_of, path)), 0, 0
+        strangers, has_moved = set[str](), False
         for place in read_places(path):
             if place.path is None or (place.document is None and place.token_offset is None):
                 continue  # a finding about a whole file or set
-            lines += 1
-            if own := find(place.path, place.shard_hash):
-                self._add(path, own, place)
-                used += 1
+            own, is_a_copy = find(place.path, place.shard_hash)
+            for each in own:
+                self._add(path, each, place)
+            strangers.update(() if own else [place.path])
+            self.rules[place.rule or "no rule"] += bool(own)
+            lines, used, has_moved = lines + 1, used + bool(own), has_moved or is_a_copy
         if lines and not used:
             raise TokshardError(f"{path}: names none of these shards; check the list and the paths")
-
-    def _shard_of(self, list_path: str, named: str, digest: str | None) -> str | None:
-        """None for a shard of another set. A set that has moved is known by its hashes."""
-        own = self._by_real_path.get(real_path(token_file(named)))
-        if own and digest in (None, self._hash_of(own)):
-            return own
-        namesakes = [
-            each for each in self._members if os.path.basename(each) == os.path.basename(named)
-        ]
-        if not own and (
-            moved := next((each for each in namesakes if self._hash_of(each) == digest), None)
+        # In a copy of the listed set, a shard of the same name must be a copy too.
+        for namesake in (
+            each for named in strangers if has_moved for each in self._namesakes(named)
         ):
-            return moved
-        if own or not is_offered(named):
-            cause = "has changed since" if own else "is not here, nor is a copy of it"
-            raise TokshardError(
-                f"{list_path}: was made from other bytes: {named} {cause}; make the list again"
-            )
-        return None
+            if namesake not in self._places:
+                raise _other_bytes(path, f"{namesake} differs from the shard that it lists")
+
+    def _namesakes(self, named: str) -> list[str]:
+        return self._by_name.get(os.path.basename(named), [])
+
+    def _shards_of(self, list_path: str, named: str, digest: str | None) -> tuple[list[str], bool]:
+        """None for a shard of another set. Also whether they are known only by their hash."""
+        if own := self._by_real_path.get(real_path(token_file(named))):
+            if digest not in (None, self._hash_of(own)):
+                raise _other_bytes(list_path, f"{named} has changed since")
+            return [own], False
+        copies = [each for each in self._namesakes(named) if self._hash_of(each) == digest]
+        if not (copies or is_offered(named)):
+            raise _other_bytes(list_path, f"{named} is not here, nor is a copy of it")
+        return copies, bool(copies)
 
     def _add(self, list_path: str, path: str, place: Place) -> None:
         shard, offset = self._members[path].shard, place.token_offset
@@ -171,6 +184,32 @@ class DropList:
         if len(numbers) and numbers[-1] >= first:
             raise _beyond("the list", path, f"document {numbers[-1]:,}")
         return LeftOut(spans)
+
+
+def _other_bytes(list_path: str, cause: str) -> TokshardError:
+    return TokshardError(f"{list_path}: was made from other bytes: {cause}; make the list again")
+
+
+def _whole_documents(chain: Sequence[Member], dropped: dict[str, LeftOut]) -> None:
+    """Adds the other pieces of those that cross shards, which a conversion may not join."""
+    pieces = list[tuple[str, int, int]]()
+
+    def settle() -> None:
+        own = [(path, np.array(edges)) for path, *edges in pieces if edges[0] < edges[1]]
+        if any(dropped[path].spans.touch(edges)[0] for path, edges in own if path in dropped):
+            for path, edges in own:
+                spans = dropped.get(path, LeftOut()).spans
+                dropped[path] = LeftOut(spans.joined(Spans.at(edges[:1])))
+
+    for shard, summary, delimiter in chain:
+        if not (summary and delimiter and (outer := summary.outer_delimiters)):
+            pieces.append((shard.path, 0, shard.token_count))
+            continue
+        closes = delimiter.position == "end"
+        pieces.append((shard.path, 0, outer[0] + closes))
+        settle()
+        pieces = [(shard.path, outer[1] + closes, shard.token_count)]
+    settle()
 
 
 def _beyond(list_path: str, path: str, place: str) -> TokshardError:

@@ -1,7 +1,7 @@
 """The results of `repair`, `undo` and `convert`."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tokshard.core.catalogue import Fix
@@ -112,6 +112,7 @@ class ConvertReport:
     excluded: int  # or because the excluded shards hold them
     passed_over: tuple[str, ...] = ()  # files of token data in a format that is not read
     dropped: int = 0  # documents that a list of places names
+    dropped_places: dict[str, int] = field(default_factory=dict)  # of that list, by rule
     left_behind: tuple[str, ...] = ()  # the columns of labels, masks and positions in the sources
 
     def to_dict(self) -> dict[str, Any]:

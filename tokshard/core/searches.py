@@ -22,6 +22,7 @@ class GrepReport:
     shards: int
     tokens: int
     stopped_early: bool  # at the stated number, so there may be more
+    notes: tuple[str, ...]  # on why a text may not have been found
     not_searched: tuple[Finding, ...]  # why some data was not, in whole or in part
 
     @property
@@ -33,6 +34,7 @@ class GrepReport:
         """The object that `--json` prints."""
         fields = asdict(self) | {
             "matches": [*map(asdict, self.matches)],
+            "notes": [*self.notes],
             "not_searched": [finding.to_dict() for finding in self.not_searched],
         }
         return {"schema": SCHEMA, "version": VERSION, **fields}

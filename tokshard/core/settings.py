@@ -283,8 +283,6 @@ def parse_settings(stated: Mapping[str, Any]) -> Settings:
     settings = Settings(**values)
     if settings.quick and settings.deep:
         raise TokshardError("--quick reads no tokens, and --deep reads more; use only one of them")
-    if settings.quick and settings.benchmarks:
-        settings = settings.without("benchmarks")  # they may stand in the config
     if settings.recheck_seconds is not None and not settings.scan_cache:
         raise TokshardError("--recheck needs --scan-cache; without one, every shard is read")
     return settings

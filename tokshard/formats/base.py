@@ -58,6 +58,7 @@ class Origin(NamedTuple):
     # For a writer of text:
     tokenizer: Tokenizer | None = None
     markers: Collection[int] = ()  # which it leaves off the ends of each document
+    separator: int | None = None  # that ends documents within packed rows
 
 
 MakeWriter = Callable[[Create, str, TokenType, Origin], Writer]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from tokshard.core.errors import UnreadableError
-from tokshard.core.findings import Finding, as_finding
+from tokshard.core.findings import Finding, as_finding, found
 from tokshard.core.job import Job, Source
 from tokshard.core.report import Report
 from tokshard.core.searches import BenchmarkTotals
@@ -55,7 +55,13 @@ def judge(dataset: Dataset, reading: Reading, more: Iterable[Finding] = ()) -> R
     findings = [each for each in findings if (each.path, each.rule) not in told]
     across = [*reading.rotten.values(), *text.findings, *_about_totals(dataset, whole, None)]
     benchmarks: Sequence[BenchmarkTotals] = ()
-    if any(source.settings.looks_for_items for source in dataset.job.sources):
+    wants_items = any(source.settings.looks_for_items for source in dataset.job.sources)
+    if wants_items and whole.quick:
+        message = "no benchmark was looked for, since --quick reads no tokens"
+        across.append(
+            found("contamination", None, message, "scan without it", severity="note", fix="none")
+        )
+    elif wants_items:
         from tokshard.search.contamination import find_contamination
 
         contamination = find_contamination(dataset, reading)

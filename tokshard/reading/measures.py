@@ -10,6 +10,7 @@ from tokshard.core.shard import Shard
 from tokshard.core.spread import Spread
 from tokshard.core.stats import by_bits
 from tokshard.core.summary import Summary
+from tokshard.core.vocabulary import may_be_a_marker
 from tokshard.rules.convention import likely_closer, usual_closer
 from tokshard.rules.deep import may_be_flooded
 from tokshard.scanner.census import Census
@@ -78,7 +79,8 @@ def _markers(
         # The id that ends most documents may be a delimiter, or a full stop.
         plain = query._replace(hashes_blocks=False)
         sample = summarise_range(shard, plain, 0, min(shard.token_count, _SAMPLE_TOKENS))
-        markers |= {usual_closer(sample, query.pad), likely_closer(sample)}
+        closers = usual_closer(sample, query.pad), likely_closer(sample)
+        markers |= {each for each in closers if may_be_a_marker(each, sample.highest)}
     return sorted(marker for marker in markers if marker is not None)
 
 

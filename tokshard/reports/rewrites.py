@@ -135,7 +135,8 @@ def render_convert(report: ConvertReport) -> str:
             f"left out {counted(report.excluded, 'document')} found in the excluded shards"
         )
     if report.dropped:
-        lines.append(f"left out {counted(report.dropped, 'document')} that --drop names")
+        places = ", ".join(f"{count:,} of {rule}" for rule, count in report.dropped_places.items())
+        lines.append(f"left out {counted(report.dropped, 'document')} for the places: {places}")
     if report.fragments:
         fragments = counted(report.fragments, "fragment")
         lines.append(f"kept {fragments} at a gap, cut or split, each as a document of its own")

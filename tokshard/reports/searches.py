@@ -21,6 +21,7 @@ def render_grep(report: GrepReport, look: LookAt, paint: Paint) -> str:
         summary.append(
             f"the first {len(report.matches):,} are listed; --places FILE lists them all"
         )
+    summary += map(printable, report.notes)
     if report.not_searched:
         summary.append(f"{paint('INCOMPLETE', 'error')}: some data was not searched")
     summary += [f"look: {look(each.path, each.token_offset)}" for each in report.matches[:1]]

@@ -2,7 +2,6 @@
 
 import functools
 import json
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -62,13 +61,26 @@ class BenchmarkSet:
         self._edges = edges_of(np.array([*map(len, needles)], np.int64) + 1)
         limits.NEEDLE_BYTES.require(", ".join(items), int(self._edges[-1]))
         first_needles = self._texts.searchsorted(self._texts)
-        self.table = NeedleTable(
+        table = NeedleTable(
             joined(needles), np.append(self._edges[np.unique(first_needles)], self._edges[-1])
         )
-        self._sizes = self._own_bytes()
+        self._sizes = self._own_bytes(table)
         # An item is judged by its own text. Its escaped form may be longer, but says no more.
         self._sizes *= self._sizes[first_needles] > 0
+        self._judged_texts, self.tables = self._texts[self._sizes > 0], [table]
+        self._add_whole_needles(needles)
         self._owners = functools.cache(self._items_with)
+
+    def _add_whole_needles(self, needles: list[bytes]) -> None:
+        """Variants of one question share nearly all. Such an item is found if it is there whole."""
+        lengths = np.diff(self._edges) - 1
+        is_long = lengths[self._texts.searchsorted(self._texts)] >= SHORTEST_RUN
+        if len(shared := np.flatnonzero((self._sizes == 0) & is_long & (lengths >= SHORTEST_RUN))):
+            end = int(self._edges[-1])
+            self.tables.append(NeedleTable(joined([needles[n] for n in shared]), None, end))
+            self._edges = np.append(self._edges, end + np.cumsum(lengths[shared] + 1))
+            self._texts = np.append(self._texts, self._texts[shared])
+            self._sizes = np.append(self._sizes, lengths[shared])
 
     def _items_with(self, text: int) -> list[tuple[str, int]]:
         items = np.unique(self._item_of[between(self._text_of, text, text + 1)])
@@ -76,9 +88,9 @@ class BenchmarkSet:
         numbers = items - self._first_items[places]
         return [(self._names[p], n) for p, n in zip(places.tolist(), numbers.tolist(), strict=True)]
 
-    def _own_bytes(self) -> Offsets:
+    def _own_bytes(self, table: NeedleTable) -> Offsets:
         """Of each needle, those that can be found: in long runs that few other items share."""
-        ends = np.flatnonzero(self.table.text == NEEDLE_END)
+        ends = np.flatnonzero(table.text == NEEDLE_END)
         lengths, count = np.diff(ends) - 1, len(self._texts)
         needles = self._edges.searchsorted(ends[:-1], "right") - 1
         own, findable = (
@@ -112,19 +124,19 @@ class BenchmarkSet:
         return sorted(best.values())
 
     def totals(self, found: Collection[tuple[str, int]]) -> Iterator[BenchmarkTotals]:
-        judged = np.unique(self._item_of[np.isin(self._text_of, self._texts[self._sizes > 0])])
-        found_in = Counter(name for name, _ in found)
-        counts = (
-            np.diff(self._first_items).tolist(),
-            np.diff(judged.searchsorted(self._first_items)).tolist(),
-        )
-        for name, items, judged_items in zip(self._names, *counts, strict=True):
+        is_judged = np.zeros(self._first_items[-1], bool)
+        is_judged[self._item_of[np.isin(self._text_of, self._judged_texts)]] = True
+        for name, own in zip(
+            self._names, np.split(is_judged, self._first_items[1:-1]), strict=True
+        ):
+            seen = [item for benchmark, item in found if benchmark == name]
+            own[seen] = True
             yield BenchmarkTotals(
                 name=name,
-                items=items,
-                found=found_in[name],
-                absent=judged_items - found_in[name],
-                too_short=items - judged_items,
+                items=len(own),
+                found=len(seen),
+                absent=int(own.sum()) - len(seen),
+                too_short=int((~own).sum()),
                 coverage=self.coverage,
             )
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokshard.core import limits
+from tokshard.core.errors import TokshardError, UnreadableError
 from tokshard.core.findings import MAX_EXAMPLES, Finding, as_error, as_finding, found
 from tokshard.core.job import Job
 from tokshard.core.names import matches
@@ -24,10 +25,15 @@ from tokshard.dataset.model import Dataset
 from tokshard.formats.names import is_candidate
 from tokshard.reading.reading import Reading
 from tokshard.reading.sets import read_dataset
-from tokshard.search.benchmarks import RUN, BenchmarkSet, HeldRuns, ItemSeen, as_runs
+from tokshard.search.benchmarks import RUN, BenchmarkSet, HeldRuns, ItemSeen, as_runs, merged
 from tokshard.search.gaps import not_read
-from tokshard.search.haystack import Haystack, haystacks_of, markers_of, search_range
-from tokshard.search.items import Texts, read_items
+from tokshard.search.haystack import (
+    Haystack,
+    haystacks_of,
+    markers_of,
+    search_in_parts,
+)
+from tokshard.search.items import ItemFile, Texts, read_items
 from tokshard.search.needles import NeedleTable
 from tokshard.search.spelling import spell_text
 from tokshard.storage.call import per_call
@@ -40,9 +46,7 @@ RULE = "contamination"
 _VALIDATION = "the validation shards"
 _USUAL_COVERAGE = 0.5
 _BYTES_PER_TOKEN = 4  # of folded text, roughly
-_ADVICE = (
-    "scores on those items mean little; --places FILE lists every document, for convert --drop"
-)
+_ADVICE = "scores on those items mean little, so leave them out of the evaluation"
 
 
 class Contaminated(NamedTuple):
@@ -82,7 +86,7 @@ def find_contamination(dataset: Dataset, reading: Reading) -> Contamination:
     return result
 
 
-_read = per_call(dict[Hashable, list[Texts]])
+_read = per_call(dict[Hashable, ItemFile])
 _loaded = per_call(dict[Hashable, BenchmarkSet])
 _searched = per_call(dict[Hashable, _ShardRuns])  # a repair asks before its plan, and after
 
@@ -120,13 +124,21 @@ def _benchmarks(
         items = _items_of(settings)
         items |= {_VALIDATION: _documents(as_items, settings)} if as_items else {}
         _loaded()[key] = BenchmarkSet(items, settings.benchmark_coverage or _USUAL_COVERAGE)
-    return _loaded().get(key), {*held_out, *named}
+    return _loaded().get(key), {*named, *(held_out if as_items else ())}
 
 
 def read_benchmarks(job: Job) -> None:
     """Before the shards are read, so that a mistake in a benchmark does not cost a whole scan."""
-    for source in job.sources:
-        _items_of(source.settings)
+    for settings in (source.settings for source in job.sources):
+        _items_of(settings)
+        used = {
+            field
+            for path in settings.benchmarks
+            for field in _read()[path, settings.benchmark_fields].fields
+        }
+        for field in settings.benchmark_fields if settings.benchmarks else ():
+            if field not in used:
+                raise TokshardError(f"no benchmark has the field {field}; check --benchmark-field")
 
 
 def _items_of(settings: Settings) -> dict[str, list[Texts]]:
@@ -134,23 +146,25 @@ def _items_of(settings: Settings) -> dict[str, list[Texts]]:
     for path in settings.benchmarks:
         if (path, settings.benchmark_fields) not in known:
             known[path, settings.benchmark_fields] = _items(path, settings)
-    return {path: known[path, settings.benchmark_fields] for path in settings.benchmarks}
+    return {path: known[path, settings.benchmark_fields].items for path in settings.benchmarks}
 
 
 def _holds_tokens(path: str) -> bool:
     return isdir(path) or (is_candidate(os.path.basename(path)) and not path.endswith(".parquet"))
 
 
-def _items(path: str, settings: Settings) -> list[Texts]:
+def _items(path: str, settings: Settings) -> ItemFile:
     if not _holds_tokens(path):
         return read_items(path, settings.benchmark_fields)
     plain = replace(settings, deep=False, scan_cache=None, manifest=None, scheduler=None)
     with Reading(plain) as reading:
         shards = read_dataset(Job.of([path], plain), reading)
+    if isdir(path) and not shards.shards:
+        raise UnreadableError(path, "is a folder with no shards", "name each file of the benchmark")
     for finding in not_read(shards):
         raise as_error(finding)
     limits.NEEDLE_BYTES.require(path, sum(shard.token_count for shard in shards.shards))
-    return _documents([*shards.members.values()], settings)
+    return ItemFile(_documents([*shards.members.values()], settings))
 
 
 def _documents(members: Sequence[Member], settings: Settings) -> list[Texts]:
@@ -193,6 +207,8 @@ def _search(
         spell_text(settings.tokenizer, "letters"),
         partial(markers_of, settings=settings),
     )
+    if not haystacks and any(real_path(shard.path) in spared for shard in part.shards):
+        raise TokshardError("every shard is a benchmark itself; name the training shards too")
     reading.progress.begin(sum(each.shard.token_count for each in haystacks))
     results = reading.workers.each(
         lambda each: attempt(each.shard.path, partial(_runs_in, each, benchmarks, reading)),
@@ -210,13 +226,13 @@ def _search(
 
 
 def _runs_in(haystack: Haystack, benchmarks: BenchmarkSet, reading: Reading) -> _ShardRuns:
-    shard, table = haystack.shard, benchmarks.table
+    shard, tables = haystack.shard, benchmarks.tables
 
     def search() -> bytes:
         parts, delimiters, ranges = [], 0, haystack.ranges
         for tokens, (runs, count) in zip(
             ranges,
-            reading.workers.spread(partial(_runs_in_range, haystack, table), ranges),
+            reading.workers.spread(partial(_runs_in_range, haystack, tables), ranges),
             strict=True,
         ):
             runs["document"] += delimiters
@@ -227,12 +243,13 @@ def _runs_in(haystack: Haystack, benchmarks: BenchmarkSet, reading: Reading) -> 
 
     purpose = (
         RULE,
-        table.digest,
+        tables[0].digest,
+        benchmarks.coverage,
         haystack.spelling.digest,
         haystack.delimiter and haystack.delimiter.id,
     )
     shards = [shard, *haystack.following[:1], *filter(None, [haystack.previous])]
-    if (key := (purpose, benchmarks.coverage, *shards)) not in _searched():
+    if (key := (purpose, *shards)) not in _searched():
         stored = reading.remembered(purpose, shards, search)
         runs, delimiters = (
             np.frombuffer(stored, RUN, offset=8),
@@ -245,9 +262,15 @@ def _runs_in(haystack: Haystack, benchmarks: BenchmarkSet, reading: Reading) -> 
     return _searched()[key]
 
 
-def _runs_in_range(haystack: Haystack, table: NeedleTable, tokens: range) -> tuple[HeldRuns, int]:
-    hits, _, delimiters = search_range(haystack, [table], tokens)
-    return as_runs(hits), delimiters
+def _runs_in_range(
+    haystack: Haystack, tables: list[NeedleTable], tokens: range
+) -> tuple[HeldRuns, int]:
+    parts, delimiters = [], 0
+    for hits, _, count in search_in_parts(haystack, tables, tokens):
+        hits["document"] += delimiters
+        parts.append(as_runs(hits))
+        delimiters += count
+    return merged(np.concatenate(parts)), delimiters
 
 
 def _across_shards(

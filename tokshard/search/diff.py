@@ -26,6 +26,7 @@ from tokshard.reading.sets import read_dataset
 from tokshard.records.ledger import ENTRY, LedgerRows, Surplus, read_entries
 from tokshard.records.places import PlacesWriter, writing_places
 from tokshard.rules.convention import occurrences
+from tokshard.rules.cuts import are_pieces_of_a_stream
 from tokshard.scanner.deep import HASH, Hashes, hash_spans
 from tokshard.search.context import context_at
 from tokshard.search.gaps import not_read
@@ -69,7 +70,7 @@ def run_diff(
             examples=tuple(tally.examples()),
             notes=(
                 *(f"{each.path}: {each.rule}: {each.message}" for each in damage),
-                *_about_labels(sides),
+                *_caveats(sides),
             ),
         )
 
@@ -254,9 +255,9 @@ def _in_order(entries: LedgerRows) -> LedgerRows:
     return entries.take(np.lexsort((entries["token_offset"], entries["shard"])))
 
 
-def _about_labels(sides: Sequence[_DiffSide]) -> list[str]:
-    return (
-        ["only the ids were compared, and no labels or masks"]
-        if any(side.has_labels for side in sides)
-        else []
-    )
+def _caveats(sides: Sequence[_DiffSide]) -> Iterator[str]:
+    if any(side.has_labels for side in sides):
+        yield "only the ids were compared, and no labels or masks"
+    members = (each for side in sides for each in side.members if each.shard.index)
+    if packed := next((each for each in members if are_pieces_of_a_stream(each.summary)), None):
+        yield f"{packed.shard.path}: its rows are packed, and each was compared as one document"

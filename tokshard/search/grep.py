@@ -1,8 +1,10 @@
 """`grep`: where the decoded text holds some texts."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from tokshard.core import limits
 from tokshard.core.delimiter import Delimiter
 from tokshard.core.errors import TokshardError
-from tokshard.core.findings import Finding, as_finding
+from tokshard.core.findings import MAX_EXAMPLES, Finding, as_finding
 from tokshard.core.job import Job
 from tokshard.core.options import whole_number
 from tokshard.core.searches import GrepReport, Match
@@ -28,10 +30,18 @@ from tokshard.records.places import writing_places
 from tokshard.search.context import context_at
 from tokshard.search.folding import Folding, fold
 from tokshard.search.gaps import not_read
-from tokshard.search.haystack import Haystack, RangeHits, haystacks_of, markers_of, search_range
+from tokshard.search.haystack import (
+    Haystack,
+    RangeHits,
+    haystacks_of,
+    markers_of,
+    search_in_parts,
+    search_range,
+)
 from tokshard.search.needles import NeedleTable, tables_for
-from tokshard.search.searcher import Hits
+from tokshard.search.searcher import Hits, TooManyHits
 from tokshard.search.spelling import Spelling, spell_ids, spell_text
+from tokshard.vocab.text import as_text
 from tokshard.workers.pool import Workers
 from tokshard.workers.progress import Progress
 
@@ -128,8 +138,26 @@ def run_grep(
         shards=len(haystacks),
         tokens=tokens,
         stopped_early=count == most,
+        notes=() if count else tuple(islice(_hints(wanted, settings), MAX_EXAMPLES)),
         not_searched=(*not_read(dataset), *failures.values()),
     )
+
+
+def _hints(wanted: Wanted, settings: Settings) -> Iterator[str]:
+    """For the texts that this tokenizer's ids could never spell."""
+    tokenizer = settings.tokenizer
+    for text in wanted.texts[:LISTED_MATCHES] if tokenizer else ():
+        assert tokenizer is not None
+        for token, marker in tokenizer.spellings.items():
+            if marker in text:
+                yield f"{marker} as a token is no text; to find that, pass --ids {token}"
+        ids = tokenizer.codec().encode_plainly(text)
+        spelt = as_text(ids, tokenizer).strip()
+        if (
+            ids
+            and len({*fold([spelt, text.strip()], "case" if wanted.ignores_case else "exact")}) > 1
+        ):
+            yield f"{tokenizer.name} would have changed {text[:80]!r}; look for {spelt[:80]!r}"
 
 
 def _with_documents(dataset: Dataset, workers: Workers) -> Dataset:
@@ -199,49 +227,44 @@ def _all_hits(
 ) -> Iterator[tuple[Haystack, Hits]]:
     """In order, with their documents counted through each shard, and none overlapping another."""
     tasks = [(haystack, tokens) for haystack in haystacks for tokens in haystack.ranges]
+    results = workers.spread(partial(_search, needles), tasks)
     taken_bytes = delimiters = 0
-    for (haystack, tokens), result in zip(
-        tasks, workers.spread(partial(_search, needles), tasks), strict=True
-    ):
+    for (haystack, tokens), result in zip(tasks, results, strict=True):
         progress.advance(len(tokens))
         delimiters *= tokens.start > 0
         if isinstance(result, Unread):
             failures.setdefault(result.path, as_finding(*result))
         elif haystack.shard.path not in failures:  # after one, the documents' numbers are unknown
-            hits = _apart(result.hits, taken_bytes)
-            reached = int((hits["position"] + hits["length"]).max(initial=taken_bytes))
-            hits["document"] += delimiters
-            taken_bytes, delimiters = reached - result.text_bytes, delimiters + result.delimiters
-            yield haystack, hits
+            for part in [result] if result else search_in_parts(haystack, needles, tokens):
+                hits = _apart(part.hits, taken_bytes)
+                reached = int((hits["position"] + hits["length"]).max(initial=taken_bytes))
+                hits["document"] += delimiters
+                taken_bytes, delimiters = reached - part.text_bytes, delimiters + part.delimiters
+                yield haystack, hits
 
 
-def _search(needles: list[NeedleTable], task: tuple[Haystack, range]) -> RangeHits | Unread:
+def _search(needles: list[NeedleTable], task: tuple[Haystack, range]) -> RangeHits | Unread | None:
+    """None if the hits are too many to hand over at once."""
     haystack, tokens = task
-    return attempt(haystack.shard.path, lambda: search_range(haystack, needles, tokens))
+    with suppress(TooManyHits):
+        return attempt(haystack.shard.path, lambda: search_range(haystack, needles, tokens))
+    return None
 
 
 def _apart(hits: Hits, first_free: int) -> Hits:
     """From the left, and the longest where several begin at one place, as grep -o takes them."""
     starts = hits["position"]
     if (starts[1:] <= starts[:-1]).any():
-        hits = hits[np.lexsort((-hits["length"], starts))]
-    hits = hits[hits["position"] >= first_free]
-    starts, stops = hits["position"], hits["position"] + hits["length"]
-    is_kept = np.ones(len(hits), bool)
-    # Only one that overlaps an earlier one needs a decision, and there are usually none.
-    in_doubt = 1 + np.flatnonzero(starts[1:] < np.maximum.accumulate(stops)[:-1])
-    previous = free = -1
-    for place, start, stop, before in zip(
-        *(
-            each.tolist()
-            for each in (in_doubt, starts[in_doubt], stops[in_doubt], stops[in_doubt - 1])
-        ),
-        strict=True,
-    ):
-        free = free if place == previous + 1 else before
-        is_kept[place], previous = start >= free, place
-        free = stop if start >= free else free
-    return hits[is_kept]
+        hits = hits.take(np.lexsort((-hits["length"], starts)))
+    hits = hits[hits["position"].searchsorted(first_free) :]
+    starts, stops = np.ascontiguousarray(hits["position"]), hits["position"] + hits["length"]
+    if (starts[1:] >= stops[:-1]).all():
+        return hits
+    following, kept, place = starts.searchsorted(stops).tolist(), [], 0
+    while place < len(hits):
+        kept.append(place)
+        place = following[place]
+    return hits.take(kept)
 
 
 def _as_places(haystack: Haystack, hits: Hits) -> Iterator[dict[str, int | None]]:

@@ -1,7 +1,7 @@
 """One range of one shard, through the search kernel."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -15,12 +15,13 @@ from tokshard.dataset.chains import chains_of
 from tokshard.dataset.members import Member
 from tokshard.scanner.ranges import ranges_of
 from tokshard.search.needles import NeedleTable
-from tokshard.search.searcher import Hits, Searcher
+from tokshard.search.searcher import Hits, Searcher, TooManyHits
 from tokshard.search.spelling import Spelling
 from tokshard.tokens.offsets import NOWHERE, Offsets, Tokens
 from tokshard.tokens.source import TokenSource
 
-RANGE_TOKENS, CHUNK_TOKENS = 1 << 23, 1 << 18
+RANGE_TOKENS, CHUNK_TOKENS, RANGE_HITS = 1 << 23, 1 << 18, 1 << 19
+_PARTS = 16
 _CHARACTER_TOKENS = 4  # that one character can be split over
 _FOLLOWING = 8  # shards that a match may run on into
 
@@ -76,10 +77,26 @@ def haystacks_of(
     return haystacks
 
 
+def search_in_parts(
+    haystack: Haystack, tables: Sequence[NeedleTable], tokens: range
+) -> Iterator[RangeHits]:
+    """One part, unless the hits are too many for that."""
+    try:
+        yield search_range(haystack, tables, tokens)
+    except TooManyHits:
+        pass
+    else:
+        return
+    step = -(-len(tokens) // _PARTS)
+    for start in range(0, len(tokens), step):
+        yield from search_in_parts(haystack, tables, tokens[start : start + step])
+
+
 def search_range(haystack: Haystack, tables: Sequence[NeedleTable], tokens: range) -> RangeHits:
-    """It finds all that begins in the range, however far that goes on."""
+    """It finds all that begins in the range, however far that goes, or raises `TooManyHits`."""
     shard = haystack.shard
-    searchers = [Searcher(haystack.spelling, table, number) for number, table in enumerate(tables)]
+    room = RANGE_HITS if len(tokens) > _CHARACTER_TOKENS else 2**62
+    searchers = [Searcher(haystack.spelling, table, n, room) for n, table in enumerate(tables)]
     opened_index = shard.index.open() if shard.index else nullcontext()
     with TokenSource.of(shard, *haystack.following) as source, opened_index as index:
         first_document, starts = _document_starts(index, tokens, shard.token_count)

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokshard.core import limits, slips
 from tokshard.core.errors import UnreadableError
@@ -20,16 +20,22 @@ _SAMPLED_RECORDS, _LISTED_FIELDS = 1000, 20
 _JSON_SHAPE = "it should be a list of items, or have one item on each line"
 
 
-def read_items(path: str, fields: Sequence[str]) -> list[Texts]:
+class ItemFile(NamedTuple):
+    items: list[Texts]
+    fields: Sequence[str] = ()  # that the texts are from
+
+
+def read_items(path: str, fields: Sequence[str]) -> ItemFile:
     """`fields` are those that were named. Another benchmark may have some of them."""
     records = _records(path)
     if not records:
         raise UnreadableError(path, "holds no items", "check that this is the benchmark's file")
     if all(isinstance(record, str) for record in records):
-        return [(record,) for record in records]
+        return ItemFile([(record,) for record in records])
     sample = records[:: max(len(records) // _SAMPLED_RECORDS, 1)]
     chosen = _choose(path, [dict(_texts(record, "")) for record in sample], fields)
-    return [*zip(*([_text(record, field) for record in records] for field in chosen), strict=True)]
+    columns = ([_text(record, field) for record in records] for field in chosen)
+    return ItemFile([*zip(*columns, strict=True)], chosen)
 
 
 def _text(record: Any, field: str) -> str:
@@ -41,6 +47,8 @@ def _text(record: Any, field: str) -> str:
 def _records(path: str) -> list[Any]:
     suffix = os.path.splitext(path)[1].lower()
     data = read_whole(path, limits.NEEDLE_BYTES)
+    if suffix in (".gz", ".zst", ".bz2", ".xz", ".zip"):
+        raise UnreadableError(path, "is compressed", "unpack it, and name the result")
     if suffix == ".parquet":
         return _parquet_records(path, data)
     # Files that were joined have a byte-order mark each.
@@ -74,20 +82,24 @@ def _csv_records(path: str, text: str) -> list[Any]:
     separator = max("\t" if path.lower().endswith(".tsv") else ",;\t", key=heading.count)
     if stated := re.fullmatch(r'"?sep=(.)"?', heading):
         separator, text = stated[1], rest
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         names = [name.strip() for name in next(reader, [])]
         if "" in names[1:] and not any(names[1:]):
             raise csv.Error("it has a title in the place of its headings")
+        if any(len(name) >= SHORTEST_RUN for name in names):
+            raise csv.Error("it has an item in the place of its headings")
         records = []
         for row in (each for each in reader if any(map(str.strip, each))):
             if any(row[len(names) :]):
                 raise csv.Error(f"{len(row)} values, under {counted(len(names), 'heading')}")
             records.append(dict(zip(names, row, strict=False)))
     except csv.Error as error:
-        cause = f"is not valid CSV in line {reader.line_num:,} ({error})"
+        cause = f"cannot be read as CSV in line {reader.line_num:,} ({error})"
         raise UnreadableError(
-            path, cause, "begin it with one row of headings, and quote each text"
+            path,
+            cause,
+            "begin it with one row of headings and quote each text, or save it as JSON lines",
         ) from error
     return records
 
@@ -104,7 +116,9 @@ def _json_records(path: str, text: str) -> list[Any]:
     except (ValueError, RecursionError) as error:
         slip = slips.in_syntax(text, error.pos) if isinstance(error, json.JSONDecodeError) else None
         raise UnreadableError(path, f"is not valid JSON ({error})", slip or _JSON_SHAPE) from error
-    return _unwrapped(values[0]) if len(values) == 1 else values
+    is_one_line = path.lower().endswith((".jsonl", ".ndjson")) and "\n" not in text.strip()
+    is_one_item = is_one_line and isinstance(values[0], dict) if values else False
+    return _unwrapped(values[0]) if len(values) == 1 and not is_one_item else values
 
 
 def _unwrapped(value: Any) -> list[Any]:
@@ -116,6 +130,9 @@ def _unwrapped(value: Any) -> list[Any]:
         return [record for each in of_records for record in each]
     if len(lists) == len(value) and len({*map(len, lists)}) == 1:
         return [dict(zip(value, row, strict=True)) for row in zip(*lists, strict=True)]
+    texts = (each for each in value.values() if isinstance(each, str))
+    if len(lists) == 1 and all(len(each) < SHORTEST_RUN for each in texts):  # a name, and the items
+        return lists[0]
     if value and all(isinstance(each, dict) for each in value.values()):
         is_by_column = all(key.isdecimal() for each in value.values() for key in each)
         return (

@@ -26,9 +26,14 @@ _LENGTH_CLASSES = (12, 20)
 class NeedleTable:
     """With `item_edges`, it finds any long run of their bytes. Otherwise it finds whole needles."""
 
-    def __init__(self, text: bytes, item_edges: Offsets | None = None) -> None:
-        """`text` is from `joined`. An item is one or more needles, and is given by its bytes."""
-        self._source = text, item_edges
+    def __init__(
+        self, text: bytes, item_edges: Offsets | None = None, first_place: int = 0
+    ) -> None:
+        """`text` is from `joined`. An item is one or more needles, and is given by its bytes.
+
+        Hits count their places in the text from `first_place`.
+        """
+        self._source, self.first_place = (text, item_edges, first_place), first_place
         self.digest = xxhash.xxh3_128_digest(
             text + (b"" if item_edges is None else item_edges.tobytes())
         )
@@ -100,5 +105,5 @@ def joined(needles: Sequence[bytes]) -> bytes:
     return _END.join([b"", *needles, b""])
 
 
-def _rebuilt(digest: bytes, text: bytes, item_edges: Offsets | None) -> NeedleTable:
-    return decoded("needles", digest, lambda: NeedleTable(text, item_edges))
+def _rebuilt(digest: bytes, *source: Any) -> NeedleTable:
+    return decoded(("needles", source[-1]), digest, lambda: NeedleTable(*source))

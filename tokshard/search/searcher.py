@@ -21,9 +21,13 @@ _FIRST_STEP_TOKENS, _LONGEST_STEP_TOKENS = 64, 1 << 18
 _ENTRIES = {2: "search_uint16", 4: "search_uint32"}
 
 
+class TooManyHits(Exception):
+    """The range has to be searched in smaller parts, for the sake of memory."""
+
+
 class Searcher:
-    def __init__(self, spelling: Spelling, needles: NeedleTable, number: int) -> None:
-        """Those that one thread uses side by side have different numbers."""
+    def __init__(self, spelling: Spelling, needles: NeedleTable, number: int, room: int) -> None:
+        """Those that one thread uses side by side have different numbers. `room` is in hits."""
 
         def buffer(purpose: str, byte_count: int) -> Buffer:
             return thread_buffer(f"{purpose} {number}", byte_count)
@@ -31,11 +35,12 @@ class Searcher:
         behind, characters = needles.stride + 1, spelling.characters
         carried = 2 * (behind + needles.ahead + needles.stride)
         text_bytes = carried + (WINDOW_TOKENS + 8) * (spelling.longest + 1)
-        text, room = buffer("text", text_bytes), MOST_HITS + max(needles.largest_bucket, 64)
+        text, batch = buffer("text", text_bytes), MOST_HITS + max(needles.largest_bucket, 64)
         text.memory[:behind] = bytes([DOCUMENT_END]) * behind
-        hits = buffer("hits", ctypes.sizeof(Hit) * room)
-        self._stored = np.frombuffer(hits.memory, np.dtype(Hit), room)
+        hits = buffer("hits", ctypes.sizeof(Hit) * batch)
+        self._stored = np.frombuffer(hits.memory, np.dtype(Hit), batch)
         self._found, self._origin = [np.empty(0, HIT)], 0
+        self._room, self._first_place = room, needles.first_place
         self.marks = [NOWHERE]  # the offsets of the delimiter
         self._job = SearchJob(
             needles=needles.struct,
@@ -87,6 +92,9 @@ class Searcher:
         while not job.is_done:
             job.hit_count = 0
             run_in_memory("search", _ENTRIES[ids.itemsize], job)
+            self._room -= job.hit_count
+            if self._room < 0:
+                raise TooManyHits
             if job.hit_count:
                 self._found.append(hits := np.empty(job.hit_count, HIT))
                 for name in self._stored.dtype.names or ():
@@ -104,6 +112,7 @@ class Searcher:
         self.feed(NOWHERE, start)
         hits = np.concatenate(self._found)
         hits["position"] -= self._origin
+        hits["needle_place"] += self._first_place
         # A whole needle counts in the range where it begins. Of a run, each needs its own part.
         reach = hits["length"] - 1 if job.shortest_run else 0
         return hits.compress((hits["position"] + reach >= 0) & (hits["token_offset"] < rest.start))

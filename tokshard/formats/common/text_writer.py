@@ -23,10 +23,13 @@ class TextWriter(RowWriter):
         super().__init__(dtype, _BATCH_TOKENS)
         assert origin.tokenizer is not None
         self._output, self._name, self._markers = output, name, origin.markers
+        self._separator = origin.separator
         self._tokenizer, self._decode = origin.tokenizer, origin.tokenizer.codec().decode
 
     def write_rows(self, edges: Offsets, ids: Tokens) -> None:
         has_no_text = {token for token in np.unique(ids).tolist() if not self._tokenizer.has(token)}
+        if self._separator is not None:
+            edges = np.union1d(edges, np.flatnonzero(ids == self._separator) + 1)
         lines = []
         for start, stop in pairwise(edges.tolist()):
             text_ids = stripped(ids[start:stop].tolist(), self._markers)
