@@ -35,7 +35,7 @@ WARNINGS_THAT_STOP_CONVERT = {"wrong-width", "eot-mismatch", "not-token-data", "
 STRUCTURE_RULES = {
     *("empty-shard", "not-token-data", "bad-magic", "truncated", "trailing-data"),
     *("unfinished-header", "wrong-width", "missing-index", "missing-data", "bad-index"),
-    *("bad-pointers", "bad-lengths", "bad-document-index", "bad-sidecar"),
+    *("bad-pointers", "bad-lengths", "bad-document-index", "bad-sidecar", "bad-checksum"),
 }
 INDEXED_FORMATS = {"megatron", "fairseq", "tntidx", "datatrove", "olmo"} | {
     each.format for each in CONTAINERS.values()
@@ -66,7 +66,9 @@ class Case:
 
 def fixture(folder):
     shutil.copytree(folder, ".", dirs_exist_ok=True)
-    return Case(["."], STATED.get(folder.name, USUAL))
+    settings = STATED.get(folder.name, USUAL)
+    # Not every command looks for a benchmark.
+    return Case(["."], {key: each for key, each in settings.items() if key != "benchmark"})
 
 
 def _write_sentences(path, rows, dtype):

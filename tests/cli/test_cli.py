@@ -84,7 +84,7 @@ def test_exit_status(cli, arguments, status):
         ("scan good.bin --vocab gpt2", "goes after --tokenizer"),
         ("show good.bin --doc 1,2", "'1,2' is not a whole number"),
         ("repair good.bin --dry-run", "repair writes nothing"),
-        ("convert good.bin --out new", "datatrove, llmc, megatron"),
+        ("convert good.bin --out new", "datatrove, jsonl, llmc, megatron"),
     ],
 )
 def test_usage_errors(cli, arguments, hint):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -249,4 +250,4 @@ def test_no_scan_imports_numpy():
 
 def test_the_manual_has_a_row_for_each():
     page = (ROOT / "docs/formats.md").read_text()
-    assert [name for name in detect.FORMATS if f"\n| `{name}` |" not in page] == []
+    assert {*detect.FORMATS} <= {*re.findall(r"^\| \[?`([\w-]+)`", page.split("\n## ")[0], re.M)}

@@ -84,7 +84,9 @@ def test_every_fixable_rule(rule):
     shutil.copytree(ROOT / "fixtures/damaged" / rule, "data")
     more = {"max_len": 96, "too_long": "split"} if rule == "too-long" else {}
     more |= {"bos": EOT - 1} if rule.startswith("bos-") else {}
-    [shard] = repaired("data", eot=EOT, fix=rule, **LOSSY, **more).shards
+    if rule == "contamination":
+        more |= {"tokenizer": "data/vocab.json", "benchmark": "data/questions.jsonl", "eot": None}
+    [shard] = repaired("data", **{"eot": EOT, "fix": rule} | LOSSY | more).shards
     assert [change.rule for change in shard.changes] == [rule]
 
 

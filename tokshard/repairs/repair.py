@@ -93,7 +93,7 @@ def run_repair(
         require_local(path, "it cannot be repaired in place, so pass --out DIR, and upload that")
     # Validation shards serve as a benchmark only in a deep scan.
     wants_items = CONTAMINATION in choices.named_rules and not job.common_settings().benchmarks
-    if wants_items and not job.common_settings().val_globs:
+    if wants_items and not job.common_settings().val_globs and len(choices.named_rules) == 1:
         raise TokshardError(f"--fix {CONTAMINATION} needs the --benchmark or --val of the scan")
     job = job.with_sources(partial(replace, deep=wants_items or REPETITION in choices.named_rules))
     with RepeatedReading(job.whole, progress) as reading:
