@@ -226,6 +226,42 @@ def test_the_splits_of_a_dataset_dict():
     assert [each.tokens for each in written] == [len(flat(test)), len(flat(without(DOCS, 5)))]
 
 
+def test_splits_of_any_name_stay_apart():
+    splits = {"holdout": DOCS[:9], "train": DOCS[9:60], "train_gen": DOCS[60:]}
+    for name, docs in splits.items():
+        save_to_disk(f"data/{name}", token_table(docs))
+    write_json("data/dataset_dict.json", {"splits": [*splits]})
+    written = tokshard.convert("data", to="parquet", out="out", **STATED).shards
+    assert {each.path: each.tokens for each in written} == {
+        f"out/data_{name}_000000.parquet": len(flat(docs)) for name, docs in splits.items()
+    }
+
+
+def test_the_files_of_an_earlier_save_are_not_listed_again():
+    save_to_disk("data", token_table(DOCS), 3), save_to_disk("data", token_table(ROWS), 2)
+    assert [(each.rule, each.fix) for each in scan().findings] == [("bad-index", "none")] * 3
+    tokshard.repair("data", fix="bad-index", allow_loss=True, in_place=True, **STATED)
+    assert listed_rows("data") == ROWS
+
+
+def test_a_copy_of_one_listed_file_is_refused():
+    first, *_ = SAVED.make(spoilt(DOCS, 5))
+    with pytest.raises(tokshard.TokshardError, match="name its whole folder"):
+        tokshard.repair(first, allow_loss=True, out="out", **STATED)
+    assert not os.path.exists("out")
+
+
+def test_a_file_lacks_a_column():
+    *_, last = save_to_disk("data", token_table(DOCS, labels=DOCS), 3)
+    write_arrow(last, token_table(DOCS[60:]))
+    assert only(scan(), "mixed-shards", "warning").path == last
+
+
+def test_a_conversion_names_every_column_that_it_leaves():
+    write_arrow(PATH, token_table(ROWS, label=[0, 1] * 20))
+    assert "label" in tokshard.convert("data", to="llmc", out="out", **STATED).left_behind
+
+
 def test_a_split_is_missing():
     save_to_disk("data/train", token_table(DOCS)), save_to_disk("data/test", token_table(ROWS))
     write_json("data/dataset_dict.json", {"splits": ["train", "test"]})

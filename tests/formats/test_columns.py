@@ -245,4 +245,7 @@ def test_a_conversion_says_that_it_leaves_labels_behind(tables, cli):
     assert (result.status, "labels" in result.out + result.err) == (0, True)
     [path] = Path("out").glob("*.parquet")
     assert stored.read_parquet(path).to_pydict() == {"input_ids": ROWS}
-    assert tokshard.convert("data", to="llmc", out="llmc", **STATED).left_behind == ("labels",)
+    assert tokshard.convert("data", to="llmc", out="llmc", **STATED).left_behind == (
+        "labels",
+        "text",
+    )

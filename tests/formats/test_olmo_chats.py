@@ -99,11 +99,6 @@ def test_one_file_of_a_part_is_missing(lost):
     declined()
 
 
-def test_a_set_without_any_mask_is_healthy():
-    write_part(), os.remove(MASK)
-    assert healthy_rows() == DOCS
-
-
 @pytest.mark.parametrize("name", ["_tokens", "_labels", "_boundaries"])
 def test_an_unfinished_conversion(name):
     write_part(), write(f"data/{name}.partial.bin", bytes(range(64)))
@@ -126,3 +121,9 @@ def test_at_a_url(web):
     assert (scan(web.upload("data")).findings, scan(web.url).totals.documents) == ((), 90)
     cut(MASK, 1)
     only(scan(web.upload("data")), "bad-sidecar")
+
+
+def test_a_set_without_any_mask_gets_only_a_note():
+    write_part(), os.remove(MASK)
+    assert "labels_mask_part_0000.npy" in only(scan(), "bad-sidecar", "note").message
+    assert scan(strict=True).exit_status == 0

@@ -1,7 +1,9 @@
 """A table's labels against its ids, and its packing."""
 
+import pyarrow as pa
 import pytest
 
+from tests import container_writers
 from tests.column_writers import write_parquet
 from tests.conftest import python
 from tests.format_writers import write_datatrove
@@ -19,7 +21,16 @@ from tests.labels.sets import (
     the,
     write_table_of,
 )
-from tests.writers import EOT, VOCAB, as_bytes, documents, patch, start_of, write_megatron
+from tests.writers import (
+    EOT,
+    VOCAB,
+    as_bytes,
+    documents,
+    patch,
+    start_of,
+    write_json,
+    write_megatron,
+)
 
 IDS, LABELS = [row.ids for row in EXAMPLES], [row.labels for row in EXAMPLES]
 ALL = range(COUNT)
@@ -111,6 +122,51 @@ class TestLabels:
         assert findings(eot=eot, vocab=None) == {}
         write_table_of(EXAMPLES, input_ids=ids, labels=changed(labels, 8, -4, 7))
         assert rows_in(the("label-mismatch", "error", eot=eot, vocab=None)) == (1, [8])
+
+    @pytest.mark.parametrize(
+        "labels",
+        [
+            [row.padded(64, 0, side="left").labels for row in EXAMPLES],
+            [Row.of(([*answer(n), EOT], 1)).padded(64, 0).labels for n in ALL],
+            [EXAMPLES[7 * n % COUNT - 1].padded(64, 0).labels for n in ALL],
+            [example(n + COUNT).padded(64, 0).labels for n in ALL],
+        ],
+        ids=["padded on the left", "without the prompt", "shuffled", "of another set"],
+    )
+    def test_labels_in_the_wrong_places(self, labels):
+        write_table_of([row.padded(64, 0) for row in EXAMPLES], labels=labels)
+        assert "do not line up" in the("label-mismatch", "error").message
+
+    def test_one_shard_has_unrelated_labels(self):
+        write_table_of(EXAMPLES, "d/a-0.arrow")
+        path = write_table_of(EXAMPLES, "d/a-1.arrow", labels=[row[::-1] for row in IDS])
+        assert the("label-mismatch", "error").path == str(path)
+
+    @pytest.mark.parametrize("mask", [0, EOT - 1])
+    def test_an_ordinary_id_as_the_mask(self, mask):
+        write_table_of(EXAMPLES, labels=[[mask if t < 0 else t for t in row] for row in LABELS])
+        assert the("label-mismatch", "error").explained_by == f"--allow-id {mask}"
+        assert findings(allow_id=mask) == {}
+
+    def test_masks_of_booleans(self):
+        masks = [[*map(bool, row.trained)] for row in EXAMPLES]
+        table = {"input_ids": IDS, "completion_mask": masks}
+        container_writers.write_arrow("d/train.arrow", pa.table(table))
+        assert findings() == {}
+        masks[7] = [False] * len(masks[7])
+        container_writers.write_arrow("d/train.arrow", pa.table(table))
+        assert rows_in(the("all-masked")) == (1, [7])
+
+    def test_targets_that_correct_their_inputs(self):
+        write_table_of(EXAMPLES, labels=[row[n % 5 == 0 :] for n, row in enumerate(IDS)])
+        assert "label-mismatch" in findings()
+        write_json("m/config.json", {"vocab_size": VOCAB, "is_encoder_decoder": True})
+        assert findings(model="m") == {}
+
+    def test_targets_that_are_padded_with_their_stop(self):
+        targets = [Row.of((answer(n + COUNT), 1)).padded(64, EOT).ids for n in ALL]
+        write_table_of([row.padded(64, 0) for row in EXAMPLES], labels=targets)
+        assert the("padding-trained").count == COUNT
 
     @pytest.mark.parametrize("width", [0, 64])
     def test_an_encoder_decoders_targets(self, width):

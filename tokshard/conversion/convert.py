@@ -98,7 +98,8 @@ def run_convert(
 
 def _lost_columns(shard: Shard) -> list[str]:
     """A mask of nothing but ones says nothing."""
-    return [name for name, column in shard.columns if not _is_all_ones(column)]
+    void = tuple(role for role, column in shard.columns if _is_all_ones(column))
+    return [name for name in shard.other_columns if not name.endswith(void)]
 
 
 def _is_all_ones(column: Shard) -> bool:

@@ -56,7 +56,9 @@ def make_groups(dataset: Dataset, settings: Settings, target: Target) -> list[Gr
         is_numbered = len(series.members) > 1 or traits.documents_cross_files
         # These writers number even a lone file.
         is_numbered |= path in listed or (traits.is_table and "-of-0" in os.path.basename(path))
-        label = label_of(path, top, target, numbered=is_numbered)
+        splits = (each.inventory.split_in(os.path.dirname(path)) for each in dataset.stocks)
+        split = next(filter(None, splits), None)
+        label = label_of(path, top, target, numbered=is_numbered, split=split)
         found.append((label, streams))
         kinds[label.usual].add(label.apart)
     labelled: dict[str, list[Stream]] = {}

@@ -104,8 +104,8 @@ def parse_target(
     )
 
 
-def label_of(path: str, top: str, target: Target, *, numbered: bool) -> Label:
-    """`top` holds the set."""
+def label_of(path: str, top: str, target: Target, *, numbered: bool, split: str | None) -> Label:
+    """`top` holds the set. `split` is one that the set itself declares, under any name."""
     folder, stem = os.path.split(stem_of(abspath(path)))
     if numbered:
         stem = re.sub(r"[._-]?[0-9]+(-of-[0-9]+)?(?=[^0-9]*$)", "", stem)
@@ -115,6 +115,8 @@ def label_of(path: str, top: str, target: Target, *, numbered: bool) -> Label:
         stem = re.sub(r"_(document|sentence)[._-]*$", "", stem)
     stem = re.sub(r"([._-])[._-]+", r"\1", stem).strip("._-")
     name = target.name or stem or os.path.basename(folder).lstrip(".") or "data"
+    if split and split.lower() not in {"train", "training", *HELD_OUT}:
+        return Label(f"{name}_{split}", f"{name}_{split}")
 
     def with_splits(*splits: str) -> str:
         said = words_of(name) if target.name is None else ()

@@ -28,7 +28,7 @@ class Drop:
 
     rule: str
     token_offset: int
-    byte_offset: int
+    byte_offset: int | None  # None in tokens that are stored encoded
     tokens: int
     document: int | None
     file: str | None = None  # what `byte_offset` is in, where that is not the shard's path
@@ -113,7 +113,7 @@ class ConvertReport:
     passed_over: tuple[str, ...] = ()  # files of token data in a format that is not read
     dropped: int = 0  # documents that a list of places names
     dropped_places: dict[str, int] = field(default_factory=dict)  # of that list, by rule
-    left_behind: tuple[str, ...] = ()  # the columns of labels, masks and positions in the sources
+    left_behind: tuple[str, ...] = ()  # the sources' columns beside the ids
 
     def to_dict(self) -> dict[str, Any]:
         return _envelope(**asdict(self))

@@ -242,6 +242,10 @@ class Settings:
         """The ids that may follow a document's end."""
         return self.allowed_ids if self.pad is None else self.allowed_ids | {self.pad}
 
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return bool(self.model and self.model.is_encoder_decoder)
+
     def holds_labels(self, path: str) -> bool:
         is_named_so = "label" in path.lower() and _LABELS.search(os.path.basename(path))
         return bool(is_named_so or (self.label_globs and matches(path, self.label_globs)))

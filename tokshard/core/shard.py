@@ -131,6 +131,7 @@ class Shard:
     header: tuple[tuple[str, int | str], ...] = ()  # for `info`
     mask: FileState | None = None  # a companion with a byte for each token: 1 if it is learnt
     columns: tuple[tuple[str, "Shard"], ...] = ()  # of a table: its labels, masks and positions
+    other_columns: tuple[str, ...] = ()  # the names of all that a table has beside its ids
     tokenizer_name: str | None = None  # as its own files have it
     has_cut_documents: bool = False  # so that some lack their delimiter by design
     cut_ends: tuple[Position, ...] = ()  # where a document may run on into a neighbouring file

@@ -56,6 +56,7 @@ class LabelSummary(NamedTuple):
     packing_faults: tuple[str, ...] = ()
     reach: Reach = Reach()
     has_plain_markers: bool = False  # its chats mark turns in text, which an answer may quote
+    false_mask: int | None = None  # an id that stands where -100 was meant
 
     def seen(self, sign: Sign) -> Tally:
         return self.signs.get(sign, _NEVER)

@@ -63,3 +63,4 @@ class Model(NamedTuple):
     name: str  # as the user gave it
     rows: int  # the ids that its embedding accepts
     positions: int | None  # the longest sequence that it takes; None if it has no such limit
+    is_encoder_decoder: bool = False  # so that its labels are a text of their own

@@ -140,7 +140,7 @@ class _LabelJudge:
 
         self._reading.label_passes[shard.path] = measure
         stated = settings.eot, settings.pad, settings.vocab, sorted(settings.allowed_ids)
-        purpose = "labels", eot, cuts, stated
+        purpose = "labels", eot, cuts, stated, settings.is_encoder_decoder
         read = [shard] if inputs is shard else [shard, inputs]
         kind = list[LabelSummary]
         kept = remembered(self._reading, purpose, settings.tokenizer, read, kind, measure)

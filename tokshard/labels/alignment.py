@@ -7,6 +7,7 @@ import numpy as np
 
 from tokshard.core.training import Alignment
 from tokshard.labels.flags import Flags, among, near, per_row, rows_at
+from tokshard.labels.rows import LOW_IDS
 from tokshard.tokens.offsets import Offsets, Tokens
 
 _TELLING_LABELS = 4  # so many in a row do not equal their inputs by chance
@@ -65,8 +66,37 @@ class Labelled(NamedTuple):
             return "copied"
         if fits(1):
             return "shifted"
-        has_enough = np.count_nonzero(live) > 2
-        return "astray" if has_enough and any(map(fits, self._sightings(inputs))) else "apart"
+        if np.count_nonzero(live) <= 2:
+            return "apart"
+        is_astray = any(map(fits, self._sightings(inputs))) or self._are_misplaced_texts(inputs)
+        return "astray" if is_astray else "apart"
+
+    def false_mask(self, inputs: Tokens) -> int | None:
+        """The one id that nearly all labels have that are not copies, if the others are text."""
+        unlike = self.labels[self.unlike(inputs, 0)]
+        if not len(unlike):
+            return None
+        usual = int(np.median(unlike))
+        copies = np.count_nonzero((self.labels == inputs) & (inputs != usual))
+        has_text = copies >= _TELLING_LABELS * (len(self.edges) - 1)
+        return usual if has_text and np.mean(unlike == usual) >= 0.99 else None
+
+    def _are_misplaced_texts(self, inputs: Tokens) -> bool:
+        """Whether the rows' labels are texts that only a decoder-only model is trained on.
+
+        An encoder-decoder's targets follow no masked prompt, and few stand whole in the inputs.
+        Tags and the targets of a masked language model are no running text.
+        """
+        starts, ends = self.edges[:-1][:_SAMPLE_ROWS], self.edges[1:][:_SAMPLE_ROWS]
+        firsts = self.live.first_from(starts)
+        lengths = np.minimum(self.live.run_from(firsts), ends - firsts)
+        text, verdicts = inputs.astype(np.int64).tobytes(), []
+        for start, first, length in np.stack([starts, firsts, lengths], 1)[lengths > 0].tolist():
+            span = self.labels[first : first + length].astype(np.int64)
+            is_text = length >= 2 * _TELLING_LABELS and span.max() >= LOW_IDS
+            is_prompted = first - start >= _TELLING_LABELS
+            verdicts.append(is_text and (is_prompted or span.tobytes() in text))
+        return 4 * sum(verdicts) > 3 * len(verdicts)
 
     def _sightings(self, inputs: Tokens) -> Iterator[int]:
         """How far from their own place the first labels of a few rows turn up in the inputs."""

@@ -82,7 +82,8 @@ class _Measurement:
         self._broken = np.zeros(0, bool)
         self._reach, self._has_plain_markers = Reach(), False
         self._repeats_inputs: bool | None = None
-        self.alignment: Alignment | None = None
+        self._false_mask: int | None = None
+        self.alignment: Alignment | None = "apart" if query.settings.is_encoder_decoder else None
 
     def summary(self) -> LabelSummary:
         return LabelSummary(
@@ -95,6 +96,7 @@ class _Measurement:
             tuple(self._packing_faults),
             self._reach,
             self._has_plain_markers,
+            self._false_mask,
         )
 
     def compare_lengths(self, block: RowBlock) -> list[str]:
@@ -177,16 +179,15 @@ class _Measurement:
     ) -> tuple[Tokens, Flags] | None:
         """Returns the ids and which are trained, if the labels are copies of them."""
         labelled = Labelled.of(block.read(LABELS), block.own_edges(LABELS), self._masking)
+        if ids is not None and is_parallel and labelled.live.total and self.alignment is None:
+            labelled = self._align(labelled, ids)
         self._count_rows(block, LABELS, labelled.live)
         if self._targets.kind == "table":  # a shard of labels has had its own scan
             self._check_range(block, labelled, ids if is_parallel else None)
         if ids is None or not labelled.live.total:
             return None
-        if not is_parallel:
-            if self._repeats_inputs is None:
-                self._repeats_inputs = labelled.repeat_despite_lengths(ids, block.own_edges(INPUTS))
-        elif self.alignment is None:
-            self.alignment = labelled.alignment(ids, self._end_ids.stops)
+        if not is_parallel and self._repeats_inputs is None:
+            self._repeats_inputs = labelled.repeat_despite_lengths(ids, block.own_edges(INPUTS))
         if not is_parallel or self.alignment == "apart":
             own = TrainedRows(labelled.labels, labelled.live, labelled.edges, self._end_ids)
             for sign, offsets in own.padding(None, needs_a_stop=True):
@@ -197,6 +198,18 @@ class _Measurement:
         if self.alignment == "astray":
             return None
         return labelled.as_trained(ids, shift)
+
+    def _align(self, labelled: Labelled, ids: Tokens) -> Labelled:
+        """Returns the labels as they were meant."""
+        self.alignment = labelled.alignment(ids, self._end_ids.stops)
+        mask = labelled.false_mask(ids) if self.alignment in ("apart", "astray") else None
+        if mask is not None and not self._is_outside(np.array(mask)):
+            meant = Labelled.of(labelled.labels, labelled.edges, [*self._masking, mask])
+            if meant.alignment(ids, self._end_ids.stops) == "copied":
+                self.alignment, self._false_mask = "copied", mask
+                self._masking.append(mask)
+                return meant
+        return labelled
 
     def _count_rows(self, block: RowBlock, name: str, live: Flags) -> None:
         edges = block.own_edges(name)

@@ -16,7 +16,7 @@ _SHORTEST_FILL = 3  # two stops in a row are an answer's own, and the EOS that a
 _SHORTEST_GUESS = 4
 _TELLING_ANSWERS = 20
 _HIGH_MARKERS = 16
-_LOW_IDS = 1024  # a marker above these was added after the ordinary tokens
+LOW_IDS = 1024  # classes are among these; a marker above them was added after the ordinary tokens
 
 Signs = Iterator[tuple[Sign, Offsets]]
 
@@ -74,10 +74,10 @@ class TrainedRows:
         matches = among(ids, stops)
         if not stops or self.end_ids.are_all_known:
             return matches
-        if min(stops) >= _LOW_IDS:
+        if min(stops) >= LOW_IDS:
             return matches | (ids > min(stops))
         # The highest ids at hand are ordinary text, unless they close many answers.
-        is_high = ids > max(int(self.ids.max()) - _HIGH_MARKERS, _LOW_IDS)
+        is_high = ids > max(int(self.ids.max()) - _HIGH_MARKERS, LOW_IDS)
         are_common = 10 * np.count_nonzero(is_high) >= len(ids)
         matches |= (ids < LOW_MARKERS) | (is_high & are_common)
         return matches
@@ -114,7 +114,9 @@ class TrainedRows:
         follows_a_stop = among(near(ids, tails - 1), stops) & (tails > starts)
         if needs_a_stop:
             known = tails[is_pad & follows_a_stop & (in_tail > 0)]
-            yield from (("padding", known), ("known-padding", known))
+            is_filled = is_stop & (in_tail >= _SHORTEST_GUESS) & (ids.max() >= LOW_IDS)
+            yield "known-padding", known
+            yield "padding", np.union1d(known, tails[is_filled])
             return
         least = np.where(is_stop, _SHORTEST_FILL, np.where(follows_a_stop, 1, 2))
         is_likely = (is_stop | follows_a_stop) & (in_tail >= _SHORTEST_GUESS)

@@ -128,7 +128,12 @@ class Surplus(HashParts):
             np.where(entries["shard"] < self._first_of_b, 1, -1),
         )
         balances = np.bincount(groups, signs).astype(np.int64)[groups] * signs
-        entries, groups, balances = (each[balances > 0] for each in (entries, groups, balances))
+        is_alone = (
+            np.bincount(groups)[groups] == 1
+        )  # as most are, if the sets have little in common
+        self._on_surplus(entries.compress(is_alone))
+        is_left = (balances > 0) & ~is_alone
+        entries, groups, balances = (each.compress(is_left) for each in (entries, groups, balances))
         # The last ones are the surplus.
         order = np.lexsort((entries["token_offset"], entries["shard"], groups))
         from_the_end = groups.searchsorted(groups, "right") - np.arange(len(groups))

@@ -144,6 +144,7 @@ def _apply(plan: InventoryPlan, finding: Finding, name: str | None) -> None:
     elif finding.rule == "missing-data":
         missing = set(comparison.missing)
         plan.names = [other for other in plan.names if other not in missing]
+        plan.notes.append("whatever the missing files held stays lost, and is not counted here")
     else:
         plan.names = [*dict.fromkeys(plan.names)]
 

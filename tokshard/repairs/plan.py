@@ -115,7 +115,7 @@ class Plan:
         return Drop(
             rule=rule,
             token_offset=start,
-            byte_offset=place.byte_offset or 0,
+            byte_offset=place.byte_offset,
             tokens=tokens,
             document=document,
             file=place.file,

@@ -13,6 +13,7 @@ from tokshard.core.findings import as_error
 from tokshard.core.job import Job
 from tokshard.core.rewrites import RepairReport, ShardRepair
 from tokshard.dataset.discovery import Discovery, real_path
+from tokshard.dataset.inventories import compare_inventories
 from tokshard.dataset.members import Member
 from tokshard.dataset.model import Dataset, Stock
 from tokshard.dataset.roots import common_folder
@@ -107,6 +108,7 @@ def run_repair(
             dataset = links.by_their_own_names(dataset, reading)
         if out is not None and dataset.stocks:
             dataset = _without_outer_inventories(dataset)
+            _require_all_listed(dataset)
         schedule = make_schedule(dataset, reading, choices)
         if minds_links:
             schedule = links.sparing_other_shards(schedule, dataset)
@@ -153,6 +155,15 @@ def _without_outer_inventories(dataset: Dataset) -> Dataset:
             if _is_in(each.inventory, root) or {*each.paths} - covered
         ],
     )
+
+
+def _require_all_listed(dataset: Dataset) -> None:
+    for each in compare_inventories(dataset):
+        if each.inventory.LISTS_SHARDS and not each.is_complete:
+            raise TokshardError(
+                f"{each.inventory.path}: lists files that were not named, so a copy without them "
+                "could not be loaded; name its whole folder, or pass --in-place"
+            )
 
 
 def _is_in(inventory: Inventory, folder: str) -> bool:

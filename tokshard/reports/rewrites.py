@@ -48,7 +48,8 @@ def _shard(shard: ShardRepair, common_notes: Collection[str], paint: Paint) -> I
     for drop in [each for each in shard.drops if each.tokens][:SHOWN]:
         document = "" if drop.document is None else f", document {drop.document:,}"
         within = f" of {printable(drop.file)}" if drop.file else ""
-        place = f"token {drop.token_offset:,}, byte {drop.byte_offset:,}{within}{document}"
+        byte = "" if drop.byte_offset is None else f", byte {drop.byte_offset:,}"
+        place = f"token {drop.token_offset:,}{byte}{within}{document}"
         yield f"    {counted(drop.tokens, 'token')} at {place}"
     if shard.log:
         yield printable(f"    every drop is logged in {shard.log}")
@@ -141,9 +142,11 @@ def render_convert(report: ConvertReport) -> str:
         fragments = counted(report.fragments, "fragment")
         lines.append(f"kept {fragments} at a gap, cut or split, each as a document of its own")
     if report.left_behind:
+        had_masks = any("label" in name or "mask" in name for name in report.left_behind)
         lines.append(
-            f"left behind the sources' {', '.join(report.left_behind)}: only the ids were written, "
-            "so training on the result learns every token"
+            printable(f"left behind the sources' {', '.join(report.left_behind)}")
+            + ": only the ids were written"
+            + ", so training on the result learns every token" * had_masks
         )
     if report.passed_over:
         lines.append(

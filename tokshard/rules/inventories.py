@@ -43,8 +43,10 @@ def judge_inventory(comparison: Comparison) -> Iterator[Finding]:
         yield found("bad-index", inventory.path, message, advice, count=len(repeated), fix=fix)
     for each in comparison.unlisted:
         message = f"{inventory.path} does not list it, so {loader} never reads it"
-        advice = "delete it if it is left over from another run"
-        yield found("bad-index", shards[each].path, message, advice, severity="warning")
+        advice, fix = "delete it if it is left over from another run", None
+        if inventory.is_of_another_run(each):
+            advice, fix = "delete it; its name shows that it is left over from another run", "none"
+        yield found("bad-index", shards[each].path, message, advice, severity="warning", fix=fix)
     for each, (fact, listed, real) in comparison.stale.items():
         difference = f"{fact} {listed!r} in its entry, and {real!r} in the file"
         message = f"{inventory.path} does not describe it: {difference}"

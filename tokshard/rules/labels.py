@@ -68,6 +68,7 @@ def judge_measured(series: Sequence[Measured], settings: Settings) -> Iterator[F
     rows = sum(each.summary.rows for each in series)
     masks_prompts = 10 * sum(each.summary.total("prompted") for each in series) >= rows
     holds_chats = 2 * sum(each.summary.total("chat") for each in series) >= rows
+    has_copies = any(each.summary.alignment == "copied" for each in series)
     for each in series:
         yield from _bad_packing(each)
         yield from _bad_labels(each, settings)
@@ -79,7 +80,7 @@ def judge_measured(series: Sequence[Measured], settings: Settings) -> Iterator[F
                 yield _other_lengths(each)
                 continue
         else:
-            yield from _misaligned(each)
+            yield from _misaligned(each, others_are_copies=has_copies)
             yield from _shifted(each)
             yield from _eot_masked(each, settings)
             yield from _wrong_turns(each)
@@ -109,6 +110,8 @@ def _inputs(targets: Targets) -> str:
 def _are_targets_of_their_own(measured: Measured, settings: Settings) -> bool:
     """An encoder-decoder's labels have their own lengths, no prompt, and their own text."""
     targets, summary = measured
+    if settings.is_encoder_decoder:
+        return True
     if summary.repeats_inputs or matches(targets.shard.path, settings.label_globs):
         return False
     # A table has no --labels to say that the rows must match, nor a way to say that they need not.
@@ -124,22 +127,38 @@ def _other_lengths(measured: Measured) -> Finding:
         if targets.kind == "pair"
         else f"the labels are not as long as the ids in {rows}"
     )
-    return measured.finding("label-mismatch", "other-length", message, REDO)
+    advice = REDO
+    if not measured.summary.repeats_inputs:
+        advice += "; if they are an encoder-decoder's targets, pass its --model"
+    return measured.finding("label-mismatch", "other-length", message, advice)
 
 
-def _misaligned(measured: Measured) -> Iterator[Finding]:
+def _misaligned(measured: Measured, *, others_are_copies: bool) -> Iterator[Finding]:
     targets, summary = measured
-    if slipped := summary.total("slipped"):
+    path, inputs = targets.shard.path, _inputs(targets)
+    if (mask := summary.false_mask) is not None:
+        message = f"the labels are masked with {mask}, which the loss counts like any other id"
+        advice = f"mask with {IGNORE_INDEX}; if your loss ignores this id, --allow-id {mask}"
+        yield found("label-mismatch", path, message, advice, explained_by=f"--allow-id {mask}")
+    elif summary.alignment == "apart" and others_are_copies:
+        message = f"the labels do not repeat their inputs{inputs}, but those of other shards do"
+        yield found("label-mismatch", path, message, REDO)
+    elif summary.alignment == "astray" and summary.total("slipped"):
         message = (
-            f"labels match their inputs{_inputs(targets)}, but not in {measured.share('slipped')}, "
+            f"the labels do not line up with their inputs{inputs} in {measured.share('slipped')}; "
+            "they may be shifted, padded on the other side, or from other rows"
+        )
+        yield measured.finding("label-mismatch", "slipped", message, REDO)
+    elif slipped := summary.total("slipped"):
+        message = (
+            f"labels match their inputs{inputs}, but not in {measured.share('slipped')}, "
             "so those may be shifted"
         )
-        is_certain = summary.alignment == "astray" or 2 * slipped <= summary.rows
-        severity = "error" if is_certain else "warning"
+        severity = "error" if 2 * slipped <= summary.rows else "warning"
         yield measured.finding("label-mismatch", "slipped", message, REDO, severity=severity)
     elif altered := summary.total("altered"):
         message = (
-            f"labels repeat their inputs{_inputs(targets)}, but some differ in "
+            f"labels repeat their inputs{inputs}, but some differ in "
             f"{measured.share('altered')}, so one of the two has changed"
         )
         # A repair that replaces a bad id does so in one shard of a pair.

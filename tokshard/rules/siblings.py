@@ -47,6 +47,7 @@ def mixed(series: Sequence[Evidence], settings: Settings) -> Iterator[Finding]:
         [f"the format {shard.traits.name}" for shard in shards],
         [f"{shard.dtype.name} tokens" if shard.dtype else None for shard in shards],
         ["a loss mask" if shard.mask else "no loss mask" for shard in shards],
+        [*map(_columns, shards)],
         [*map(_delimiter, series)],
         *([sides] if all(sides) else []),
     ]
@@ -74,6 +75,12 @@ def _without_bos(series: Sequence[Evidence], settings: Settings) -> Iterator[Fin
 def _differs(path: str, message: str) -> Finding:
     advice = "tokenise the whole series with one script and one version of its libraries"
     return found("mixed-shards", path, message, advice)
+
+
+def _columns(shard: Shard) -> str:
+    """`datasets` fills a column that one file lacks with None."""
+    names = ", ".join(sorted(shard.other_columns))
+    return f"the further columns {names}" if names else "no further column"
 
 
 def _delimiter(evidence: Evidence) -> str | None:

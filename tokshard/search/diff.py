@@ -213,15 +213,13 @@ class _Unmatching:
         self.counts, self._first = [0, 0], [np.empty(0, ENTRY)] * 2
 
     def add(self, entries: LedgerRows) -> None:
-        entries = _in_order(entries)
-        for number, own in enumerate(
-            np.split(entries, [entries["shard"].searchsorted(self._first_of_b)])
-        ):
-            self.counts[number] += len(own)
-            self._first[number] = _in_order(np.append(self._first[number], own[:MAX_EXAMPLES]))[
-                :MAX_EXAMPLES
-            ]
-        for entry in entries if self._writer else ():
+        is_of_b = entries["shard"] >= self._first_of_b
+        for number, is_own in enumerate((~is_of_b, is_of_b)):
+            self.counts[number] += int(np.count_nonzero(is_own))
+            if len(first := self._first[number]) == MAX_EXAMPLES:  # later shards need no sorting
+                is_own = is_own & (entries["shard"] <= first["shard"][-1])
+            self._first[number] = _in_order(np.append(first, entries.compress(is_own)))[:MAX_EXAMPLES]
+        for entry in _in_order(entries) if self._writer else ():
             assert self._writer is not None
             side, shard, place = self._place(entry)
             self._writer.write(

@@ -33,7 +33,8 @@ def _from_config(name: str, path: str) -> Model:
     if rows is None:
         advice = "name a language model's config.json, or pass the size with --vocab"
         raise UnreadableError(path, "states no vocab_size", advice)
-    return Model(name=name, rows=rows, positions=stated_positions(path, config))
+    has_encoder = config.get("is_encoder_decoder") is True
+    return Model(name, rows, stated_positions(path, config), is_encoder_decoder=has_encoder)
 
 
 def _from_checkpoint(path: str) -> Model:

@@ -186,7 +186,7 @@ def _in_place(
     first_array, first_buffer = _total([_span(schema.field(n).type) for n in range(number)])
     offset_width = {pa.ListType: 4, pa.LargeListType: 8}.get(type(kind), 0)
     list_size = 1 if column.is_flat else getattr(kind, "list_size", 0)
-    if first_buffer is None or not (offset_width or list_size):
+    if first_buffer is None or column.is_bits or not (offset_width or list_size):
         return None
     ids_array = 2 * (first_array + (not column.is_flat))
     offsets_buffer, ids_buffer = (

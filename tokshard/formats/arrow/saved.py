@@ -11,7 +11,7 @@ from typing import Any
 
 from tokshard.core.shard import Shard
 from tokshard.formats.common.inventory import Inventory, Listed, folder_above, require_keys
-from tokshard.storage.paths import is_offered
+from tokshard.storage.paths import abspath, is_offered
 
 SUFFIX = ".arrow"
 _STATE, _INFO, _SPLITS = "state.json", "dataset_info.json", "dataset_dict.json"
@@ -33,6 +33,10 @@ class _State(Inventory):
 
     def leaves_out(self, name: str) -> bool:
         return is_a_cache(os.path.join(self.folder, name))
+
+    def is_of_another_run(self, name: str) -> bool:
+        totals = {each.rpartition("-of-")[2] for each in self.by_name}
+        return bool(re.fullmatch(_DATA_NAME, name)) and name.rpartition("-of-")[2] not in totals
 
     def entry_for(self, name: str, content: str, shard: Shard) -> Any:
         return {"filename": name}
@@ -66,6 +70,10 @@ class _Splits(Inventory):
             is_bare = not any(is_offered(os.path.join(state.folder, n)) for n in state.by_name)
             for name in [*state.by_name] if is_bare and state.entries else [_STATE]:
                 yield Listed(f"{split}/{name}", split)
+
+    def split_in(self, folder: str) -> str | None:
+        name = os.path.basename(abspath(folder))
+        return name if any(each.stored == name for each in self.entries) else None
 
 
 def is_a_cache(path: str) -> bool:

@@ -17,11 +17,13 @@ class IntegerColumn(NamedTuple):
     name: str
     dtype: TokenType
     is_flat: bool = False  # a row is one integer, not a list
+    is_bits: bool = False  # a list of booleans, which is read as 0 and 1
 
 
 class ChosenColumns(NamedTuple):
     tokens: IntegerColumn
     others: dict[str, IntegerColumn]  # by their role
+    all_names: tuple[str, ...]
 
 
 def choose_columns(
@@ -29,8 +31,10 @@ def choose_columns(
 ) -> ChosenColumns | Skipped:
     """`columns` has all of the table's, and None for those that do not hold integers."""
     lists = {name: each for name, each in columns.items() if each and not each.is_flat}
+    columns = {name: None if each and each.is_bits else each for name, each in columns.items()}
     # Beside other columns, flat integers named ids are the numbers of the rows.
-    usual = [name for name in USUAL_NAMES if name in (lists if len(columns) > 1 else columns)]
+    candidates = [name for name in lists if columns[name]]
+    usual = [name for name in USUAL_NAMES if name in (candidates if len(columns) > 1 else columns)]
     name = settings.column or next(iter(usual), None)
     if name is not None and (tokens := columns.get(name)):
         if (
@@ -38,17 +42,17 @@ def choose_columns(
             or name.endswith(_ROLES)
             or (usual and name not in usual[:1] and not name.endswith("input_ids"))
         ):
-            return ChosenColumns(tokens, {})
+            return ChosenColumns(tokens, {}, (*columns,))
         prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
-        roles = {role: lists.get(prefix + role) for role in _ROLES}
-        return ChosenColumns(tokens, {role: each for role, each in roles.items() if each})
+        roles = {role: lists[prefix + role] for role in _ROLES if prefix + role in lists}
+        return ChosenColumns(tokens, roles, (*columns,))
     # Words are often named tokens, and the numbers of the rows ids. These two are unmistakable.
     for name in () if settings.column else filter(columns.__contains__, USUAL_NAMES[:2]):
         reason = f"{kind} whose column {name} does not hold a list of integers in each row"
         advice = "store each row as one flat list; return_tensors puts a second list around it"
         return Skipped(path, reason, holds_tokens=True, advice=advice)
     wanted = f"no column of integers named {settings.column}" if settings.column else ""
-    if others := [*lists] or [*columns][: len(columns) == 1 and all(columns.values())]:
+    if others := candidates or [*columns][: len(columns) == 1 and all(columns.values())]:
         listed = f"{_some(others)} may hold token ids"
         reason = f"{kind} with {wanted or 'no column of a usual name'}, but {listed}"
         return Skipped(path, reason, holds_tokens=True, advice="name that column with --column")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokshard.core.dtypes import TOKEN_TYPES
+from tokshard.core.dtypes import TOKEN_TYPES, UINT8
 from tokshard.core.errors import MisreadError, UnreadableError
 from tokshard.core.shard import FileState
 from tokshard.core.wording import counted, first_line
@@ -56,9 +56,12 @@ def decoding(path: str) -> Iterator[None]:
 def integer_columns(schema: Any) -> dict[str, IntegerColumn | None]:
     def column(field: Any) -> IntegerColumn | None:
         is_list = isinstance(field.type, _LISTS)
-        dtype = TOKEN_TYPES.get(str(field.type.value_type if is_list else field.type))
-        is_alone = len(schema.get_all_field_indices(field.name)) == 1
-        return IntegerColumn(field.name, dtype, not is_list) if dtype and is_alone else None
+        is_bits = is_list and pa.types.is_boolean(field.type.value_type)
+        name = str(field.type.value_type if is_list else field.type)
+        dtype = UINT8 if is_bits else TOKEN_TYPES.get(name)
+        if dtype is None or len(schema.get_all_field_indices(field.name)) > 1:
+            return None
+        return IntegerColumn(field.name, dtype, not is_list, is_bits)
 
     return {field.name: column(field) for field in schema}
 
@@ -117,6 +120,7 @@ def _flattened(array: Any, *, is_flat: bool) -> tuple[Any, Offsets, Offsets]:
     ids, lengths, nulls = array, NOWHERE, NOWHERE
     if not is_flat:
         ids, lengths = array.flatten(), row_lengths(array)
+        ids = ids.cast(pa.uint8()) if pa.types.is_boolean(ids.type) else ids
     if array.null_count or ids.null_count:
         places = np.flatnonzero(_numbers(ids.is_null().cast(pa.int8())))
         nulls = places if is_flat else edges_of(lengths)[1:].searchsorted(places, "right")

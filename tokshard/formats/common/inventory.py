@@ -72,6 +72,14 @@ class Inventory:
         """Whether a shard of this name lies in the folder unlisted, by design."""
         return False
 
+    def is_of_another_run(self, name: str) -> bool:
+        """Whether the name of an unlisted shard shows that it does not belong with the others."""
+        return False
+
+    def split_in(self, folder: str) -> str | None:
+        """The name of the split that this folder holds, if it says so."""
+        return None
+
     def why_missing(self) -> str:
         return self.WHY_MISSING
 

@@ -47,7 +47,8 @@ def table_shard(
 
     columns = tuple((role, shard_of(column)) for role, column in chosen.others.items())
     header = (("column", chosen.tokens.name), *base.header)
-    return replace(shard_of(chosen.tokens), columns=columns, header=header)
+    others = tuple(name for name in chosen.all_names if name != chosen.tokens.name)
+    return replace(shard_of(chosen.tokens), columns=columns, other_columns=others, header=header)
 
 
 class RowFaults:

@@ -46,7 +46,7 @@ def with_mask(shard: Shard) -> Shard:
     if (path := mask_path(shard.path)) is None:
         return shard
     if not lexists(path):
-        return _unless_others_have_one(shard, path)
+        return _without_mask(shard, path)
     with open_file(path) as file:
         return replace(
             shard,
@@ -68,10 +68,13 @@ def _cut_ends(path: str) -> tuple[Position, ...]:
     return tuple(end for end, is_cut in ends.items() if is_cut)
 
 
-def _unless_others_have_one(shard: Shard, path: str) -> Shard:
+def _without_mask(shard: Shard, path: str) -> Shard:
     folder, name = os.path.split(path)
     if not any(tokens_path(other) for other in listdir(folder)):
-        return shard
+        message = f"it is named like a part of a fine-tuning set, but there is no {name}"
+        advice = "restore the masks, unless every token is to be trained"
+        note = found("bad-sidecar", shard.path, message, advice, severity="note", fix="none")
+        return shard.with_finding(note)
     message = (
         f"its mask {name} is missing; the loader pairs masks with parts by their order, so it "
         "fails, or gives the later parts the wrong masks"
