@@ -218,7 +218,9 @@ class _Unmatching:
             self.counts[number] += int(np.count_nonzero(is_own))
             if len(first := self._first[number]) == MAX_EXAMPLES:  # later shards need no sorting
                 is_own = is_own & (entries["shard"] <= first["shard"][-1])
-            self._first[number] = _in_order(np.append(first, entries.compress(is_own)))[:MAX_EXAMPLES]
+            self._first[number] = _in_order(np.append(first, entries.compress(is_own)))[
+                :MAX_EXAMPLES
+            ]
         for entry in _in_order(entries) if self._writer else ():
             assert self._writer is not None
             side, shard, place = self._place(entry)
