@@ -1,5 +1,6 @@
 """MDS shards. test_chunk_lists.py has what they share with litdata's chunks."""
 
+import gc
 import os
 import shutil
 import sys
@@ -31,6 +32,7 @@ from tests.container_writers import (
     write_mds,
 )
 from tests.writers import EOT, as_bytes, cut, documents, flat, patch, words, write_llmc
+from tokshard.storage.streams import DecodedFile
 
 ROWS = [doc[-20:] for doc in DOCS[:30]]
 ENCODINGS = {
@@ -206,3 +208,13 @@ def test_a_group_was_merged_twice():
     merge_mds("data", "abb")
     assert only(scan(), "bad-index").count == 3
     assert repaired(read_mds, is_lossy=False) == original
+
+
+def test_an_unpacked_shard_is_freed_without_the_garbage_collector():
+    write_mds("data", parts_of(DOCS, 3), compression="gz")
+    gc.collect(), gc.disable()
+    try:
+        assert scan().exit_status == 0
+        assert [each for each in gc.get_objects() if issubclass(type(each), DecodedFile)] == []
+    finally:
+        gc.enable()

@@ -32,7 +32,8 @@ class _Relay:
                 return -1
 
         self._callback = _Pread(pread)
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        # `ctypes.cast` would make a cycle, which keeps the decoded files until a collection.
+        self.address = ctypes.c_void_p.from_buffer(self._callback).value or 0
 
 
 class Input:
