@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -35,8 +36,8 @@ from tokshard.search.haystack import (
 )
 from tokshard.search.items import ItemFile, Texts, read_items
 from tokshard.search.needles import NeedleTable
-from tokshard.search.spelling import spell_text
-from tokshard.storage.call import per_call
+from tokshard.search.spelling import Spelling, spell_text
+from tokshard.storage.call import per_call, thread_pool
 from tokshard.storage.paths import isdir
 from tokshard.tokens.documents import Documents
 from tokshard.tokens.texts import document_ids
@@ -74,11 +75,14 @@ def find_contamination(dataset: Dataset, reading: Reading) -> Contamination:
         settings = source.settings
         if not settings.looks_for_items or settings.ignores(RULE, None):
             continue
-        benchmarks, own_shards = _benchmarks(dataset, settings, result.findings)
-        if benchmarks is None:
+        building, own_shards = _benchmarks(dataset, settings, result.findings)
+        if building is None:
             continue
+        assert settings.tokenizer is not None
+        spelling, benchmarks = spell_text(settings.tokenizer, "letters"), building.result()
         seen = found_items.setdefault(benchmarks, set())
-        for each in _search(part, settings, own_shards, benchmarks, reading, result.findings):
+        haystacks = _haystacks(part, settings, own_shards, spelling)
+        for each in _search(haystacks, benchmarks, reading, result.findings):
             seen.update((sighting.benchmark, sighting.item) for sighting in each.sightings)
             result.shards[each.haystack.shard.path] = each
             result.findings.append(_finding(each))
@@ -87,13 +91,13 @@ def find_contamination(dataset: Dataset, reading: Reading) -> Contamination:
 
 
 _read = per_call(dict[Hashable, ItemFile])
-_loaded = per_call(dict[Hashable, BenchmarkSet])
+_loaded = per_call(dict[Hashable, Future[BenchmarkSet]])
 _searched = per_call(dict[Hashable, _ShardRuns])  # a repair asks before its plan, and after
 
 
 def _benchmarks(
     dataset: Dataset, settings: Settings, notes: list[Finding]
-) -> tuple[BenchmarkSet | None, set[str]]:
+) -> tuple[Future[BenchmarkSet] | None, set[str]]:
     """Also the shards that are items themselves, and so are not searched."""
     members = {real_path(member.shard.path): member for member in dataset.members.values()}
     held_out = {
@@ -114,17 +118,22 @@ def _benchmarks(
         if _holds_tokens(path)
         for file in discover([path]).files
     }
-    key = (
-        settings.benchmarks,
-        settings.benchmark_fields,
-        settings.benchmark_coverage,
-        tuple(each.shard.path for each in as_items),
-    )
-    if key not in _loaded() and (settings.benchmarks or as_items):
+    if not (settings.benchmarks or as_items):
+        return None, named
+    return _building(settings, as_items), {*named, *(held_out if as_items else ())}
+
+
+def _building(settings: Settings, as_items: Sequence[Member]) -> Future[BenchmarkSet]:
+    """On a thread, since the table of a large benchmark takes seconds, and only one core."""
+    stated = settings.benchmarks, settings.benchmark_fields, settings.benchmark_coverage
+    if (key := (*stated, *(each.shard.path for each in as_items))) not in _loaded():
         items = _items_of(settings)
         items |= {_VALIDATION: _documents(as_items, settings)} if as_items else {}
-        _loaded()[key] = BenchmarkSet(items, settings.benchmark_coverage or _USUAL_COVERAGE)
-    return _loaded().get(key), {*named, *(held_out if as_items else ())}
+        pool = thread_pool(1, "tokshard-benchmark")
+        coverage = settings.benchmark_coverage or _USUAL_COVERAGE
+        _loaded()[key] = pool.submit(BenchmarkSet, items, coverage)
+        pool.shutdown(wait=False)
+    return _loaded()[key]
 
 
 def read_benchmarks(job: Job) -> None:
@@ -139,6 +148,9 @@ def read_benchmarks(job: Job) -> None:
         for field in settings.benchmark_fields if settings.benchmarks else ():
             if field not in used:
                 raise TokshardError(f"no benchmark has the field {field}; check --benchmark-field")
+        # Validation documents would join the items, and are not known yet.
+        if settings.benchmarks and not (job.whole.quick or (settings.deep and settings.val_globs)):
+            _building(settings, ())
 
 
 def _items_of(settings: Settings) -> dict[str, list[Texts]]:
@@ -182,16 +194,9 @@ def _documents(members: Sequence[Member], settings: Settings) -> list[Texts]:
     ]
 
 
-def _search(
-    part: Dataset,
-    settings: Settings,
-    spared: set[str],
-    benchmarks: BenchmarkSet,
-    reading: Reading,
-    failures: list[Finding],
-) -> Iterator[Contaminated]:
-    assert settings.tokenizer is not None
-
+def _haystacks(
+    part: Dataset, settings: Settings, spared: set[str], spelling: Spelling
+) -> list[Haystack]:
     def is_searched(member: Member) -> bool:
         shard = member.shard
         is_text = shard.traits.is_for_training and not settings.holds_labels(shard.path)
@@ -204,11 +209,17 @@ def _search(
 
     haystacks = haystacks_of(
         [[*filter(is_searched, series.members.values())] for series in part.series],
-        spell_text(settings.tokenizer, "letters"),
+        spelling,
         partial(markers_of, settings=settings),
     )
     if not haystacks and any(real_path(shard.path) in spared for shard in part.shards):
         raise TokshardError("every shard is a benchmark itself; name the training shards too")
+    return haystacks
+
+
+def _search(
+    haystacks: list[Haystack], benchmarks: BenchmarkSet, reading: Reading, failures: list[Finding]
+) -> Iterator[Contaminated]:
     reading.progress.begin(sum(each.shard.token_count for each in haystacks))
     results = reading.workers.each(
         lambda each: attempt(each.shard.path, partial(_runs_in, each, benchmarks, reading)),

@@ -37,5 +37,9 @@ def _without_marks(text: str) -> str:
 def fold_characters(count: int, folding: Folding) -> list[bytes]:
     """Each of the first so many."""
     others = "\0".join(map(chr, range(128, count)))
-    others = _without_marks(others) if folding == "letters" else others
-    return fold([*map(chr, range(128)), *others.split("\0")], folding)
+    if folding == "letters":  # in one piece, which is much faster
+        dropped = _NO_LETTERS.replace(b"\0", b"")
+        folded = _without_marks(others).encode().translate(_LOWER, dropped)
+    else:
+        [folded] = fold([others], folding)
+    return [*fold([*map(chr, range(128))], folding), *folded.split(b"\0")]
