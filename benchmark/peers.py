@@ -125,8 +125,10 @@ def litdata_loop(folders: list[str]) -> None:
 def streaming_loop(folders: list[str]) -> None:
     from types import ModuleType
 
-    for name in ("multimodal", "text", "vision"):  # which need torchvision and transformers
-        sys.modules[f"streaming.{name}"] = ModuleType(name)
+    # These parts need torchvision and transformers, and touch no shard.
+    for name in ("multimodal", "text", "vision", "base.dataloader"):
+        sys.modules[f"streaming.{name}"] = module = ModuleType(name)
+        vars(module)["StreamingDataLoader"] = None
     from streaming import LocalDataset
 
     dataset = LocalDataset(folders[0])
