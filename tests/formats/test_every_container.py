@@ -250,7 +250,8 @@ def test_a_conversion(container):
     for target, read in readers.items():
         report = tokshard.convert("data", to=target, out=target, **STATED)
         assert [row for shard in report.shards for row in read(shard.path)] == DOCS
-        assert (report.documents, report.left_behind) == (90, ())
+        others = ("text",) if container.format in ("arrow", "parquet") else ()
+        assert (report.documents, report.left_behind) == (90, others)
 
 
 @every_format

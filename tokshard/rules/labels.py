@@ -104,7 +104,8 @@ def _holds_answers(summary: LabelSummary) -> bool:
 
 
 def _inputs(targets: Targets) -> str:
-    return f" in {targets.columns[INPUTS].path}" if targets.kind == "pair" else ""
+    inputs = targets.columns.get(INPUTS) if targets.kind == "pair" else None
+    return f" in {inputs.path}" if inputs else ""
 
 
 def _are_targets_of_their_own(measured: Measured, settings: Settings) -> bool:
