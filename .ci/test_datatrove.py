@@ -92,7 +92,12 @@ def test_no_delimiter_and_masked_tails():
     assert require_healthy("bare", vocab=VOCAB).totals.tokens == len(flat(DOCS)) - 300
     docs = [DOCS[29], *(doc for doc in DOCS if len(doc) < 45)]
     tokenise("cut", docs=docs, save_loss_metadata=True, metadata={"no_loss_ranges": [(45, 99)]})
-    require_healthy("cut", ["eot-missing"], vocab=VOCAB)
+    require_healthy("cut", ["eot-missing"], vocab=VOCAB, ignore="all-masked")
+    # datatrove masks the whole of a document that ends before the range begins.
+    [loss] = Path("cut").glob("*.loss")
+    assert sum(loss.read_bytes()) == 45
+    findings = tokshard.scan("cut", vocab=VOCAB).findings
+    assert [each.count for each in findings if each.rule == "all-masked"] == [len(docs) - 1]
 
 
 @pytest.mark.parametrize("chunk", [16, 65, 1025])
