@@ -17,6 +17,7 @@ from tests.labels.sets import (
     turns,
 )
 from tests.make_fixtures import TEXTS, encode
+from tests.text.corpus import writer
 
 ALL, FIRST = range(30), [0, 1, 2, 3, 4]
 HEALTHY = {
@@ -137,14 +138,11 @@ def test_an_unknown_template_is_not_judged():
 @pytest.mark.parametrize("header", ["<|im_start|>{}\n", "<|{}|>\n"])
 def test_a_real_tokenizer(header):
     """Its "assistant" is two tokens, and it joins the characters of a plain marker."""
-    from tokenizers import Tokenizer
-
-    folder = hub_folder(SMOLLM)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    folder, encode = hub_folder(SMOLLM), writer("smollm").encode
 
     def chat(n, trained_role):
         parts = (
-            (tokenizer.encode(piece).ids, is_body and role == trained_role)
+            (encode(piece), is_body and role == trained_role)
             for role, text in turns(n)
             for piece, is_body in ((header.format(role), 0), (f"{text}<|im_end|>", 1), ("\n", 0))
         )
