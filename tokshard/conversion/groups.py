@@ -51,14 +51,18 @@ def make_groups(dataset: Dataset, settings: Settings, target: Target) -> list[Gr
     found: list[tuple[Label, list[Stream]]] = []
     kinds = defaultdict[str, set[str]](set)
     listed = {path for stock in dataset.stocks for path in stock.paths}
+    splits = {
+        path: split
+        for inventory, paths in dataset.stocks
+        for path in paths
+        if (split := inventory.split_in(os.path.dirname(path)))
+    }
     for series, streams in _streams(dataset):
         path, traits = next(iter(series.members)), streams[0].shards[0].traits
         is_numbered = len(series.members) > 1 or traits.documents_cross_files
         # These writers number even a lone file.
         is_numbered |= path in listed or (traits.is_table and "-of-0" in os.path.basename(path))
-        splits = (each.inventory.split_in(os.path.dirname(path)) for each in dataset.stocks)
-        split = next(filter(None, splits), None)
-        label = label_of(path, top, target, numbered=is_numbered, split=split)
+        label = label_of(path, top, target, numbered=is_numbered, split=splits.get(path))
         found.append((label, streams))
         kinds[label.usual].add(label.apart)
     labelled: dict[str, list[Stream]] = {}

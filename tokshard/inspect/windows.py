@@ -9,7 +9,7 @@ import numpy as np
 
 from tokshard.dataset.members import Evidence
 from tokshard.rules.convention import closed_documents, delimiting
-from tokshard.rules.cuts import are_of_one_length
+from tokshard.rules.cuts import has_rows_of_one_length
 from tokshard.tokens.offsets import Tokens
 from tokshard.tokens.source import TokenSource
 from tokshard.workers.pool import Workers
@@ -49,7 +49,7 @@ def _follows_index(member: Evidence) -> bool:
     """Not for packed rows: neighbours are alike in any order, as they share long documents."""
     if member.shard.index is None:
         return False
-    if not are_of_one_length(member.document_count, member.summary.odd_length_documents):
+    if not has_rows_of_one_length(member):
         return True
     if member.delimiter is None:
         return False
