@@ -156,6 +156,9 @@ class Settings:
     manifest: str | None = _record(
         "manifest", kinds.FILE, _SCAN, "Verify the set against a file that tokshard manifest wrote."
     )
+    baseline: str | None = _record(
+        "baseline", kinds.FILE, _SCAN, "An earlier JSON report; only findings that it lacks fail."
+    )
     reports: tuple[str, ...] = _record(
         "report",
         kinds.FILE.repeated(),
