@@ -11,9 +11,14 @@ import pytest
 import tokshard
 from tests.writers import EOT, VOCAB, documents, flat, patch, write_llmc
 from tokshard.cli.main import run
+from tokshard.core.settings import parse_settings
+from tokshard.trainers.batches import Phase, batches_of_run
+from tokshard.trainers.blend import WeightedIndex
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # about the GPU libraries that it would like
+    from megatron.core import num_microbatches_calculator as calculators
+    from megatron.core.datasets import helpers
     from megatron.core.datasets.blended_megatron_dataset_builder import (
         BlendedMegatronDatasetBuilder,
     )
@@ -23,6 +28,7 @@ with warnings.catch_warnings():
     )
     from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
     from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
+    from megatron.core.datasets.utils import normalize
 
 DOCS = documents(300)
 
@@ -144,6 +150,69 @@ def test_the_samples_of_a_blend_equal_the_real_datasets(capsys, weights):
     assert [(f.path, f.rule) for f in findings if f.severity == "error"] == [
         ("web.bin", "stale-cache")
     ]
+
+
+def answer(capsys, *arguments):
+    assert run([*map(str, arguments), "--json"]) == 0, capsys.readouterr().err
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("cache", ["cache", None])
+@pytest.mark.parametrize(
+    ("prefixes", "weights"),
+    [
+        (["web"], None),
+        (["web"], [3.0]),
+        (["web", "books", "code"], None),
+        (["web", "books", "code"], [0.1, 0.7, 0.3]),
+        (["web", "books", "web", "code"], [1.0, 1.0, 2.5, 0.02]),
+    ],
+)
+def test_the_steps_of_a_run_equal_the_real_datasets(capsys, prefixes, weights, cache):
+    build("web", DOCS), build("books", documents(100, seed=1), lengths=sentences)
+    build("code", [[], *documents(200, seed=2)], "int32", lengths=sentences)
+    steps = 200 if weights else 15
+    train, _, _ = real_datasets(prefixes, weights, [16 * steps, 8, 4], "80,10,10", cache)
+    words = zip(weights, prefixes, strict=True) if weights else zip(prefixes)
+    Path("blend").write_text(" ".join(str(word) for pair in words for word in pair))
+    given = "--from", "blend", "--global-batch", 16, *["--data-cache", cache] * bool(cache)
+    real = [ids_of(train[n]) for n in range(16 * steps)]
+    for more in ([], ["--train-samples", 16 * steps]):
+        assert [e["ids"] for e in shown(capsys, *given, *more, "--step", f"1:{steps + 1}")] == real
+        assert [e["ids"] for e in shown(capsys, *given, *more, "--step", steps)] == real[-16:]
+
+    # No other document has these ids side by side.
+    words, offset = DOCS[7][3:6], sum(map(len, DOCS[:7])) + 4
+    holding = [
+        n
+        for n, ids in enumerate(real)
+        if ids[:2] == words[1:] or ids[-2:] == words[:2] or str(words)[1:-1] in str(ids)
+    ]
+    found = answer(capsys, "triage", *given, "--find", f"web:{offset}", "--step", f"1:{steps + 1}")
+    assert [row["sample"] for row in found["rows"]] == holding
+
+
+@pytest.mark.parametrize("spread", [0, 1, 3])
+def test_a_jump_into_a_large_blend_equals_the_real_index(spread):
+    rng, size = np.random.default_rng(spread), 3_000_000
+    weights = normalize(rng.lognormal(0, spread, 100).tolist())
+    parts, turns = np.zeros(size, np.int16), np.zeros(size, np.int64)
+    helpers.build_blending_indices(parts, turns, weights, 100, size, False)
+    for start in rng.integers(size - 500, size=20).tolist():
+        picks = WeightedIndex(weights, size).picks(range(start, start + 500))
+        assert np.array_equal(picks, [parts[start:][:500], turns[start:][:500]])
+
+
+@pytest.mark.parametrize(("ramp", "decreases"), [([8, 8, 1000], False), ([10, 6, 777], True)])
+def test_a_ramp_up_equals_the_real_calculator(ramp, decreases):
+    real = calculators.RampupBatchsizeNumMicroBatchesCalculator(64, 2, 2, decreases, 1, *ramp)
+    shape = {"global_batch": 64, "ranks": 2, "micro_batch": 2, "rampup_batch_size": ramp}
+    settings = parse_settings(shape | {"decrease_batch_size_if_needed": decreases})
+    batches, used = batches_of_run(settings, 64, Phase()), 0
+    for step in range(1, 100):
+        real.update(used, consistency_check=True)
+        assert batches.samples_of(range(step, step + 1)) == range(used, used + 4 * real.get())
+        used += 4 * real.get()
 
 
 def test_one_prefix_with_its_own_cache_folder(capsys):

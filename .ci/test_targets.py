@@ -19,6 +19,7 @@ TARGETS = {
 }
 ENTRIES = {
     "index": "check_documents",
+    "blend": "choose_parts",
     "uint16": "scan_tokens",
     "int32": "scan_tokens",
     "uint16-census": "take_census",

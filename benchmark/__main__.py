@@ -16,6 +16,7 @@ from benchmark.remote import s3
 from benchmark.rewrites import pointers, rewrite
 from benchmark.scans import bad, brief, bulk, cold, growth, many, sentences, short, start, wide
 from benchmark.search import diff, search
+from benchmark.steps import steps
 from benchmark.text import text
 
 PARTS: dict[str, Callable[[Path, float, int], None]] = {
@@ -23,7 +24,7 @@ PARTS: dict[str, Callable[[Path, float, int], None]] = {
     for part in (
         *(start, bulk, wide, brief, short, sentences, cold, bad, many, growth, checkers, formats),
         *(rewrite, pointers, stats, show, manifest, deep, cache, copies, text, cluster, s3),
-        *(containers, search, diff),
+        *(containers, search, diff, steps),
     )
 }
 

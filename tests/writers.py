@@ -107,7 +107,9 @@ def write_json(path, value):
     return write(path, json.dumps(value).encode())
 
 
-def write_cache(folder, prefix, lengths, sequence_length, seed=1, split="100,0,0", sequences=None):
+def write_cache(
+    folder, prefix, lengths, sequence_length, seed=1, split="100,0,0", sequences=None, **described
+):
     """Megatron's sample order for two epochs of training. Returns its description."""
     rng = np.random.default_rng(seed)
     order = rng.permutation([*(sequences or range(len(lengths)))] * 2)
@@ -120,6 +122,7 @@ def write_cache(folder, prefix, lengths, sequence_length, seed=1, split="100,0,0
         "random_seed": seed,
         "sequence_length": sequence_length,
         "split": split,
+        **described,
     }
     shuffle = rng.permutation(len(samples) - 1)
     arrays = {"document_index": order, "sample_index": samples, "shuffle_index": shuffle}

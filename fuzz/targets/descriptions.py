@@ -159,7 +159,7 @@ def _check_config(_: Random) -> None:
 def _check_list(_: Random) -> None:
     """Its paths are parsed, and never looked at."""
     with suppress(TokshardError):
-        paths = [path for blend in read_blends(_LIST) for path in blend]
+        paths = [path for blend in read_blends(_LIST) for path in blend.paths]
         assert paths, "an empty list"
         os.fsencode("".join(paths))  # as every use of them will
 

@@ -127,8 +127,11 @@ def _check_samples(random: Random) -> None:
     with suppress(TokshardError):
         if not all(is_in_scratch(each.prefix or "") for each in find_caches([FOLDER])):
             return
-    if random.random() < 0.5:
+    if (choice := random.random()) < 0.3:
         command("show", "--data-cache", FOLDER, "--sample", random.choice(["0:3", "0:19"]))
+    elif choice < 0.6:
+        asked = random.choice([("--step", "1:3"), ("--find", f"{steady_set()}/a:30")])
+        command("triage", "--data-cache", FOLDER, "--global-batch", 1, *asked)
     else:
         tokshard.scan(f"{steady_set()}/a", trainer="megatron", data_cache=FOLDER, jobs=1)
 

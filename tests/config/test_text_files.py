@@ -60,7 +60,7 @@ class TestLists:
         ],
     )
     def test_read_as_meant(self, text, paths):
-        assert [path for blend in read_blends(saved("list", text)) for path in blend] == paths
+        assert [p for blend in read_blends(saved("list", text)) for p in blend.paths] == paths
 
     @pytest.mark.parametrize(
         ("text", "said"),

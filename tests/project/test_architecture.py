@@ -37,6 +37,7 @@ LAYERS = [
     ["search"],
     ["judge"],
     ["inspect"],
+    ["replay"],
     ["write"],
     ["repairs", "conversion"],
     ["places"],

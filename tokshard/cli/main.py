@@ -24,6 +24,7 @@ _COMMANDS = (
     "convert",
     "info",
     "show",
+    "triage",
     "stats",
     "grep",
     "diff",

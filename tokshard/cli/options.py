@@ -13,10 +13,15 @@ from tokshard.core.job import Job
 from tokshard.core.options import SWITCH, Option
 from tokshard.core.settings import options_of
 from tokshard.formats.detect import FORMATS
-from tokshard.trainers.loaders import TRAINERS
+from tokshard.trainers.loaders import DEFAULT_LOADER, LOADERS, TRAINERS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-_CHOICES = {"format": sorted(FORMATS), "dtype": [*TOKEN_TYPES], "trainer": [*TRAINERS]}
+_CHOICES = {
+    "format": sorted(FORMATS),
+    "dtype": [*TOKEN_TYPES],
+    "trainer": [*TRAINERS],
+    "loader": [*LOADERS],
+}
 _SHORT_FLAGS = {"jobs": ["-j"]}
 _HINTS = {"vocab": "; a tokenizer's name goes after --tokenizer"}
 _THOUSANDS = re.compile(r",(?=[0-9]{3}\b)")
@@ -52,6 +57,27 @@ class Number(click.ParamType):  # type: ignore[type-arg]
         return self._range.convert(number, param, ctx)
 
 
+class Numbers(click.ParamType):  # type: ignore[type-arg]
+    """One number, or A:B for those from A to before B."""
+
+    name = "range"
+
+    def __init__(self, lowest: int = 0) -> None:
+        self._lowest = lowest
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> range:
+        first, is_range, last = str(value).partition(":")
+        if is_range and not (first and last):
+            self.fail(f"{value!r} needs a number on both sides, such as 10:20.", param, ctx)
+        start = Number(self._lowest).convert(first, param, ctx)
+        stop = Number(0).convert(last, param, ctx) if is_range else start + 1
+        if stop <= start:
+            self.fail(f"{stop} is not in the range x>={start + 1}; A:B excludes B.", param, ctx)
+        return range(start, stop)
+
+
 paths = _together(
     click.argument("paths", nargs=-1, type=click.Path(readable=False)),
     click.option(
@@ -61,6 +87,9 @@ paths = _together(
         metavar="FILE",
         help="Read paths from a list, a Megatron blend or its per-split JSON.",
     ),
+)
+cache_key = click.option(
+    "--cache", metavar="KEY", help="Part of the name of Megatron's cache, if several match."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _config = _together(
@@ -110,3 +139,10 @@ def job(flags: Mapping[str, Any], *, needs_paths: bool = True) -> Job:
         config,
         needs_paths=needs_paths,
     )
+
+
+def job_of_run(flags: Mapping[str, Any]) -> Job:
+    """Megatron's --data-cache-path names the run's data itself, so the config's paths stay out."""
+    bare = job(flags, needs_paths=False)
+    is_cached = bare.whole.data_cache and bare.whole.loader in (None, DEFAULT_LOADER)
+    return bare if bare.paths or is_cached else job(flags)

@@ -8,7 +8,7 @@ from tokshard.core import limits
 from tokshard.core.job import Job
 from tokshard.core.settings import Settings
 from tokshard.core.version import SCHEMA
-from tokshard.core.wording import printable
+from tokshard.core.wording import printable, steps_named
 from tokshard.dataset.opening import open_one
 
 if TYPE_CHECKING:
@@ -17,36 +17,17 @@ if TYPE_CHECKING:
 _PLACES = ("doc", "random", "seq", "at", "sample", "step")
 
 
-class _Numbers(click.ParamType):  # type: ignore[type-arg]
-    """One number, or A:B for those from A to before B."""
-
-    name = "range"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> range:
-        first, is_range, last = str(value).partition(":")
-        if is_range and not (first and last):
-            self.fail(f"{value!r} needs a number on both sides, such as 10:20.", param, ctx)
-        start = options.Number(0).convert(first, param, ctx)
-        stop = options.Number(0).convert(last, param, ctx) if is_range else start + 1
-        if stop <= start:
-            self.fail(f"{stop} is not in the range x>={start + 1}; A:B excludes B.", param, ctx)
-        return range(start, stop)
-
-
 @click.command()
-@click.argument("paths", nargs=-1, metavar="PATH", type=click.Path(readable=False))
+@options.paths
 @click.option(
     "--doc",
-    type=_Numbers(),
+    type=options.Numbers(),
     metavar="N|A:B",
     help="A document, counted from 0; or those from A to B, excluding B.",
 )
 @click.option(
     "--random", type=options.Number(1), metavar="N", help="N random documents of all the paths."
 )
-@click.option("--seed", type=options.Number(0), metavar="S", help="For --random; by default 0.")
 @click.option("--seq", type=options.Number(0), metavar="N", help="A sequence of an indexed set.")
 @click.option(
     "--at", type=options.Number(0), metavar="OFFSET", help="The tokens around this token offset."
@@ -60,20 +41,17 @@ class _Numbers(click.ParamType):  # type: ignore[type-arg]
 )
 @click.option(
     "--sample",
-    type=_Numbers(),
+    type=options.Numbers(),
     metavar="A:B",
-    help="A Megatron run's samples from A to B, excluding B.",
+    help="A run's samples from A to B, excluding B.",
 )
 @click.option(
     "--step",
-    type=options.Number(1),
-    metavar="N",
-    help="A Megatron run's iteration, counted from 1.",
+    type=options.Numbers(1),
+    metavar="N|A:B",
+    help="The rows of a run's step, counted from 1.",
 )
-@click.option(
-    "--global-batch", type=options.Number(1), metavar="G", help="The samples in each --step."
-)
-@click.option("--cache", metavar="KEY", help="Part of a sample cache's name, if several match.")
+@options.cache_key
 @click.option(
     "--limit",
     type=options.Number(1),
@@ -84,7 +62,7 @@ class _Numbers(click.ParamType):  # type: ignore[type-arg]
 @options.settings("show")
 @options.as_json
 def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
-    """Print documents, the tokens at an offset, or the samples of a Megatron step.
+    """Print documents, the tokens at an offset, or the rows of a training step.
 
     With --tokenizer it prints text as well as ids. Delimiters and bad ids appear in ⟦brackets⟧.
     Where labels or masks say so, ⟦trained⟧ and ⟦masked⟧ open each span.
@@ -94,43 +72,30 @@ def show(paths: tuple[str, ...], as_json: bool, **stated: Any) -> None:
       tokshard show data/ --random 5 --tokenizer gpt2
       tokshard show val.bin --at 70,000 --vocab 50257
       tokshard show --data-cache cache/ --step 31000 --global-batch 512
+      tokshard show data/ --step 31000 --config run.toml
     """
-    asked = {
-        name: stated.pop(name)
-        for name in (*_PLACES, "seed", "context", "global_batch", "cache", "limit")
-    }
+    asked = {name: stated.pop(name) for name in (*_PLACES, "context", "cache", "limit")}
     if sum(asked[name] is not None for name in _PLACES) != 1:
         raise click.UsageError(
             "Pass one of --doc, --random, --seq, --at, --sample and --step, such as --doc 0."
         )
-    samples = _samples(asked["sample"], asked["step"], asked["global_batch"])
-    if asked["random"]:
+    flags = stated | {"paths": paths}
+    if asked["step"] or asked["sample"]:
+        _show_rows(options.job_of_run(flags), asked, as_json)
+    elif asked["random"]:
         limits.SHOWN_DOCUMENTS.require(f"--random {asked['random']}", asked["random"])
-        _show_random(options.job(stated | {"paths": paths}), asked, as_json)
-        return
-    if asked["seed"] is not None:
-        raise click.UsageError("--seed is only for --random.")
-    if (numbers := asked["doc"]) is not None:
-        flag = f"--doc {numbers.start}:{numbers.stop}"
-        limits.SHOWN_DOCUMENTS.require(flag, numbers.stop - numbers.start)
-    if samples is None and len(paths) != 1:
-        raise click.UsageError("Name one shard.")
-    job = options.job(stated | {"paths": paths}, needs_paths=False)
-    named, settings = job.paths, job.common_settings()
-    if not paths and settings.data_cache is None:
-        raise click.UsageError("Pass --data-cache, or name the prefix whose cache to read.")
-    if samples is None:
-        _show_place(named[0], asked, settings, as_json)
+        # Not the config's seed, which is the run's.
+        _show_random(options.job(flags), asked | {"seed": stated["seed"]}, as_json)
     else:
-        _show_samples(tuple(named) if paths else (), samples, asked, settings, as_json)
-
-
-def _samples(numbers: range | None, step: int | None, batch: int | None) -> range | None:
-    if (step is None) != (batch is None):
-        raise click.UsageError("--step and --global-batch must be used together.")
-    if step and batch:
-        return range((step - 1) * batch, step * batch)
-    return numbers
+        if stated["seed"] is not None:
+            raise click.UsageError("--seed is only for --random, --step and --sample.")
+        if (numbers := asked["doc"]) is not None:
+            flag = f"--doc {numbers.start}:{numbers.stop}"
+            limits.SHOWN_DOCUMENTS.require(flag, numbers.stop - numbers.start)
+        if len(paths) != 1 or stated["from_file"]:
+            raise click.UsageError("Name one shard.")
+        job = options.job(flags)
+        _show_place(job.paths[0], asked, job.common_settings(), as_json)
 
 
 def _show_place(path: str, asked: dict[str, Any], settings: Settings, as_json: bool) -> None:
@@ -156,21 +121,16 @@ def _show_random(job: Job, asked: dict[str, Any], as_json: bool) -> None:
     _finish(kept, documents.notes, next(lacking, job.sources[0].settings), as_json)
 
 
-def _show_samples(
-    paths: tuple[str, ...], samples: range, asked: dict[str, Any], settings: Settings, as_json: bool
-) -> None:
-    from tokshard.inspect.samples import MegatronRun
+def _show_rows(job: Job, asked: dict[str, Any], as_json: bool) -> None:
+    from tokshard.replay.run import Replay
 
-    run = MegatronRun(paths, asked["cache"], settings, asked["limit"])
-    kept = _print(run.samples(samples), as_json, with_ids=settings.tokenizer is None)
-    notes = run.notes
-    if asked["step"]:
-        notes.append(
-            f"step {asked['step']:,}, counted from 1 as in Megatron's log, is samples "
-            f"{samples.start:,} to {samples[-1]:,}; that assumes a constant global batch size, "
-            "and the default --dataloader-type single"
-        )
-    _finish(kept, notes, settings, as_json)
+    run, steps = Replay(job, asked["step"], asked["cache"], asked["limit"]), asked["step"]
+    samples = run.batches.samples_of(steps) if steps else asked["sample"]
+    excerpts = map(run.excerpt, run.rows(samples))
+    kept, notes = _print(excerpts, as_json, with_ids=run.settings.tokenizer is None), []
+    if steps:
+        notes = [f"{steps_named(steps)}: samples {samples.start:,} to {samples[-1]:,}"]
+    _finish(kept, [*notes, *run.notes], run.settings, as_json)
 
 
 def _print(excerpts: "Iterable[Excerpt]", as_json: bool, *, with_ids: bool) -> list[dict[str, Any]]:

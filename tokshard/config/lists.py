@@ -7,6 +7,7 @@ from itertools import islice
 
 from tokshard.core import limits
 from tokshard.core.errors import TokshardError
+from tokshard.core.job import Blend
 from tokshard.core.urls import is_url
 from tokshard.formats.names import file_of_prefix
 
@@ -16,14 +17,14 @@ _MARKS = frozenset("#\"'\\")
 _SHAPE = 'it should look like {"train": ["0.7", "a", "0.3", "b"], "valid": "c", "test": null}'
 
 
-def read_blends(path: str) -> list[list[str]]:
+def read_blends(path: str) -> list[Blend]:
     """One list of paths, or one for each split."""
     text = _read(path)
     if re.search(r"^[ \t]*[{[]", text, re.MULTILINE):
         blends = [*_splits(path, text)]
     else:
         blends = [_plain(path, text)]
-    paths = [entry for blend in blends for entry in blend]
+    paths = [entry for blend in blends for entry in blend.paths]
     limits.FILES.require(path, len(paths))
     # As a path, a comment mark of another language would send the scan over the whole machine.
     if marks := {"/", "//", "/*", "/**"}.intersection(paths):
@@ -37,7 +38,7 @@ def read_blends(path: str) -> list[list[str]]:
         raise TokshardError(
             f"{path}: the list is empty; put a shard, prefix or folder on each line"
         )
-    return [[*map(_from_home, blend)] for blend in blends]
+    return [blend._replace(paths=[*map(_from_home, blend.paths)]) for blend in blends]
 
 
 def _read(path: str) -> str:
@@ -56,7 +57,7 @@ def _read(path: str) -> str:
     return decode(path, data, "surrogateescape").replace("\n\ufeff", "\n")
 
 
-def _plain(path: str, text: str) -> list[str]:
+def _plain(path: str, text: str) -> Blend:
     entries, is_one_a_line = list[str](), True
     for line in re.finditer(r"\S.*", text):
         words = _words(line[0].rstrip())
@@ -65,7 +66,7 @@ def _plain(path: str, text: str) -> list[str]:
         entries += words
         is_one_a_line &= len(words) < 2
         limits.FILES.require(path, len(entries) // 2)  # half may be weights
-    return _without_weights(path, entries, is_one_a_line=is_one_a_line)
+    return _weighted(path, entries, is_one_a_line=is_one_a_line)
 
 
 def _words(line: str) -> list[str]:
@@ -83,7 +84,7 @@ def _words(line: str) -> list[str]:
     return list(islice(found, 2 * limits.FILES.most + 2))
 
 
-def _splits(path: str, text: str) -> Iterator[list[str]]:
+def _splits(path: str, text: str) -> Iterator[Blend]:
     from tokshard.storage.text import parse_json
 
     splits = parse_json(path, text, _SHAPE, as_object=tuple)  # a dict would lose a repeated name
@@ -91,26 +92,28 @@ def _splits(path: str, text: str) -> Iterator[list[str]]:
         raise TokshardError(f"{path}: not a JSON object; {_SHAPE}")
     for name, blend in splits:
         if isinstance(blend, str):
-            yield _plain(path, blend)
+            yield _plain(path, blend)._replace(split_name=name)
         elif isinstance(blend, list) and all(type(each) in (str, int, float) for each in blend):
-            yield _without_weights(path, [str(entry).strip() for entry in blend])
+            yield _weighted(path, [str(each).strip() for each in blend])._replace(split_name=name)
         elif blend is not None:
             raise TokshardError(f"{path}: {name!r} is not a list of paths; {_SHAPE}")
 
 
-def _without_weights(path: str, blend: list[str], *, is_one_a_line: bool = False) -> list[str]:
+def _weighted(path: str, blend: list[str], *, is_one_a_line: bool = False) -> Blend:
     weights, paths = blend[::2], blend[1::2]
     if len(weights) == len(paths) and all(map(_is_number, weights)):
         # Folders such as 2023 and 2024 look like weights.
         may_be_names = is_one_a_line or all(map(_is_number, paths))
-        return blend if may_be_names and all(map(_exists, weights)) else paths
+        if may_be_names and all(map(_exists, weights)):
+            return Blend(blend)
+        return Blend(paths, [*map(float, weights)])
     for word in filter(re.compile(r"([0-9]*[.,])?[0-9]+%?").fullmatch, blend):
         if not _exists(word):
             raise TokshardError(
                 f"{path}: {word} is neither a path nor a valid weight here; put a weight such as "
                 "0.7 before every path, or before none"
             )
-    return blend
+    return Blend(blend)
 
 
 def _from_home(path: str) -> str:

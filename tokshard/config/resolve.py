@@ -20,7 +20,7 @@ from tokshard.core.wording import unknown
 from tokshard.dataset.discovery import discover, real_path
 from tokshard.storage.access import admit
 from tokshard.storage.paths import require_local_output
-from tokshard.trainers.loaders import find_trainer
+from tokshard.trainers.loaders import find_loader, find_trainer
 
 _JOBS_FOR_URLS = 16  # they mostly wait for replies
 
@@ -62,7 +62,10 @@ def make_job(
             for name, each in chosen.items()
         ]
         # The sources may all have a tokenizer and a model of their own.
-        job = Job(sources, resolve(values | dict.fromkeys(("tokenizer", "model", "max_len"))))
+        whole = resolve(values | dict.fromkeys(("tokenizer", "model", "max_len")))
+        lists = [named] if named.paths else [*chosen.values()]
+        training = [path for each in lists for path in each.training]
+        job = Job(sources, whole, training, lists[0].blend if len(lists) == 1 else None)
         _require_globs(job, given if is_part else None)
         if not all(each.settings.tokenizer for each in sources if each.settings.benchmarks):
             raise TokshardError("--benchmark is compared with the text, so it needs --tokenizer")
@@ -124,6 +127,8 @@ def _resolver() -> Callable[[Values], Settings]:
         settings = parse_settings({**stated, **files})
         if settings.trainer is not None:
             find_trainer(settings.trainer)
+        if settings.loader is not None:
+            find_loader(settings.loader)
         require_local_output(settings.scan_cache)
         manifest, benchmarks = settings.manifest, tuple(map(admit, settings.benchmarks))
         return replace(settings, manifest=manifest and admit(manifest), benchmarks=benchmarks)
@@ -134,9 +139,13 @@ def _resolver() -> Callable[[Values], Settings]:
 class _Lists:
     def __init__(self, paths: Sequence[str], from_file: Any = None) -> None:
         blends = [] if from_file is None else read_blends(os.fsdecode(from_file))
-        blends = [[*map(admit, blend)] for blend in blends]
-        self.paths = [*map(admit, paths), *(path for blend in blends for path in blend)]
-        self.repeated = [path for blend in blends for path in _repeated(blend)]
+        blends = [blend._replace(paths=[*map(admit, blend.paths)]) for blend in blends]
+        named = [*map(admit, paths)]
+        self.paths = [*named, *(path for blend in blends for path in blend.paths)]
+        self.repeated = [path for blend in blends for path in _repeated(blend.paths)]
+        training = {blend.split_name: blend for blend in blends}.get("train")
+        self.training = [*named, *(training.paths if training else ())]
+        self.blend = None if named else training
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> "_Lists":

@@ -26,6 +26,7 @@ class Part(NamedTuple):
     document: int | None = None
     sequence: int | None = None
     file: str | None = None  # what `byte_offset` is in, where that is not the shard's path
+    path: str | None = None  # of its shard, where that is not the excerpt's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,7 @@ class Excerpt:
     stretches: tuple[Passage, ...]
     sample: int | None = None
     prefix: str | None = None  # of a sample, as the run spelt it
+    rank: int | None = None  # that read a sample
     at: int | None = None
 
     @property
@@ -63,6 +65,7 @@ class Excerpt:
             "path": self.path,
             "sample": self.sample,
             "prefix": self.prefix,
+            "rank": self.rank,
             "parts": [part._asdict() for part in self.parts],
             "ids": self.ids,
             "bad_ids": sorted(bad),

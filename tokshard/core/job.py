@@ -12,6 +12,14 @@ from tokshard.core.settings import Settings
 _OF_THE_JUDGE = ("expect_shards", "expect_tokens", "run_dir", "data_cache", "split")
 
 
+class Blend(NamedTuple):
+    """A list of paths, as a trainer would take it."""
+
+    paths: list[str]
+    weights: list[float] | None = None
+    split_name: str = "train"
+
+
 class Source(NamedTuple):
     """A [[source]] table of the config, or the paths outside of any."""
 
@@ -24,6 +32,8 @@ class Source(NamedTuple):
 class Job(NamedTuple):
     sources: Sequence[Source]
     whole: Settings  # for the run, and for the rules that span the sources
+    training: Sequence[str] = ()  # the paths in the order given, less the other splits of a list
+    blend: Blend | None = None  # if they all come from one list
 
     @classmethod
     def of(cls, paths: Sequence[str], settings: Settings) -> "Job":

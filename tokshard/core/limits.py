@@ -84,6 +84,13 @@ HASHED_DOCUMENTS = Limit(
     "split it first with tokshard convert --shard-tokens",
 )
 WRITTEN_SHARDS = Limit(1_000_000, "shards", "one conversion", "raise --shard-tokens")
+REPLAYED_ROWS = Limit(
+    1 << 33, "rows", "a run that is replayed", "check the step and the batch size"
+)
+REPLAYED_EPOCHS = Limit(
+    100_000, "epochs", "a run that is replayed", "check the step, and that all shards are named"
+)
+TRIAGED_ROWS = Limit(1 << 20, "rows", "one call of triage", "ask for fewer steps or tokens")
 SHOWN_DOCUMENTS = Limit(
     10_000, "documents", "one call of show", "ask for fewer, or read them with tokshard.open"
 )

@@ -14,6 +14,7 @@ from tokshard.core.wording import unknown
 
 StrPath = str | os.PathLike[str]
 MAX_JOBS = 1024
+MAX_ROWS = 1 << 20  # of one step
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -145,6 +146,37 @@ def parse_share(name: str, value: float | str) -> float:
     return share
 
 
+def _whole_numbers(name: str, value: Any) -> tuple[int, ...]:
+    words = re.split(r"[,\s]+", value.strip()) if isinstance(value, str) else several(value)
+    numbers = [int(w) if re.fullmatch("[0-9]{1,18}", str(w)) else None for w in words]
+    if None in numbers:
+        raise TokshardError(f"{name} is a list of whole numbers, as in 16,16,5000, not {value!r}")
+    return tuple(number or 0 for number in numbers)
+
+
+def _rampup(name: str, value: Any) -> tuple[int, ...]:
+    if len(numbers := _whole_numbers(name, value)) != 3 or 0 in numbers[:2]:
+        raise TokshardError(f"{name} is START,INCREMENT,SAMPLES, as in 16,16,5000, not {value!r}")
+    return numbers
+
+
+def _schedule(name: str, value: str) -> tuple[tuple[int, int], ...]:
+    """As Megatron reads it: it cuts 2.3B off, where rounding would give one token more."""
+    amount = r"([0-9]{1,18}(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?)([kmbt]?)"
+    entries = [re.fullmatch(f"{amount}:{amount}", w) for w in re.findall(r"[^,\s]+", value.lower())]
+    pairs = sorted(
+        (int(float(each[1]) * _UNITS[each[2]]), int(float(each[3]) * _UNITS[each[4]]))
+        for each in entries
+        if each
+    )
+    is_whole = len(entries) == len(dict(pairs)) and all(0 < rows <= MAX_ROWS for _, rows in pairs)
+    if not (pairs and is_whole and pairs[0][0] == 0):
+        raise TokshardError(
+            f'{name} is TOKENS:ROWS pairs from 0 on, as in "0:768 250B:1536", not {value!r}'
+        )
+    return tuple(pairs)
+
+
 def _ignorable(_: str, name: str) -> str:
     if (rule := find_rule(name).name) in ("unreadable", "interrupted-repair"):
         raise TokshardError(f"{rule} cannot be ignored; leave those paths out instead")
@@ -158,6 +190,12 @@ def _rules_by_glob(name: str, table: Mapping[str, Any]) -> tuple[tuple[str, froz
 SWITCH = Kind("", (bool,))
 COUNT = Kind("N", (int,), _between(1, INT64.highest))
 THREADS = Kind("N", (int,), _between(1, MAX_JOBS))
+ROWS = Kind("N", (int,), _between(1, MAX_ROWS))
+ROW_LENGTH = Kind("N", (int,), _between(1, 1 << 24))
+SEED = Kind("S", (int,), _between(0, 2**256))
+ITERATIONS = Kind("A,B", (str, list, int), _whole_numbers)
+RAMPUP = Kind("START,INCREMENT,SAMPLES", (str, list), _rampup)
+SCHEDULE = Kind("TOKENS:ROWS,...", parse=_schedule)
 TOKEN_ID = Kind("ID", (int,), _between(INT64.lowest, UINT64.highest))
 ID_OR_NONE = Kind(
     "ID|none", (int, str), _between(INT64.lowest, UINT64.highest, "none"), word="none"

@@ -27,7 +27,8 @@ _CACHING = (*_SCAN, "manifest")
 _CHECKING = (*_CACHING, "stats", "repair")
 _JUDGING = (*_CHECKING, "convert")
 _SEARCHING = ("grep", "diff")
-_READING = (*_JUDGING, "show", *_SEARCHING)
+_REPLAYING = ("show", "triage")
+_READING = (*_JUDGING, *_REPLAYING, *_SEARCHING)
 _ALL = (*_READING, "info")
 
 
@@ -45,6 +46,11 @@ _depth = partial(_setting, scope=Scope.JOB)
 _total, _of_job, _record = (
     partial(_judged, scope=s) for s in (Scope.TOTAL, Scope.JOB, Scope.RECORD)
 )
+
+
+def _of_run(name: str, kind: Kind, help: str) -> Any:
+    """The shape of a training run. Its field has the same name."""
+    return _of_job(name, kind, _REPLAYING, help)
 
 
 @dataclass(frozen=True)
@@ -102,16 +108,22 @@ class Settings:
         "The fewest tokens that a shard must hold; for llm.c, ranks * B * T + 1.",
     )
     run_dir: str | None = _judged(
-        "run_dir", kinds.EXISTING_FOLDER, (*_CHECKING, "show"), "Where the trainer runs."
+        "run_dir", kinds.EXISTING_FOLDER, (*_CHECKING, *_REPLAYING), "Where the trainer runs."
     )
     data_cache: str | None = _judged(
-        "data_cache", kinds.EXISTING_FOLDER, (*_CHECKING, "show"), "Megatron's --data-cache-path."
+        "data_cache",
+        kinds.EXISTING_FOLDER,
+        (*_CHECKING, *_REPLAYING),
+        "Megatron's --data-cache-path.",
     )
     split: tuple[float, ...] | None = _judged(
-        "split", kinds.WEIGHTS, (*_CHECKING, "show"), "Megatron's --split, such as 969,30,1."
+        "split", kinds.WEIGHTS, (*_CHECKING, *_REPLAYING), "Megatron's --split, such as 969,30,1."
     )
     val_globs: tuple[str, ...] = _judged(
-        "val", kinds.GLOBS, (*_SCAN, "repair"), "The validation shards, for --deep and --benchmark."
+        "val",
+        kinds.GLOBS,
+        (*_SCAN, "repair", *_REPLAYING),
+        "The validation shards, if their names do not show it.",
     )
     benchmarks: tuple[str, ...] = _judged(
         "benchmark",
@@ -168,7 +180,7 @@ class Settings:
     places: str | None = _record(
         "places",
         kinds.FILE,
-        (*_SCAN, *_SEARCHING),
+        (*_SCAN, *_SEARCHING, "triage"),
         "Also write every place to this file, as JSON lines.",
     )
     scan_cache: str | None = _of_job(
@@ -192,6 +204,35 @@ class Settings:
         Kind("ADDRESS"),
         (*_CACHING, "stats", *_SEARCHING),
         "Read on a Dask cluster, such as tcp://node0:8786.",
+    )
+    loader: str | None = _of_run(
+        "loader", Kind("NAME"), "Whose order to replay, by default Megatron's."
+    )
+    ranks: int | None = _of_run("ranks", kinds.ROWS, "The run's data-parallel ranks.")
+    micro_batch: int | None = _of_run("micro_batch", kinds.ROWS, "The rows in a micro-batch.")
+    seq_len: int | None = _of_run("seq_len", kinds.ROW_LENGTH, "The tokens in a row.")
+    global_batch: int | None = _of_run("global_batch", kinds.ROWS, "The rows in a step.")
+    seed: int | None = _of_run("seed", kinds.SEED, "The run's data seed; also for show --random.")
+    train_samples: int | None = _of_run(
+        "train_samples", kinds.COUNT, "Megatron: --train-samples, or --train-iters times the batch."
+    )
+    rampup_batch_size: tuple[int, ...] | None = _of_run(
+        "rampup_batch_size", kinds.RAMPUP, "Megatron: as in the run."
+    )
+    decrease_batch_size_if_needed: bool = _of_run(
+        "decrease_batch_size_if_needed", kinds.SWITCH, "Megatron: as in the run."
+    )
+    step_batch_size_schedule: tuple[tuple[int, int], ...] | None = _of_run(
+        "step_batch_size_schedule", kinds.SCHEDULE, "Megatron: as in the run."
+    )
+    phase_transition_iterations: tuple[int, ...] | None = _of_run(
+        "phase_transition_iterations", kinds.ITERATIONS, "Megatron: as in the run."
+    )
+    max_target_sequence_length: int | None = _of_run(
+        "max_target_sequence_length", kinds.ROW_LENGTH, "OLMo-core: as in the run."
+    )
+    source_permutation_seed: int | None = _of_run(
+        "source_permutation_seed", kinds.SEED, "OLMo-core: as in the run."
     )
     # Not stated, but needed by a command.
     records_hashes: bool = False

@@ -44,3 +44,8 @@ def unknown(kind: str, name: object, known: Collection[str], otherwise: str = ""
 def first_line(error: BaseException) -> str:
     """Of a library's message, which may run to paragraphs."""
     return str(error).strip().partition("\n")[0][:160] or type(error).__name__
+
+
+def steps_named(steps: range) -> str:
+    last = steps.stop - 1
+    return f"step {last:,}" if last == steps.start else f"steps {steps.start:,} to {last:,}"

@@ -50,13 +50,17 @@ def open_dataset(job: Job, workers: Workers, opener: Opener = open_shard) -> Dat
 def open_one(path: str, settings: Settings) -> Shard:
     with Workers(1) as workers:
         dataset = open_dataset(Job.of([path], settings), workers)
-    unread = (each.error for each in dataset.outcomes.values() if isinstance(each, Unread))
-    for failure in (*dataset.failures, *unread):
-        raise failure
+    require_readable(dataset)
     if len(shards := dataset.shards) != 1:
         remedy = f"name one of them, such as {shards[0].path}"
         raise TokshardError(f"{path}: leads to {len(shards)} shards; {remedy}")
     return glance(shards[0], settings, map)
+
+
+def require_readable(dataset: Dataset) -> None:
+    unread = (each.error for each in dataset.outcomes.values() if isinstance(each, Unread))
+    for failure in (*dataset.failures, *unread):
+        raise failure
 
 
 def glance(shard: Shard, settings: Settings, spread: Spread) -> Shard:

@@ -13,9 +13,8 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.dataset.discovery import natural_order
-from tokshard.dataset.members import Unread
 from tokshard.dataset.model import Dataset, Series
-from tokshard.dataset.opening import glance, open_dataset
+from tokshard.dataset.opening import glance, open_dataset, require_readable
 from tokshard.dataset.sides import delimiter_side
 from tokshard.inspect.draws import draw
 from tokshard.inspect.show import ShardViewer, UnmarkedError
@@ -38,7 +37,7 @@ class RandomDocuments:
         self._limit = limit
         with Workers(job.whole.jobs) as workers:
             dataset = open_dataset(job, workers)
-            _require_readable(dataset)
+            require_readable(dataset)  # a draw from the rest would not be one from the set
             delimiters = workers.each(lambda each: _delimiter(each, dataset), dataset.series)
             shards = [
                 _Counted(shard, series.settings, delimiter if shard.is_stream else None)
@@ -80,13 +79,6 @@ class RandomDocuments:
                 f"{barren[0].path}; pass their delimiter with --eot, or check them with "
                 "tokshard scan"
             )
-
-
-def _require_readable(dataset: Dataset) -> None:
-    """A draw from the rest would not be a draw from the set."""
-    unread = (each.error for each in dataset.outcomes.values() if isinstance(each, Unread))
-    for failure in (*dataset.failures, *unread):
-        raise failure
 
 
 def _delimiter(series: Series, dataset: Dataset) -> Delimiter | None:

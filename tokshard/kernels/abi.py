@@ -273,6 +273,19 @@ class GatherJob(ctypes.Structure):
 
 
 @struct
+class BlendJob(ctypes.Structure):
+    """Steps through a Megatron blend, from `sample` to `stop`."""
+
+    parts: int
+    weights: int  # a float64 for each part
+    counts: int  # an int64 for each: the samples that it has given, or more
+    surplus: int  # by how many the counts are too high in all
+    sample: int
+    stop: int
+    chosen: int  # optional: an int64 for each step, which gets the number of its part
+
+
+@struct
 class Needles(ctypes.Structure):
     """Texts to look for, and a hash table of their shingles: the pieces of one length in them."""
 

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 import numba
 
 from tokshard.kernels.abi import CensusJob, SearchJob, TokenJob
-from tokshard.kernels.loops import census, gather, hashes, index, needles, search, tokens
+from tokshard.kernels.loops import blend, census, gather, hashes, index, needles, search, tokens
 from tokshard.kernels.loops.machine import pointer_to, struct_at
 from tokshard.kernels.target import target_machine
 
@@ -23,10 +23,12 @@ _LIBC = {"memcpy", "memmove", "memset"}
 
 
 def compile_library(name: str, cpu: str, features: str) -> bytes:
-    """`name` is "index", "search", or as "uint16" or "uint16-census". Entries take an address."""
+    """`name` is as for `loader.load`. Entries take an address."""
     dtype, _, kind = name.partition("-")
     if name == "index":
         entries = _plain_entries(*index.LOOPS, gather.gather_pieces)
+    elif name == "blend":
+        entries = _plain_entries(blend.choose_parts)
     elif name == "search":
         entries = _plain_entries(*needles.LOOPS) | _search_entries()
     else:

@@ -38,7 +38,7 @@ def entry_point(library: str, symbol: str) -> Callable[[int], None]:
 
 
 def load(library: str) -> llvm.ExecutionEngine:
-    """`library` is "index", "search", or the name of a token type, perhaps with "-census"."""
+    """`library` is "index", "search", "blend", or a token type, perhaps with "-census"."""
     with _locks.setdefault(library, threading.Lock()):
         if library not in _engines:
             _engines[library] = link(object_code(library, *host_cpu()))

@@ -36,12 +36,14 @@ def repair_flags(settings: Settings) -> list[str]:
     return _as_flags(settings, lambda option: "repair" in option.commands)
 
 
+def reading_flags(settings: Settings, name: str) -> list[str]:
+    """Those under which this command reads the same tokens."""
+    return _as_flags(settings, lambda option: name in option.commands and option.changes_reading)
+
+
 def show_command(path: str, place: str, settings: Settings, more: Sequence[str]) -> str:
     labels = flag_words(("labels", "*")) if matches(path, settings.label_globs) else []
-    reading = _as_flags(
-        settings.without("label_globs"),
-        lambda option: "show" in option.commands and option.changes_reading,
-    )
+    reading = reading_flags(settings.without("label_globs"), "show")
     return command("show", shell_word(path), place, *reading, *labels, *more)
 
 

@@ -49,12 +49,18 @@ def _bad_ids(excerpt: Excerpt) -> Iterator[str]:
 
 def _title(excerpt: Excerpt) -> str:
     tokens, first = counted(sum(part.tokens for part in excerpt.parts), "token"), excerpt.parts[0]
+    sample = f"sample {excerpt.sample or 0:,}"
+    sample += "" if excerpt.rank is None else f", rank {excerpt.rank}"
+    if excerpt.sample is not None and excerpt.prefix is None:
+        others = (f", and on into {part.path}" for part in excerpt.parts[1:2] if part.path)
+        start = f"token {first.token_offset:,}{''.join(others)}"
+        return f"{sample}  {excerpt.path}  {tokens} from {start}"
     if excerpt.sample is not None:
         documents = [str(part.document) for part in excerpt.parts]
         listed = " ".join(documents[:_LISTED_DOCUMENTS])
         more = " and more" * (len(documents) > _LISTED_DOCUMENTS)
         noun = "documents" if len(documents) > 1 else "document"
-        return f"sample {excerpt.sample:,}  {excerpt.prefix}  {tokens} from {noun} {listed}{more}"
+        return f"{sample}  {excerpt.prefix}  {tokens} from {noun} {listed}{more}"
     numbers = {"token": excerpt.at, "sequence": first.sequence, "document": first.document}
     place = ", ".join(f"{name} {value:,}" for name, value in numbers.items() if value is not None)
     start = f"token {first.token_offset:,}"

@@ -18,7 +18,7 @@ _STRING = re.compile(r"""\s*(b ?|\[ ?)?(["'])[^\n]*?\\ ?(?:n|u[0-9a-f]{4}|x[0-9a
 _BASE64 = re.compile(
     r"[A-Za-z0-9+/=]{16,}(?:\s[A-Za-z0-9+/=]*)?|[A-Za-z0-9+/=]*\s[A-Za-z0-9+/=]{16,}"
 )
-_PROBE_TOKENS, _SHORTEST_GARBAGE = 32, 64
+PROBE_TOKENS, _SHORTEST_GARBAGE = 32, 64
 
 
 def notation_of(opening: str) -> tuple[str, str] | None:
@@ -37,8 +37,8 @@ def find_garbage_documents(
     source, codec = documents.source, tokenizer.codec()
 
     def kind_at(offset: int) -> str | None:
-        tokens = source.ids(offset - _PROBE_TOKENS // 2, offset + _PROBE_TOKENS // 2)
-        return _encoding_of(codec.decode([*filter(tokenizer.has, tokens)]).strip())
+        tokens = source.ids(offset - PROBE_TOKENS // 2, offset + PROBE_TOKENS // 2)
+        return encoding_of(codec.decode([*filter(tokenizer.has, tokens)]).strip())
 
     spans = chain.from_iterable(pairwise(edges.tolist()) for edges in documents.edges())
     with source:
@@ -49,7 +49,7 @@ def find_garbage_documents(
                 yield Garbage(start, number, length, kind)
 
 
-def _encoding_of(text: str) -> str | None:
+def encoding_of(text: str) -> str | None:
     """Tables of numbers, DNA and long names have only digits, or only letters."""
     if not text.isascii() or sum(map(str.isdigit, text)) < max(len(text) // 16, 2):
         return None

@@ -59,3 +59,13 @@ def between(offsets: Offsets, start: int, stop: int) -> slice:
 def document_lengths(lengths: Offsets, counts: Offsets) -> Offsets:
     """From the lengths of sequences, and how many of them each document has."""
     return np.diff(edges_of(lengths)[edges_of(counts)])
+
+
+def positions_of(array: NDArray[Any], values: Offsets) -> Offsets:
+    """Where it holds any of the values. It may be a map that is larger than memory."""
+    step = 1 << 20
+    found = (
+        start + np.flatnonzero(np.isin(array[start : start + step], values))
+        for start in range(0, len(array) if len(values) else 0, step)
+    )
+    return np.concatenate([NOWHERE, *found])

@@ -1,4 +1,4 @@
-"""What each trainer's loader refuses, although the shard is sound."""
+"""The trainers and their loaders: what each refuses in a sound shard, and what its order needs."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -65,6 +65,63 @@ def find_trainer(name: str) -> Trainer:
     if name not in TRAINERS:
         raise TokshardError(unknown("trainer", name, TRAINERS))
     return TRAINERS[name]
+
+
+class Loader(NamedTuple):
+    module: str  # of `trainers`. Its `order_of` takes the shards and the settings.
+    needs: tuple[str, ...]  # the settings without which its order is not known
+    takes: tuple[str, ...]  # the others that it depends on
+    numbering: str  # of the steps in its log
+    sorts_paths: bool = True  # if not, it reads them as listed, and only each glob is sorted
+
+
+_BATCH = ("seq_len", "global_batch")
+_LAYOUT = ("ranks", "micro_batch")
+DEFAULT_LOADER = "megatron"
+LOADERS = {
+    "megatron": Loader(
+        "megatron",
+        (),
+        (
+            *(*_BATCH, *_LAYOUT, "seed", "train_samples", "phase_transition_iterations"),
+            *("rampup_batch_size", "decrease_batch_size_if_needed", "step_batch_size_schedule"),
+        ),
+        "--step counts from 1, as Megatron's log does",
+    ),
+    "llmc": Loader(
+        "llmc",
+        (*_LAYOUT, *_BATCH),
+        (),
+        "--step counts from 1, as train_gpt2.cu's console does; add 1 to a step of its main.log, "
+        "or of train_gpt2.c",
+    ),
+    "llmc-python": Loader(
+        "llmc_python",
+        (*_LAYOUT, *_BATCH),
+        (),
+        "--step counts from 1, as llm.c's console does; add 1 to a step of its main.log, or of "
+        "build-nanogpt",
+    ),
+    "parameter-golf": Loader(
+        "parameter_golf",
+        _BATCH,
+        _LAYOUT,
+        "--step counts from 1, as the log's train_loss lines do; warm-up steps do not count",
+    ),
+    "olmo-core": Loader(
+        "olmo_core",
+        (*_BATCH, "seed"),
+        ("ranks", "micro_batch", "max_target_sequence_length", "source_permutation_seed"),
+        "--step counts from 1, as OLMo-core's log does",
+        sorts_paths=False,
+    ),
+}
+
+
+def find_loader(name: str) -> Loader:
+    if name not in LOADERS:
+        raise TokshardError(unknown("loader", name, LOADERS))
+    return LOADERS[name]
 
 
 def split_bounds(weights: tuple[float, ...], sequence_count: int) -> list[range]:

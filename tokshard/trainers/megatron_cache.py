@@ -10,10 +10,9 @@ import json
 import math
 import os
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -29,13 +28,18 @@ from tokshard.storage.local import unreadable
 from tokshard.storage.maps import map_file
 from tokshard.storage.text import read_whole
 from tokshard.tokens.documents import Documents
-from tokshard.tokens.offsets import Offsets
+from tokshard.tokens.offsets import Offsets, positions_of
 from tokshard.trainers.loaders import split_bounds
 
 _DESCRIPTION = re.compile(r"(\w{32})-\w*(GPT|Blended)\w*-(train|valid|test)-description\.txt")
 # Megatron-DeepSpeed, gpt-neox and Megatron before 2023 have no description but the name.
-_INDEX_MAP = re.compile(r"(.*)_(train|valid|test)\w*_indexmap_\d+ns_(\d+)sl_(\d+)s_doc_idx\.npy")
+# gpt-neox adds its packing to it. Its other packings pad their samples, and are not read.
+_INDEX_MAP = re.compile(
+    r"(.*)_(train|valid|test)\w*_indexmap_(\d+|None)ns_(\d+)sl_(\d+)s"
+    r"(?:_packedpi(?:_ac)?)?_doc_idx\.npy"
+)
 _OLD_NAMES = {"document_index": "doc_idx", "sample_index": "sample_idx"}
+_ARRAYS = ("shuffle_index", "sample_index", "document_index")
 _SPLITS = ("train", "valid", "test")
 _BATCH = 1 << 20
 _MISREADINGS = ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError
@@ -47,6 +51,7 @@ class _Description(msgspec.Struct):
     sequence_length: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
     random_seed: int | None
     split: str | None
+    num_samples: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None
 
 
 class Piece(NamedTuple):
@@ -66,6 +71,7 @@ class SampleCache:
     sequence_length: int = 0
     seed: int | None = None
     split: tuple[float, ...] | None = None
+    wanted: int | None = None  # the samples that it was built for; None for one epoch
     members: tuple["SampleCache | None", ...] = ()  # of a blend; None for one whose files are gone
 
     @property
@@ -78,39 +84,49 @@ class SampleCache:
 
     @property
     def sample_count(self) -> int:
-        return len(self._array("dataset_index" if self.members else "shuffle_index"))
+        return len(self.array("dataset_index" if self.members else "shuffle_index"))
 
     @property
     def modified_ns(self) -> int:
         with open_file(self._path("sample_index")) as file:
             return file.state.modified_ns
 
-    def sets_read(self, numbers: range) -> list["SampleCache"]:
-        """Those of its sets that these samples come from."""
-        if not self.members:
-            return [self]
-        used = set(np.unique(self._array("dataset_index")[numbers.start : numbers.stop]).tolist())
-        return [member for number, member in enumerate(self.members) if member and number in used]
+    @property
+    def has_description(self) -> bool:
+        return not self.stem.endswith("_")
 
-    def sample(self, number: int) -> tuple["SampleCache", list[Piece]]:
-        """What training reads `number`-th: the inputs, and the token that the last predicts."""
+    def misfit(self) -> UnreadableError:
+        return UnreadableError(self.files, "its arrays do not fit together", _DELETE)
+
+    def pieces(self, numbers: Iterable[int]) -> list[list[Piece]]:
+        """What training reads at these turns: the inputs, and the token that the last predicts."""
+        shuffle, samples, order = map(self.array, _ARRAYS)
         try:
-            if not self.members:
-                return self, self._pieces(number)
-            member: SampleCache | None = _at(self.members, self._array("dataset_index")[number])
-            if member:
-                return member.sample(int(self._array("dataset_sample_index")[number]))
+            return [_pieces(samples, order, int(_at(shuffle, number))) for number in numbers]
         except IndexError as error:
-            raise UnreadableError(self.files, "its arrays do not fit together", _DELETE) from error
-        advice = "copy the whole cache folder, with the files of its members"
-        raise UnreadableError(self.files, "the cache of one of this blend's sets is gone", advice)
+            raise self.misfit() from error
+
+    def turns_of(self, first: tuple[int, int], last: tuple[int, int]) -> Offsets:
+        """Those that read any token between two, each given as a sequence and an offset in it."""
+        shuffle, samples, order = map(self.array, _ARRAYS)
+        rows = set[int]()
+        for place in positions_of(order, np.arange(first[0], last[0] + 1)).tolist():
+            start = place, first[1] if order[place] == first[0] else 0
+            end = place, last[1] if order[place] == last[0] else math.inf
+            # A sample also holds the first token of the next.
+            low, high = (
+                bisect_left(samples, start, key=tuple),
+                bisect_right(samples, end, key=tuple),
+            )
+            rows.update(range(low - 1, high))
+        return positions_of(shuffle, np.array([*rows], np.int64))
 
     def disagreement(self, shard: Shard) -> str | None:
         """How it differs from the cache that the shard's lengths would give today."""
         lengths = np.concatenate(
             [np.diff(rows.sequence_edges).astype(np.int32) for rows in Documents.of(shard).rows()]
         )
-        order, samples = self._array("document_index"), self._array("sample_index")
+        order, samples = self.array("document_index"), self.array("sample_index")
         used = range(int(order.min()), int(order.max()) + 1)
         fits = used.start >= 0 and used.stop <= len(lengths)
         if fits and self.split:
@@ -146,53 +162,34 @@ class SampleCache:
                 yield number + skipped, np.where(begins <= ends[places], begins, -1)
             number = stop
 
-    def _pieces(self, number: int) -> list[Piece]:
-        row, order = int(_at(self._array("shuffle_index"), number)), self._array("document_index")
-        (first, start), (last, end) = (
-            _at(self._array("sample_index"), row + n).tolist() for n in (0, 1)
-        )
-        if start < 0:
-            raise IndexError(start)
-        return [
-            Piece(
-                int(_at(order, place)), start * (place == first), end + 1 if place == last else None
-            )
-            for place in range(first, last + 1)
-        ]
-
     def _path(self, name: str) -> str:
-        if self.stem.endswith("_"):
+        if not self.has_description:
             name = _OLD_NAMES.get(name, "shuffle_idx")
         return f"{self.stem}{name}.npy"
 
-    @cached_property
-    def _arrays(self) -> dict[str, Offsets]:
-        return {}
-
-    def _array(self, name: str) -> Offsets:
-        if name not in self._arrays:
-            with open_file(path := self._path(name)) as file:
-                header = npy.read_header(file)
-            row = (2,) if name == "sample_index" else ()
-            if not (header and header.is_in_order and header.shape and header.shape[1:] == row):
-                raise UnreadableError(path, f"is not Megatron's {name}", _DELETE)
-            count = math.prod(header.shape)
-            if not count or file.size != header.byte_count + count * header.dtype.width:
-                raise UnreadableError(path, "is not a complete NumPy array", _DELETE)
-            memory, dtype = map_file(file.state), header.dtype.numpy_name
-            array = np.frombuffer(memory, dtype, count, header.byte_count).reshape(header.shape)
-            self._arrays[name] = array
-        return self._arrays[name]
+    def array(self, name: str) -> Offsets:
+        """A map, which holds a descriptor for as long as it is kept."""
+        with open_file(path := self._path(name)) as file:
+            header = npy.read_header(file)
+        row = (2,) if name == "sample_index" else ()
+        is_shaped = header and header.is_in_order and header.shape and header.shape[1:] == row
+        if not (header and is_shaped):
+            raise UnreadableError(path, f"is not Megatron's {name}", _DELETE)
+        count = math.prod(header.shape)
+        if not count or file.size != header.byte_count + count * header.dtype.width:
+            raise UnreadableError(path, "is not a complete NumPy array", _DELETE)
+        memory, dtype = map_file(file.state), header.dtype.numpy_name
+        return np.frombuffer(memory, dtype, count, header.byte_count).reshape(header.shape)
 
 
 def find_caches(folders: Iterable[str]) -> list[SampleCache]:
     """Those that lie right in these folders, or where Megatron puts them under a prefix."""
-    caches: list[SampleCache] = []
+    by_real_path: dict[str, str] = {}
     for top in folders:
         for below in ("", "GPTDataset_indices", "cache/GPTDataset_indices"):
             if os.path.isdir(folder := os.path.join(top, below) or "."):
-                caches += _caches_in(folder)
-    return caches
+                by_real_path.setdefault(os.path.realpath(folder), folder)
+    return [cache for folder in by_real_path.values() for cache in _caches_in(folder)]
 
 
 def _caches_in(folder: str) -> list[SampleCache]:
@@ -208,7 +205,9 @@ def _caches_in(folder: str) -> list[SampleCache]:
             stem, prefix = path.removesuffix("doc_idx.npy"), os.path.join(folder, match[1])
             key = os.path.basename(stem).rstrip("_")
             prefix = os.path.abspath(prefix)
-            sets[key] = SampleCache(key, stem, match[2], prefix, int(match[3]), int(match[4]))
+            wanted = None if match[3] == "None" else int(match[3])
+            length, seed = int(match[4]), int(match[5])
+            sets[key] = SampleCache(key, stem, match[2], prefix, length, seed, wanted=wanted)
         elif match := _DESCRIPTION.fullmatch(name):
             named = match[1], path.removesuffix("description.txt"), match[3]
             text = read_whole(path, limits.DESCRIPTION_BYTES)
@@ -227,14 +226,25 @@ def _caches_in(folder: str) -> list[SampleCache]:
 
 
 def _described(key: str, stem: str, split_name: str, fields: object) -> SampleCache | None:
-    prefix, length, seed, split = msgspec.structs.astuple(msgspec.convert(fields, _Description))
+    description = msgspec.convert(fields, _Description)
+    prefix, length, seed, split, wanted = msgspec.structs.astuple(description)
     if prefix is None:
         return None
     if b"\0" in os.fsencode(prefix):
         raise ValueError(prefix)
     return SampleCache(
-        key, stem, split_name, prefix, length, seed, parse_split(split) if split else None
+        key, stem, split_name, prefix, length, seed, parse_split(split) if split else None, wanted
     )
+
+
+def _pieces(samples: Offsets, order: Offsets, row: int) -> list[Piece]:
+    (first, start), (last, end) = _at(samples, row).tolist(), _at(samples, row + 1).tolist()
+    if not (0 <= first <= last < len(order) and start >= 0):
+        raise IndexError(row)
+    return [
+        Piece(sequence, start * (place == first), end + 1 if place == last else None)
+        for place, sequence in enumerate(order[first : last + 1].tolist(), first)
+    ]
 
 
 def _at(items: Any, number: Any) -> Any:

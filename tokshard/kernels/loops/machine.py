@@ -51,7 +51,8 @@ def instruction(result: Any, emit: Callable[..., Any], *, arguments: int) -> Cal
 
 
 def pointer_to(element: Any) -> Callable[[int], Pointer]:
-    target = ir.IntType(element.bitwidth).as_pointer()
+    stored = ir.DoubleType() if element is types.float64 else ir.IntType(element.bitwidth)
+    target = stored.as_pointer()
     return instruction(
         types.CPointer(element), lambda b, _, address: b.inttoptr(address, target), arguments=1
     )
@@ -112,6 +113,7 @@ uint8_pointer = pointer_to(types.uint8)
 int32_pointer = pointer_to(types.int32)
 uint32_pointer = pointer_to(types.uint32)
 int64_pointer = pointer_to(types.int64)
+float64_pointer = pointer_to(types.float64)
 width_of = instruction(types.int64, lambda _, kinds, __: _width(kinds), arguments=1)
 address_of = instruction(
     types.int64,

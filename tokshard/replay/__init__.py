@@ -1,0 +1,1 @@
+"""What a training run read: `show --step`, and `triage`."""

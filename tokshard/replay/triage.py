@@ -1,0 +1,73 @@
+"""`triage --step`: the rows of some steps, oddest first."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from tokshard.core import limits
+from tokshard.core.triage import ReadRow, StepSummary, TriageReport
+from tokshard.records.places import writing_places
+from tokshard.replay.documents import OddPlace, write_documents
+from tokshard.replay.norm import Norm
+from tokshard.replay.run import Replay
+from tokshard.replay.steps import StepJudge
+from tokshard.workers.progress import Progress
+
+_CHANCE = 0.05  # that any of the steps stands out, if all are like the set
+_NEAR_ROWS = 4  # rows that are odd in one way, and so near, are taken for one document
+
+
+def run_triage(
+    run: Replay, steps: range, top: int, places: str | None, progress: Progress
+) -> TriageReport:
+    """The `top` rows get an excerpt, if they are odd."""
+    samples = run.batches.samples_of(steps)
+    limits.TRIAGED_ROWS.require(f"--step {steps.start}:{steps.stop}", samples.stop - samples.start)
+    replayed = run.rows(samples)
+    rows, summaries, odd = list[ReadRow](), list[StepSummary](), dict[int, list[OddPlace]]()
+    with writing_places(places) as writer:
+        norm = Norm(run)
+        judge = StepJudge(run, norm, _CHANCE / len(steps))
+        progress.begin(len(samples) * run.order.row_tokens)
+        for step, own in groupby(replayed, lambda row: run.batches.step_of(row.sample)):
+            summary, judged = judge.judge(step, [*own])
+            summaries.append(summary)
+            rows += [row for row, _ in judged]
+            odd |= {row.sample: found for row, found in judged if row.reasons}
+            progress.advance(summary.rows * run.order.row_tokens)
+        found = [place for each in odd.values() for place in each]
+        listed = None if writer is None else write_documents(writer, found, run)
+    ranked = _ranked(rows, _NEAR_ROWS * run.order.row_tokens)
+    firsts = (odd[row.sample][0] for row in ranked[:top] if row.reasons)
+    return TriageReport(
+        rows=tuple(ranked),
+        steps=tuple(summaries),
+        excerpts=tuple(run.glimpse(first.shard, first.token_offset) for first in firsts),
+        sampled_rows=norm.row_count,
+        sampled_odd_rows=len(norm.odd_places),
+        listed_documents=listed,
+        notes=(*_not_checked(run, norm), *run.notes),
+    )
+
+
+def _ranked(rows: Sequence[ReadRow], near: int) -> list[ReadRow]:
+    """The oddest row of each kind, then of each document, or one document would hide all else."""
+    by_score = sorted(rows, key=lambda row: (not row.reasons, -row.score))
+    odd = [row for row in by_score if row.reasons]
+    document_of, document = dict[int, int](), 0
+    in_place = sorted(odd, key=lambda row: (row.reasons[0], row.path, row.token_offset))
+    for previous, row in zip([*in_place[:1], *in_place], in_place, strict=False):
+        is_alike = (previous.reasons[0], previous.path) == (row.reasons[0], row.path)
+        document += not (is_alike and row.token_offset - previous.token_offset <= near)
+        document_of[row.sample] = document
+    of_kinds = {*{row.reasons[0]: row.sample for row in reversed(odd)}.values()}
+    of_documents = {*{document_of[row.sample]: row.sample for row in reversed(odd)}.values()}
+    return sorted(by_score, key=lambda r: (r.sample not in of_kinds, r.sample not in of_documents))
+
+
+def _not_checked(run: Replay, norm: Norm) -> Iterator[str]:
+    if run.settings.vocab is None:
+        yield "the range of the ids was not checked; pass --vocab or --tokenizer"
+    if run.settings.tokenizer is None:
+        yield "without --tokenizer, there is no text, and garbage shows only as rare ids"
+    if norm.document_tokens is None:
+        yield "no delimiter was seen, so the documents' lengths were not checked; pass --eot"
