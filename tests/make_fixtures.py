@@ -319,6 +319,8 @@ STATED |= dict.fromkeys(DEEP, USUAL | {"deep": True})
 
 def write_fixtures(folder):
     healthy(folder / "healthy")
+    spam = [EOT, *encode("Buy now! " * 25)]
+    shard(folder / "spike", flat([OPENED, spam, OPENED]))
     for rule, damage in DAMAGE.items():
         damage(folder / "damaged" / rule)
     for rule, stated in STATED.items():
@@ -330,6 +332,6 @@ def write_fixtures(folder):
 
 if __name__ == "__main__":
     fixtures = Path(__file__).parent.parent / "fixtures"
-    for kind in ("healthy", "damaged"):
+    for kind in ("healthy", "damaged", "spike"):
         shutil.rmtree(fixtures / kind, ignore_errors=True)
     write_fixtures(fixtures)

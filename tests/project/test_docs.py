@@ -31,6 +31,7 @@ COMMANDS = {name: group.get_command(None, name) for name in group.list_commands(
 SHELL_LANGUAGES = ("sh", "crontab", "yaml")
 # A server, a download, or a training run's files.
 NEEDS_MORE = re.compile(r"://|tokenizer|--model|--step|--sample|\$")
+A_RUN = "--loader parameter-golf --seq-len 16 --global-batch 8 --step 1"
 STALE = "if the change is intended, run scripts/refresh-docs"
 
 
@@ -176,6 +177,9 @@ def test_every_command_and_flag_is_documented(name):
         "convert data --vocab 50257 --to raw --out new",
         "info fixtures/healthy/nanogpt",
         "show data/wide.bin --at 0",
+        f"show data/wide.bin {A_RUN}",
+        f"triage data/wide.bin {A_RUN}",
+        f"triage data/wide.bin {A_RUN} --find data/wide.bin:0",
         "stats data --vocab 50257",
         "manifest data --out m.json",
         "grep --ids 50256 data",

@@ -204,6 +204,12 @@ def test_a_shard_of_unknown_length_is_refused(cli, answer):
     assert (status, out, PATHS[1] in err) == (1, "", True), err
 
 
+def test_a_shard_that_the_loader_cannot_read_is_refused(cli):
+    write_raw("data/other.bin", SHARDS[0])
+    status, _, err = cli("show", "data", *flags("llmc"), "--step", 1)
+    assert (status, "data/other.bin: is in the format raw" in err) == (2, True), err
+
+
 class TestOlmoCore:
     """The real loader is compared in CI."""
 

@@ -44,6 +44,11 @@ def shards_of_run(
                 f"{shard.path}: the order depends on its length, which is not known ({cause}); "
                 "restore it, or see tokshard scan"
             )
+        if loader.formats and shard.traits.name not in loader.formats:
+            raise TokshardError(
+                f"{shard.path}: is in the format {shard.traits.name}, which this loader does not "
+                "read; check the paths and --loader"
+            )
     span = " to ".join(dict.fromkeys([shards[0].path, shards[-1].path]))
     notes = [
         f"assumes that the run had {counted(len(shards), 'shard')}, {span}; a repair, or a "

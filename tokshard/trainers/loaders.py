@@ -7,7 +7,7 @@ from tokshard.core.dtypes import INT32, UINT16, UINT32, UINT64
 from tokshard.core.errors import TokshardError
 from tokshard.core.shard import Shard
 from tokshard.core.wording import unknown
-from tokshard.formats import llmc
+from tokshard.formats import llmc, npy
 from tokshard.formats.megatron import pair
 
 
@@ -72,6 +72,7 @@ class Loader(NamedTuple):
     needs: tuple[str, ...]  # the settings without which its order is not known
     takes: tuple[str, ...]  # the others that it depends on
     numbering: str  # of the steps in its log
+    formats: tuple[str, ...] = ()  # that it reads, if its module does not check that
     sorts_paths: bool = True  # if not, it reads them as listed, and only each glob is sorted
 
 
@@ -94,6 +95,7 @@ LOADERS = {
         (),
         "--step counts from 1, as train_gpt2.cu's console does; add 1 to a step of its main.log, "
         "or of train_gpt2.c",
+        (llmc.TRAITS.name,),
     ),
     "llmc-python": Loader(
         "llmc_python",
@@ -101,12 +103,14 @@ LOADERS = {
         (),
         "--step counts from 1, as llm.c's console does; add 1 to a step of its main.log, or of "
         "build-nanogpt",
+        (llmc.TRAITS.name, npy.TRAITS.name),
     ),
     "parameter-golf": Loader(
         "parameter_golf",
         _BATCH,
         _LAYOUT,
         "--step counts from 1, as the log's train_loss lines do; warm-up steps do not count",
+        (llmc.TRAITS.name,),
     ),
     "olmo-core": Loader(
         "olmo_core",
