@@ -4,7 +4,7 @@ import pytest
 
 from tests.conftest import _in_an_empty_folder, cli  # noqa: F401
 from tests.daemons import rclone_s3
-from tests.servers import s3  # noqa: F401
+from tests.servers import loopback, s3  # noqa: F401
 from tests.storage.test_urls import TestAnyStore, TestFaults, TestS3, _impatient  # noqa: F401
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import hypothesis
 import pytest
 
-from tests.servers import s3, s3_port, store, web  # noqa: F401
+from tests.cloud_stores import gcs, hub  # noqa: F401
+from tests.servers import loopback, s3, s3_port, store, web  # noqa: F401
 from tokshard.cli.main import run
 
 ROOT = Path(__file__).parent.parent

@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import re
+import ssl
 import sys
 import threading
 import uuid
@@ -16,6 +17,7 @@ from urllib.parse import quote, unquote
 import pytest
 
 from tests.daemons import client_environment, moto_s3
+from tests.loopback import only_loopback
 from tests.writers import write
 
 
@@ -24,6 +26,7 @@ class Request(NamedTuple):
     path: str
     query: str
     headers: dict[str, str]  # their names in lower case
+    body: bytes = b""
 
     @property
     def span(self):
@@ -43,10 +46,15 @@ class Front(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, answer):
+    def __init__(self, answer, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            certificate.configure_cert(context)
+            self.socket = context.wrap_socket(self.socket, True, do_handshake_on_connect=False)
         self.answer, self.fault = answer, lambda request, answer: answer(request)
         self.address, self.requests, self.sent_bytes = f"127.0.0.1:{self.server_port}", [], 0
+        self.origin = f"{'https' if certificate else 'http'}://{self.address}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
@@ -54,7 +62,9 @@ class Front(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, *arguments):
-        if not isinstance(sys.exc_info()[1], ConnectionError):  # a client may hang up
+        if not isinstance(
+            sys.exc_info()[1], ConnectionError | ssl.SSLError
+        ):  # a client may hang up
             super().handle_error(*arguments)
 
 
@@ -64,19 +74,29 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path, _, query = self.path.partition("?")
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self.server.requests.append(request := Request(self.command, path, query, headers))
+        body = self.rfile.read(int(headers.get("content-length", 0)))
+        self.server.requests.append(request := Request(self.command, path, query, headers, body))
         reply = self.server.fault(request, self.server.answer)
         length = int(reply.headers.setdefault("content-length", str(len(reply.body))))
         self.send_response_only(reply.status)
         for name, value in reply.headers.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.server.sent_bytes += len(reply.body)
             self.wfile.write(reply.body)
             self.close_connection = len(reply.body) < length
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
+
+
+def ranged(request, data, headers):
+    if not (span := request.span):
+        return Reply(200, headers, data)
+    if not (part := data[span.start : span.stop]):
+        return Reply(416, {"content-range": f"bytes */{len(data)}"})
+    headers["content-range"] = f"bytes {span.start}-{span.start + len(part) - 1}/{len(data)}"
+    return Reply(206, headers, part)
 
 
 class Store:
@@ -92,9 +112,9 @@ class Store:
 
 
 class WebStore(Store):
-    def __init__(self, folder):
-        self._folder, self.front = Path(folder), Front(self._answer)
-        self.url = f"http://{self.front.address}/set"
+    def __init__(self, folder, certificate=None):
+        self._folder, self.front = Path(folder), Front(self._answer, certificate)
+        self.url, self.environment = f"{self.front.origin}/set", {"no_proxy": "127.0.0.1"}
 
     def put(self, name, data):
         write(self._folder / "set" / name, data)
@@ -110,23 +130,18 @@ class WebStore(Store):
             return Reply(200, {"content-type": "text/html"}, page.encode())
         if not place.is_file():
             return Reply(404, {})
-        data, span = place.read_bytes(), request.span
-        headers = {"etag": f'"{hashlib.sha1(data).hexdigest()}"'}
-        if not span:
-            return Reply(200, headers, data)
-        if not (part := data[span.start : span.stop]):
-            return Reply(416, {"content-range": f"bytes */{len(data)}"})
-        headers["content-range"] = f"bytes {span.start}-{span.start + len(part) - 1}/{len(data)}"
-        return Reply(206, headers, part)
+        data = place.read_bytes()
+        return ranged(request, data, {"etag": f'"{hashlib.sha1(data).hexdigest()}"'})
 
 
 class S3Store(Store):
-    def __init__(self, port):
+    def __init__(self, port, certificate=None):
         import boto3
 
-        self._port, self._bucket, self.front = port, uuid.uuid4().hex, Front(self._answer)
+        self._port, self._bucket = port, uuid.uuid4().hex
+        self.front = Front(self._answer, certificate)
         self.url = f"s3://{self._bucket}/set"
-        self.environment = client_environment(f"http://{self.front.address}")
+        self.environment = client_environment(self.front.origin)
         with pytest.MonkeyPatch.context() as patch:
             for name, value in client_environment(f"http://127.0.0.1:{port}").items():
                 patch.setenv(name, value)
@@ -152,6 +167,12 @@ class S3Store(Store):
             return Reply(reply.status, headers, reply.read())
 
 
+@pytest.fixture
+def loopback():
+    with only_loopback():
+        yield
+
+
 @pytest.fixture(scope="session")
 def s3_port():
     with moto_s3() as port:
@@ -159,7 +180,7 @@ def s3_port():
 
 
 @pytest.fixture
-def s3(s3_port, monkeypatch):
+def s3(s3_port, loopback, monkeypatch):
     with closing(S3Store(s3_port)) as store:
         for name, value in store.environment.items():
             monkeypatch.setenv(name, value)
@@ -173,6 +194,6 @@ def web(tmp_path_factory, monkeypatch):
         yield store
 
 
-@pytest.fixture(params=["s3", "web"])
+@pytest.fixture(params=["s3", "web", "gcs", "hub"])
 def store(request):
     return request.getfixturevalue(request.param)

@@ -58,8 +58,8 @@ def files_in(folder):
 
 
 def is_bulk(request):
-    """One for the tokens, as opposed to a header or a probe."""
-    return len(request.span) > 150_000
+    """One for the tokens, as opposed to a header, a probe or the Hub's redirect."""
+    return len(request.span) > 150_000 and "/resolve/" not in request.path
 
 
 class TestAnyStore:
@@ -121,7 +121,7 @@ class TestAnyStore:
         front.sent_bytes, front.requests = 0, []
         assert tokshard.scan(f"{url}/*a.bin", **STATED).ok
         assert size <= front.sent_bytes < 1.1 * size
-        assert len(front.requests) < 10
+        assert sum("/resolve/" not in request.path for request in front.requests) < 10
         assert not any(request.path.endswith(".idx") for request in front.requests)
 
     def test_the_cache_keys_on_the_version(self, store):
@@ -230,10 +230,25 @@ class TestFaults:
         store.front.fault = replace
         assert "changed while" in only(tokshard.scan(store.url, **STATED), "unreadable").message
 
+    def test_an_object_that_shrinks(self, store):
+        def shrink(request, answer):
+            if request.span.start:
+                store.put("a.bin", data[:1024])
+            return answer(request)
+
+        store.put("a.bin", data := llmc())
+        store.front.fault = shrink
+        assert "changed while" in only(tokshard.scan(store.url, **STATED), "unreadable").message
+
     def test_one_reply_of_another_version(self, store):
+        if store.url.startswith("hf:"):
+            pytest.skip("the replies of the Hub's network do not carry the listing's version")
+
         def from_a_stale_mirror(request, answer):
             reply = answer(request)
-            reply.headers |= {"etag": '"other"'} if is_bulk(request) else {}
+            reply.headers |= (
+                {"etag": '"other"', "x-goog-generation": "1"} if is_bulk(request) else {}
+            )
             return reply
 
         store.put("a.bin", llmc())
@@ -244,8 +259,9 @@ class TestFaults:
         url = store.put("a.bin", data := llmc())
 
         def whole(request, answer):
-            reply = answer(request)
-            return Reply(200, {"etag": reply.headers["etag"]}, data) if request.span else reply
+            if (reply := answer(request)).status != 206:
+                return reply
+            return Reply(200, {"etag": reply.headers["etag"]}, data)
 
         store.front.fault = whole
         status, out, _ = cli("scan", url, *FLAGS)

@@ -1,7 +1,6 @@
 """The expected ids and texts are those of mistral-common 1.13 and megatron-core 0.16."""
 
 import json
-import shutil
 from base64 import b64encode
 from pathlib import Path
 
@@ -75,19 +74,13 @@ class TestTekken:
     def test_yields_to_other_vocabularies(self):
         assert load_tokenizer(folder({"tekken.json": tekken(), **BPE})).size == 5
 
-    def test_from_the_hub(self, monkeypatch):
+    @pytest.mark.parametrize("hub", [{"repository": "maker/model"}], indirect=True)
+    def test_from_the_hub(self, hub):
         remote = Path(folder({"tekken.json": tekken(), "consolidated.safetensors": b""}, "remote"))
-
-        def download(_, allow_patterns, **__):
-            for path in (path for pattern in allow_patterns for path in remote.glob(pattern)):
-                shutil.copy(path, "snapshot")
-            return "snapshot"
-
-        folder({}, "snapshot")
-        monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: None)
-        monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+        for file in remote.iterdir():
+            hub.put_at(file.name, file.read_bytes())
         assert load_tokenizer("maker/model").size == 297
-        assert [path.name for path in Path("snapshot").iterdir()] == ["tekken.json"]
+        assert [path.name for path in Path().glob("*/*/snapshots/*/*")] == ["tekken.json"]
 
     def test_export_keeps_parts_of_characters(self, cli):
         cli("tokenizer", folder({"tekken.json": tekken()}), "--export-llmc", "out.bin")

@@ -9,6 +9,12 @@ _PASSWORD = r"[^/:?\[]*:(?![0-9]+(?:[/?]|$))(?:[^/?]*|[^@]*)"
 _WEB = rf"(?is)(https?://)(?:([^/?]*|{_PASSWORD})@)?([^?#]*)(?:\?([^#]*))?.*"
 # Elsewhere, ? is a wildcard and NAME@ may be a repository with its revision.
 _STORE = rf"(?s)({_SCHEME})(?:({_PASSWORD})@)?(.*?)(?:\?([\w-]+=.*))?"
+_KINDS = {
+    **dict.fromkeys(("s3", "s3a"), "s3"),
+    **dict.fromkeys(("gs", "gcs"), "gcs"),
+    **dict.fromkeys(("http", "https"), "http"),
+    "hf": "huggingface",
+}
 
 
 class Secret(NamedTuple):
@@ -25,6 +31,11 @@ def is_url(path: str) -> bool:
 
 def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
+
+
+def store_kind(url: str) -> str | None:
+    """Named like the extra that installs its driver. None for a scheme that only fsspec knows."""
+    return _KINDS.get(url.partition("://")[0])
 
 
 def split_secret(url: str) -> tuple[str, Secret]:

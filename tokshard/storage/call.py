@@ -2,8 +2,9 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
@@ -19,6 +20,7 @@ class Call:
 
 
 _current: ContextVar[Call] = ContextVar("tokshard_call")
+_cancelled: ContextVar[threading.Event] = ContextVar("tokshard_cancelled")  # the thread's pool
 
 
 @contextmanager
@@ -46,9 +48,27 @@ def per_call(make: Callable[[], Kept]) -> Callable[[], Kept]:
     return own
 
 
+class _Pool(ThreadPoolExecutor):
+    def __init__(self, threads: int, name: str) -> None:
+        call, cancelled = current_call(), threading.Event()
+        super().__init__(threads, name, lambda: (_current.set(call), _cancelled.set(cancelled)))
+        self._cancelled = cancelled
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if cancel_futures:
+            self._cancelled.set()
+        super().shutdown(wait, cancel_futures=cancel_futures)
+
+
 def thread_pool(threads: int, name: str) -> ThreadPoolExecutor:
     """Its threads belong to the current call."""
-    return ThreadPoolExecutor(threads, name, initializer=_current.set, initargs=(current_call(),))
+    return _Pool(threads, name)
+
+
+def pause(seconds: float) -> None:
+    """A sleep that does not hold up Ctrl-C: it ends when the thread's pool is cancelled."""
+    if (_cancelled.get(None) or threading.Event()).wait(seconds):
+        raise CancelledError
 
 
 def as_one_call(function: Callable[Arguments, Kept]) -> Callable[Arguments, Kept]:

@@ -1,10 +1,12 @@
 """A repository on Hugging Face, as a local folder of the files that were asked for."""
 
 import logging
+import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.wording import first_line
@@ -27,15 +29,26 @@ def download(name: str, files: Sequence[str], hint: str = "check the name") -> s
     with _quiet():
         failure = None
         try:
-            # The download's own first request has no time limit.
-            hub.model_info(name, timeout=PATIENCE_SECONDS)
+            about = hub.model_info(name, timeout=PATIENCE_SECONDS)
         except Exception as error:
             failure = error
         try:
-            offline = failure is not None
-            return str(hub.snapshot_download(name, allow_patterns=files, local_files_only=offline))
+            if failure is None:
+                return _fetch(hub, name, about, files)
+            return str(hub.snapshot_download(name, allow_patterns=files, local_files_only=True))
         except Exception as error:  # their classes vary with the HTTP client that the hub uses
             raise TokshardError(f"{name}: {_explain(failure or error, hint)}") from error
+
+
+def _fetch(hub: Any, name: str, about: Any, files: Sequence[str]) -> str:
+    """File by file, since the requests with which `snapshot_download` begins have no time limit."""
+    cached = f"models--{name.replace('/', '--')}"
+    folder = os.path.join(hub.constants.HF_HUB_CACHE, cached, "snapshots", about.sha)
+    for file in about.siblings:
+        if file.rfilename in files:
+            path = hub.hf_hub_download(name, file.rfilename, etag_timeout=PATIENCE_SECONDS)
+            folder = os.path.dirname(path)
+    return folder
 
 
 def _explain(error: Exception, hint: str) -> str:

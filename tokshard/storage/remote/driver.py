@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tokshard.storage.remote.failures import IgnoresRanges
 
 TIMEOUT_SECONDS = 30.0  # of silence; a slow reply may take as long as it needs
-_VERSIONS = ("ETag", "etag", "generation", "blob_id", "xet_hash")
+_VERSIONS = ("generation", "ETag", "etag")
 _DATES = ("LastModified", "last_modified", "mtime", "updated")
 
 
@@ -70,18 +70,6 @@ class Driver:
 
     def read(self, url: str, start: int, stop: int) -> Reply:
         return Reply([self.system.cat_file(url, start=start, end=stop)], None)
-
-
-class HubDriver(Driver):
-    def look(self, url: str) -> StoreObject:
-        # Without its cache, it would list the whole folder again.
-        return _entry(self.system.info(url, refresh=True))
-
-    def read(self, url: str, start: int, stop: int) -> Reply:
-        # Its cat_file would read megabytes ahead.
-        with self.system.open(url, "rb", cache_type="none") as file:
-            file.seek(start)
-            return Reply([file.read(stop - start)], None)
 
 
 def size_behind(content_range: str | None, length: int | None, start: int, stop: int) -> int:

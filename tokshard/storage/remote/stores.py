@@ -5,17 +5,11 @@ import threading
 
 from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import FileState
+from tokshard.core.urls import store_kind
 from tokshard.storage.call import per_call
 from tokshard.storage.local import changed
-from tokshard.storage.remote.driver import Driver, HubDriver, StoreListing, StoreObject
+from tokshard.storage.remote.driver import Driver, StoreListing, StoreObject
 from tokshard.storage.remote.failures import IgnoresRanges, ShortReply, persist
-
-_EXTRAS = {
-    **dict.fromkeys(("s3", "s3a"), "s3"),
-    **dict.fromkeys(("gs", "gcs"), "gcs"),
-    **dict.fromkeys(("http", "https"), "http"),
-    "hf": "huggingface",
-}
 
 _drivers = per_call(dict[str, Driver])  # they hold the endpoint and the credentials of their time
 _making = threading.Lock()
@@ -63,7 +57,7 @@ def _driver(url: str) -> Driver:
             try:
                 driver = _drivers()[scheme] = _new_driver(scheme, url)
             except ImportError:
-                extra = _EXTRAS.get(scheme)
+                extra = store_kind(url)
                 advice = f"in a clone of tokshard, run: pip install '.[{extra}]'"
                 advice = advice if extra else "install fsspec, and its driver for that scheme"
                 raise UnreadableError(url, f"{scheme}:// needs a driver", advice) from None
@@ -77,12 +71,21 @@ def _new_driver(scheme: str, url: str) -> Driver:
         raise UnreadableError(
             url, f"no driver reads {scheme}://", "use s3://, gs://, hf:// or https://"
         )
-    if _EXTRAS.get(scheme) == "s3":
+    kind = store_kind(url)
+    if kind == "s3":
         from tokshard.storage.remote.s3 import S3Driver
 
         return S3Driver(scheme)
-    if _EXTRAS.get(scheme) == "http":
+    if kind == "http":
         from tokshard.storage.remote.web import WebDriver
 
         return WebDriver(scheme)
-    return HubDriver(scheme) if scheme == "hf" else Driver(scheme)
+    if kind == "gcs":
+        from tokshard.storage.remote.gcs import GoogleDriver
+
+        return GoogleDriver()
+    if kind == "huggingface":
+        from tokshard.storage.remote.hub import HubDriver
+
+        return HubDriver()
+    return Driver(scheme)

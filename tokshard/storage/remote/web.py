@@ -10,6 +10,7 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin
 
 import aiohttp
@@ -35,11 +36,20 @@ _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 _MADE_BY_THE_SERVER = re.compile(r"<title>\s*(Index of|Directory listing)", re.IGNORECASE)
 
 
+class _Request(aiohttp.ClientRequest):
+    """Escapes only what cannot be sent, such as a space, also in the target of a redirect."""
+
+    def __init__(self, method: str, url: yarl.URL, **options: Any) -> None:
+        spelt = quote(str(url.with_fragment(None)), _LEFT_AS_TYPED, errors="surrogateescape")
+        super().__init__(method, yarl.URL(spelt, encoded=True), **options)
+
+
 class WebDriver(Driver):
     def __init__(self, scheme: str) -> None:
         seconds = driver.TIMEOUT_SECONDS
         timeout = aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
         client = {"timeout": timeout, "trust_env": True, "auto_decompress": False}
+        client |= {"requote_redirect_url": False, "request_class": _Request}
         client |= conf.get(scheme, {}).get("client_kwargs", {})
         super().__init__(scheme, client_kwargs=client)
         self._session: aiohttp.ClientSession = sync(self.system.loop, self.system.set_session)
@@ -71,8 +81,6 @@ class WebDriver(Driver):
 
     async def _read(self, url: str, start: int, stop: int) -> Reply:
         async with self._get(url, Range=f"bytes={start}-{stop - 1}") as reply:
-            if reply.status == 416:  # it has shrunk
-                return Reply([], Stamp(0, 0))
             stamp = _stamp(reply, start, stop)
             return Reply(await collect(reply.content.iter_any(), stop - start), stamp)
 
