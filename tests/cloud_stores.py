@@ -207,17 +207,19 @@ def gcs(loopback, monkeypatch):
 
 @pytest.fixture
 def hub(request, loopback, tmp_path, monkeypatch):
-    from huggingface_hub import constants
+    # Before anything is changed, or they would keep this endpoint for the tests that follow.
+    from huggingface_hub import constants, file_download, hf_api
 
     with closing(HubStore(**getattr(request, "param", {}))) as store:
         for name, value in store.environment.items():
             monkeypatch.setenv(name, value)
         # It has read its variables.
         template = store.front.origin + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (constants, file_download):
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(constants, "ENDPOINT", store.front.origin)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", store.front.origin)
+        monkeypatch.setattr(hf_api.api, "endpoint", store.front.origin)
         yield store
