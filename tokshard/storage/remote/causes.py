@@ -8,7 +8,7 @@ from tokshard.core.errors import RefusedError, UnreadableError
 from tokshard.core.urls import store_kind
 
 
-class Answer(NamedTuple):
+class ServerAnswer(NamedTuple):
     """What the server said, if it said anything."""
 
     status: int | None = None
@@ -76,7 +76,7 @@ _PASSING = {
 }
 
 
-def answer_in(error: BaseException) -> Answer:
+def answer_in(error: BaseException) -> ServerAnswer:
     """As botocore, the Hub's clients, aiohttp and gcsfs have it."""
     for each in _chain(error):
         response, code = getattr(each, "response", None), ""
@@ -94,11 +94,11 @@ def answer_in(error: BaseException) -> Answer:
             status, headers = getattr(each, "status", None), getattr(each, "headers", None)
         if isinstance(status, int) and status >= 300:
             headers = {name.lower(): value for name, value in (headers or {}).items()}
-            return Answer(status, headers, code or headers.get("x-error-code", ""))
-    return Answer()
+            return ServerAnswer(status, headers, code or headers.get("x-error-code", ""))
+    return ServerAnswer()
 
 
-def is_missing(url: str, error: Exception, answer: Answer) -> bool:
+def is_missing(url: str, error: Exception, answer: ServerAnswer) -> bool:
     """The object, or the range that it once had."""
     if answer.status:
         # The Hub says the same of a private repository.
@@ -106,7 +106,7 @@ def is_missing(url: str, error: Exception, answer: Answer) -> bool:
     return isinstance(error, FileNotFoundError) and not _is_local(url, error)
 
 
-def explain(url: str, error: Exception, answer: Answer) -> tuple[UnreadableError, bool]:
+def explain(url: str, error: Exception, answer: ServerAnswer) -> tuple[UnreadableError, bool]:
     """Also whether another try may fare better."""
     kind, status = store_kind(url) or "", answer.status
     kinds = (each.__name__ for link in _chain(error) for each in type(link).__mro__)

@@ -32,14 +32,14 @@ _URL = re.compile(
 )
 
 
-class _Place(NamedTuple):
+class _HubPath(NamedTuple):
     kind: str
     repository: str
     revision: str  # as a part of a route, with its slash; a bucket has none
     path: str
 
     @classmethod
-    def of(cls, url: str) -> "_Place":
+    def of(cls, url: str) -> "_HubPath":
         if not (match := _URL.fullmatch(url)):
             raise FileNotFoundError(url)  # above the repositories
         kind, revision = match["kind"] or "models", unquote(match["revision"] or "main")
@@ -60,7 +60,7 @@ class HubDriver(Driver):
         self._endpoint: str = self.system.endpoint
 
     def look(self, url: str) -> StoreObject:
-        place = _Place.of(url)
+        place = _HubPath.of(url)
         is_bucket = place.kind == "buckets"
         if place.path:
             body = {"json" if is_bucket else "data": {"paths": [place.path]}}
@@ -73,12 +73,12 @@ class HubDriver(Driver):
         raise FileNotFoundError(url)
 
     def list_folder(self, url: str) -> StoreListing:
-        rows = sorted(self._tree(_Place.of(url)), key=lambda row: row["type"] == "directory")
+        rows = sorted(self._tree(_HubPath.of(url)), key=lambda row: row["type"] == "directory")
         return StoreListing({row["path"].rpartition("/")[2]: _entry(row) for row in rows})
 
     def read(self, url: str, start: int, stop: int) -> Reply:
         headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        address, pieces = self._endpoint + _Place.of(url).file_route(), list[bytes]()
+        address, pieces = self._endpoint + _HubPath.of(url).file_route(), list[bytes]()
         with self._reply_to("GET", address, headers) as (reply, body):
             length = reply.headers.get("Content-Length")
             size_behind(reply.headers.get("Content-Range"), length and int(length), start, stop)
@@ -89,7 +89,7 @@ class HubDriver(Driver):
                 pieces.append(piece)
         return Reply(pieces, None)  # the ETag is that of the network that delivers it
 
-    def _tree(self, place: _Place) -> Iterator[dict[str, Any]]:
+    def _tree(self, place: _HubPath) -> Iterator[dict[str, Any]]:
         folder = place.path and f"/{quote(place.path, safe='')}"
         address = f"{self._endpoint}{place.api_route('tree')}{folder}?recursive=false"
         # A bucket also lists the names that merely begin like the folder's.

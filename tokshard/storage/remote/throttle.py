@@ -11,7 +11,7 @@ from time import monotonic
 from tokshard.core.errors import UnreadableError
 from tokshard.core.urls import store_kind
 from tokshard.storage.call import pause, per_call
-from tokshard.storage.remote.causes import Answer
+from tokshard.storage.remote.causes import ServerAnswer
 
 PATIENCE_SECONDS = 15 * 60  # the Hub counts requests over five minutes
 _FIRST_WAIT_SECONDS, _LONGEST_OWN_WAIT_SECONDS = 0.5, 32.0
@@ -54,7 +54,7 @@ class Turn:
         return UnreadableError(self._url, cause, advice)
 
 
-def asked_wait_seconds(answer: Answer) -> float | None:
+def asked_wait_seconds(answer: ServerAnswer) -> float | None:
     """0 if the server asks for fewer requests, but names no time. None for any other failure."""
     waits = [_retry_after_seconds(answer)]
     if answer.status == 429 or answer.code == "SlowDown":
@@ -62,7 +62,7 @@ def asked_wait_seconds(answer: Answer) -> float | None:
     return max((wait for wait in waits if wait is not None), default=None)
 
 
-def _retry_after_seconds(answer: Answer) -> float | None:
+def _retry_after_seconds(answer: ServerAnswer) -> float | None:
     value = answer.headers.get("retry-after", "").strip()
     if value.isdecimal():
         return float(value)

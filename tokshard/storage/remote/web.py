@@ -36,7 +36,7 @@ _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 _MADE_BY_THE_SERVER = re.compile(r"<title>\s*(Index of|Directory listing)", re.IGNORECASE)
 
 
-class _Request(aiohttp.ClientRequest):
+class _SpeltRequest(aiohttp.ClientRequest):
     """Escapes only what cannot be sent, such as a space, also in the target of a redirect."""
 
     def __init__(self, method: str, url: yarl.URL, **options: Any) -> None:
@@ -49,7 +49,7 @@ class WebDriver(Driver):
         seconds = driver.TIMEOUT_SECONDS
         timeout = aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
         client = {"timeout": timeout, "trust_env": True, "auto_decompress": False}
-        client |= {"requote_redirect_url": False, "request_class": _Request}
+        client |= {"requote_redirect_url": False, "request_class": _SpeltRequest}
         client |= conf.get(scheme, {}).get("client_kwargs", {})
         super().__init__(scheme, client_kwargs=client)
         self._session: aiohttp.ClientSession = sync(self.system.loop, self.system.set_session)
