@@ -259,7 +259,7 @@ class TestFaults:
         url = store.put("a.bin", data := llmc())
 
         def whole(request, answer):
-            if (reply := answer(request)).status != 206:
+            if "content-range" not in (reply := answer(request)).headers:
                 return reply
             return Reply(200, {"etag": reply.headers["etag"]}, data)
 
