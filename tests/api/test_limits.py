@@ -96,7 +96,7 @@ def test_a_list_may_be_a_pipe_but_no_endless_one(lower):
             return read_blends(f"/dev/fd/{writer.stdout.fileno()}")
 
     lower("LIST_BYTES", 5)
-    assert piped("print('data')") == [["data"]]
+    assert [blend.paths for blend in piped("print('data')")] == [["data"]]
     with pytest.raises(tokshard.TokshardError, match="limit of 5 bytes"):
         piped("while True: print('data')")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import aiohttp
 from fsspec.asyn import sync
-from gcsfs.core import GCSFileSystem  # type: ignore[import-untyped, unused-ignore]
+from gcsfs.core import GCSFileSystem
 
 from tokshard.storage.remote import driver
 from tokshard.storage.remote.driver import Driver, Reply, Stamp, StoreObject, collect, size_behind
