@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 VOCAB, EOT, RUN = 50257, 50256, 2048
 READ_BYTES, SHARE_BYTES = 1 << 20, 64 << 20
@@ -42,16 +43,31 @@ def numpy_bincount(paths: list[str]) -> None:
         np.bincount(np.memmap(path, "<u2", "r", offset=1024))
 
 
+def mapped_read(paths: list[str]) -> None:
+    """Every core maps its share, and reads each byte of it with NumPy's quickest reduction."""
+    import numpy as np
+
+    def read(path: str, start: int, stop: int) -> None:
+        np.bitwise_or.reduce(np.memmap(path, "<u8", "r", start, (stop - start) // 8))
+
+    _in_shares(read, paths)
+
+
 def bare_read(paths: list[str]) -> None:
     """Every core copies its share into an aligned buffer, and looks at none of it."""
     import mmap
-    from concurrent.futures import ThreadPoolExecutor
 
     def read(path: str, start: int, stop: int) -> None:
         buffers = [mmap.mmap(-1, READ_BYTES, mmap.MAP_PRIVATE)]
         with open(path, "rb", buffering=0) as file:
             for offset in range(start, stop, READ_BYTES):
                 os.preadv(file.fileno(), buffers, offset)
+
+    _in_shares(read, paths)
+
+
+def _in_shares(read: Callable[[str, int, int], None], paths: list[str]) -> None:
+    from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         shares = [

@@ -12,7 +12,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Slurm and systemd stop jobs so
     try:
         from tokshard.cli.main import run
+        from tokshard.storage.guarded_maps import guard_this_process
 
+        guard_this_process()
         status = run()
     except KeyboardInterrupt:
         status = 130

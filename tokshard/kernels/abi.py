@@ -38,6 +38,7 @@ class OpenExtent(ctypes.Structure):
     descriptor: int
     byte_offset: int
     byte_count: int
+    mapped: int  # the address of the file, or 0 if it has to be copied
 
 
 @struct
@@ -127,6 +128,7 @@ class TokenJob(ctypes.Structure):
     # Working state.
     window_start: int
     window_stop: int  # starts at `start`
+    window_address: int  # of the token at `window_start`
     next_document: int  # the first of them that has not ended; starts at 0
     delimiters_before_window: int
     counted_to: int  # a place in the window, and the delimiters before it

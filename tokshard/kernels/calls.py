@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from tokshard.kernels.abi import GatherJob, IndexJob, KernelFiles, MarkerJob, OpenExtent, TokenJob
+from tokshard.storage.guarded_maps import mapped_address
 from tokshard.storage.local import File, changed, unreadable
 
 KernelJob = TokenJob | IndexJob | MarkerJob | GatherJob
@@ -25,8 +26,7 @@ class _Relay:
 
         def pread(number: int, address: int, byte_count: int, byte_offset: int) -> int:
             try:
-                memory = memoryview(_AnyMemory.from_address(address)).cast("B")[:byte_count]
-                return files[number].read_into(memory, byte_offset)
+                return files[number].read_into(memory_at(address, byte_count), byte_offset)
             except BaseException as error:  # none can pass through the kernel
                 errors.append(error)
                 return -1
@@ -44,7 +44,7 @@ class Input:
         files = [file for file, _, _ in parts]
         self._relay = _Relay(files) if any(file.descriptor < 0 for file in files) else None
         rows = (
-            OpenExtent(number if self._relay else file.descriptor, *place)
+            OpenExtent(number if self._relay else file.descriptor, *place, mapped_address(file))
             for number, (file, *place) in enumerate(parts)
         )
         self._extents = (OpenExtent * len(parts))(*rows)
@@ -107,3 +107,7 @@ def thread_buffer(purpose: str, byte_count: int) -> Buffer:
 
 def address_of(memory: memoryview) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+def memory_at(address: int, byte_count: int) -> memoryview:
+    return memoryview(_AnyMemory.from_address(address)).cast("B")[:byte_count]

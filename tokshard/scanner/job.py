@@ -27,7 +27,7 @@ from tokshard.core.summary import (
     Tally,
 )
 from tokshard.kernels.abi import HALO_BYTES, CensusJob, Spots, StoredRun, TokenJob, Watch
-from tokshard.kernels.calls import Input, address_of, thread_buffer
+from tokshard.kernels.calls import Input, address_of, memory_at, thread_buffer
 from tokshard.scanner.merge import RunLimits, tallied
 from tokshard.scanner.query import Query
 from tokshard.storage.blocks import BlockHasher
@@ -80,7 +80,6 @@ class Scan:
         runs = thread_buffer("runs", (token_count // self.limits.shortest + 2) * _RUN_BYTES)
         self._run_memory = runs.memory
         buffer = thread_buffer("window", WINDOW_BYTES + 2 * _MARGIN_BYTES)
-        self._window = buffer.memory[_MARGIN_BYTES:]
         self._blocks = BlockHasher() if query.hashes_blocks else None
         self.job = TokenJob(
             aside=buffer.address,
@@ -130,12 +129,11 @@ class Scan:
         if self._blocks is None:
             call()
             return
-        start, width, window_tokens = stretch.start, self.dtype.width, job.window_tokens
         while True:
             call()
-            stop, first = job.window_stop, start % window_tokens
-            self._blocks.update(self._window[first * width : (first + stop - start) * width])
-            if (start := stop) >= stretch.stop:
+            byte_count = (job.window_stop - job.window_start) * self.dtype.width
+            self._blocks.update(memory_at(job.window_address, byte_count))
+            if job.window_stop >= stretch.stop:
                 return
 
     def summary(self) -> Summary:

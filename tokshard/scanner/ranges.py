@@ -10,6 +10,7 @@ from tokshard.core.summary import Run, Summary
 from tokshard.kernels.calls import thread_buffer
 from tokshard.scanner.job import KernelRange, Scan
 from tokshard.scanner.query import Query
+from tokshard.storage.guarded_maps import with_maps
 from tokshard.tokens.source import TokenSource
 
 DOCUMENTS_PER_CALL = 1 << 17
@@ -21,18 +22,18 @@ def summarise_range(
     shard: Shard, query: Query, start: int, stop: int, scan: Scan | None = None
 ) -> Summary:
     """Opens its own files, so that it can run anywhere. `scan` makes the first pass."""
-    scan = _run(scan or Scan(shard, query, stop - start), start, stop)
+    scan = _run(scan, start, stop) if scan else _scanned(shard, query, start, stop)
     summary = scan.summary()  # before another pass reuses the buffers
     candidates = {token: scan.delimiting() for token in query.candidates[:1]}
     for other in query.candidates[1:]:
-        again = Scan(shard, query._replace(candidates=(other,), hashes_blocks=False), stop - start)
-        candidates[other] = _run(again, start, stop).delimiting()
+        again = query._replace(candidates=(other,), hashes_blocks=False)
+        candidates[other] = _scanned(shard, again, start, stop).delimiting()
     return summary._replace(candidates=candidates)
 
 
 def runs_in_range(shard: Shard, query: Query, start: int, stop: int) -> list[Run]:
     """Its first and last, and all that may be long."""
-    return list(_run(Scan(shard, query, stop - start), start, stop).kept_runs())
+    return list(_scanned(shard, query, start, stop).kept_runs())
 
 
 def ranges_of(shard: Shard, usual_tokens: int) -> list[range]:
@@ -50,6 +51,10 @@ def ranges_of(shard: Shard, usual_tokens: int) -> list[range]:
 def _extent_edges(shard: Shard) -> list[int]:
     width = shard.token_type.width
     return [0, *accumulate(extent.byte_count // width for extent in shard.extents)]
+
+
+def _scanned(shard: Shard, query: Query, start: int, stop: int) -> Scan:
+    return with_maps(lambda: _run(Scan(shard, query, stop - start), start, stop))
 
 
 def _run(scan: Scan, start: int, stop: int) -> Scan:

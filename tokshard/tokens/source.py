@@ -12,6 +12,7 @@ from tokshard.core.dtypes import UINT8, TokenType
 from tokshard.core.shard import Extent, FileState, Shard
 from tokshard.kernels.calls import Input
 from tokshard.storage.files import reopen
+from tokshard.storage.guarded_maps import offer
 from tokshard.storage.local import File
 
 if TYPE_CHECKING:
@@ -72,8 +73,10 @@ class TokenSource:
 
         It looks at none outside of `reach`, which saves listing the thousands of extents there.
         """
-        self.expect(start, stop)
         width, extents = self.dtype.width, self.extents
+        for file, byte_offset, byte_count in self.pieces(start * width, stop * width):
+            self._file(file).expect(byte_offset, byte_offset + byte_count)
+            offer(self._file(file), byte_offset, byte_offset + byte_count)
         if reach and len(extents) > 1:
             unread = extents[0]._replace(byte_count=reach.start * width)
             extents = [unread, *self.pieces(reach.start * width, reach.stop * width)]

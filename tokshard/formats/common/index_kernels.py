@@ -7,6 +7,7 @@ from tokshard.core.wording import shell_word
 from tokshard.kernels.abi import CHUNK_ENTRIES, IndexJob, MarkerJob
 from tokshard.kernels.calls import Input, thread_buffer
 from tokshard.storage.files import reopen
+from tokshard.storage.guarded_maps import offer, with_maps
 from tokshard.storage.local import File
 
 RANGE_ENTRIES = 1 << 21
@@ -15,9 +16,14 @@ EACH_A_DOCUMENT = -1  # as `documents_offset`: no table groups the sequences
 
 def run_kernel(file: File, kernel: str, entries: range, **fields: int) -> IndexJob:
     scratch = thread_buffer("index", 16 * (CHUNK_ENTRIES + 1)).address
-    job = IndexJob(scratch=scratch, first=entries.start, stop=entries.stop, **fields)
-    Input([(file, 0, file.size)]).run("index", kernel, job)
-    return job
+
+    def run() -> IndexJob:
+        offer(file, 0, file.size)
+        job = IndexJob(scratch=scratch, first=entries.start, stop=entries.stop, **fields)
+        Input([(file, 0, file.size)]).run("index", kernel, job)
+        return job
+
+    return with_maps(run) if len(entries) > CHUNK_ENTRIES else run()
 
 
 def fitting_markers(data: File, table: File, window_bytes: int, **fields: int) -> int:

@@ -24,7 +24,7 @@ def take_census(job: CensusJob, window: Pointer) -> None:
     scan = job.scan
     while True:
         tokens = next_window(scan, window)
-        if not fill_window(scan, tokens):
+        if not fill_window(scan, tokens):  # beside this work, a map would save little
             return
         first_document, first_delimiter = scan.next_document, job.delimiter_count
         scan_window(scan, tokens)

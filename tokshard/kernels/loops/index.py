@@ -11,7 +11,7 @@ from tokshard.kernels.loops.machine import (
     lowest_bit,
     uint32_pointer,
 )
-from tokshard.kernels.loops.reading import read
+from tokshard.kernels.loops.reading import read, view
 
 SECOND_BUFFER = 8 * (CHUNK_ENTRIES + 1)
 HIGH_BITS = ~0x0101010101010101  # all but the lowest of each byte
@@ -26,24 +26,26 @@ def note(entries: Entries, number: int, expected: int) -> None:
 
 
 @compiled
-def read_pointers(job: IndexJob, first: int, count: int) -> bool:
-    """Into the first buffer, with the size of the data as the pointer after the last."""
-    stored = min(count, job.sequence_count - first)
-    if stored < count:
-        int64_pointer(job.scratch)[stored] = job.data_bytes
-    return read(job.source, job.scratch, job.pointers_offset + 8 * first, 8 * stored)
+def view_pointers(job: IndexJob, first: int, count: int) -> int:
+    """The size of the data is the pointer after the last. A copy goes to the first buffer."""
+    position, stored = job.pointers_offset + 8 * first, min(count, job.sequence_count - first)
+    if stored == count:
+        return view(job.source, job.scratch, position, 8 * count)
+    int64_pointer(job.scratch)[stored] = job.data_bytes
+    return job.scratch * read(job.source, job.scratch, position, 8 * stored)
 
 
 @compiled
 def check_sequences(job: IndexJob) -> None:
-    pointers, lengths = int64_pointer(job.scratch), int32_pointer(job.scratch + SECOND_BUFFER)
     width, shift, running_sum = job.width, lowest_bit(job.width), job.expected
     for first in range(job.first, job.stop, CHUNK_ENTRIES):
         count = min(CHUNK_ENTRIES, job.stop - first)
         lengths_offset = job.lengths_offset + 4 * first
-        if not read_pointers(job, first, count + 1):
-            return
-        if not read(job.source, job.scratch + SECOND_BUFFER, lengths_offset, 4 * count):
+        pointers = int64_pointer(view_pointers(job, first, count + 1))
+        lengths = int32_pointer(
+            view(job.source, job.scratch + SECOND_BUFFER, lengths_offset, 4 * count)
+        )
+        if job.source.failed:
             return
         # No branches here, so that it is vectorised.
         faults = pointers[0] ^ running_sum
@@ -70,11 +72,12 @@ def check_sequences(job: IndexJob) -> None:
 
 @compiled
 def check_documents(job: IndexJob) -> None:
-    entries = int64_pointer(job.scratch)
     previous, limit, empty = job.expected, job.sequence_count, 0
     for first in range(job.first, job.stop, CHUNK_ENTRIES):
         count = min(CHUNK_ENTRIES, job.stop - first)
-        if not read(job.source, job.scratch, job.documents_offset + 8 * first, 8 * count):
+        position = job.documents_offset + 8 * first
+        entries = int64_pointer(view(job.source, job.scratch, position, 8 * count))
+        if job.source.failed:
             return
         rises, repeats = previous <= entries[0], int64(previous == entries[0])
         for entry in range(count - 1):
@@ -167,19 +170,26 @@ def gather_starts(job: IndexJob) -> None:
     """The token offsets at which documents `first` to `stop` start."""
     starts, pointers = int64_pointer(job.starts), int64_pointer(job.scratch)
     count, limit, shift = job.stop - job.first, job.sequence_count, lowest_bit(job.width)
+    sequences = starts
     if job.documents_offset < 0:  # each sequence is a document
         for entry in range(count):
             starts[entry] = job.first + entry
-    elif not read(job.source, job.starts, job.documents_offset + 8 * job.first, 8 * count):
-        return
+    else:
+        position = job.documents_offset + 8 * job.first
+        sequences = int64_pointer(view(job.source, job.starts, position, 8 * count))
+        if job.source.failed:
+            return
     loaded_from = loaded_to = previous = 0
     for entry in range(count):
-        sequence = starts[entry]
+        sequence = sequences[entry]
         if not loaded_from <= sequence < loaded_to:
             loaded_from, loaded_to = sequence, min(sequence + CHUNK_ENTRIES, limit + 1)
-            if not (0 <= sequence <= limit and read_pointers(job, sequence, loaded_to - sequence)):
+            is_known = 0 <= sequence <= limit
+            address = view_pointers(job, sequence, loaded_to - sequence) if is_known else 0
+            if not address:
                 job.wrong_documents.count = 1
                 return
+            pointers = int64_pointer(address)
         start = pointers[sequence - loaded_from] >> shift
         # The index was verified, but may have changed since, and these become memory offsets.
         if start < previous:

@@ -30,7 +30,7 @@ def rank_delimited(job: TokenJob, tokens: Pointer) -> None:
     if job.delimiters == job.delimiters_before_window:
         return
     delimiter = job.delimiter
-    offset = next_place(tokens, job.window_start, delimiter)
+    offset = next_place(tokens, job.window_start, job.window_stop, delimiter)
     if job.last_delimiter < 0:
         job.first_delimiter = offset
     else:
@@ -42,18 +42,21 @@ def rank_delimited(job: TokenJob, tokens: Pointer) -> None:
     while probe < last:
         if equal(load(tokens, probe), delimiter) == 0:
             before = last_place(tokens, offset, probe, delimiter)
-            probe = next_place(tokens, probe, delimiter)
+            probe = next_place(tokens, probe, job.window_stop, delimiter)
             rank(job.longest, before + 1, probe - before)
             stride = job.longest.shortest - lanes
         probe += stride
 
 
 @compiled
-def next_place(tokens: Pointer, offset: int, token: int) -> int:
-    """Of a token that is known to occur in the rest of the window."""
-    while equal(load(tokens, offset), token) == 0:
+def next_place(tokens: Pointer, offset: int, stop: int, token: int) -> int:
+    """Of a token that was seen before `stop`."""
+    while offset < stop:
+        found = equal(load(tokens, offset), token)
+        if found:
+            return min(offset + lowest_bit(found), stop - 1)
         offset += lanes_of(tokens)
-    return offset + lowest_bit(equal(load(tokens, offset), token))  # type: ignore[no-any-return]
+    return stop - 1
 
 
 @compiled

@@ -40,9 +40,9 @@ def end_of(job: TokenJob, tokens: Pointer, offset: int) -> int:
 def keep_run(job: TokenJob, tokens: Pointer, offset: int) -> int:
     """Record the run around this offset, as far as it lies in the window. Returns its end."""
     token, stop = int64(tokens[offset]), end_of(job, tokens, offset)
-    start = skip_back(tokens, job.window_start, offset, token, token)
-
     run = run_at(job.runs, max(job.run_count - 1, 0))
+    floor = max(job.window_start, run.stop) if job.run_count else job.window_start
+    start = skip_back(tokens, floor, offset, token, token)
     if not (job.run_count and run.stop == start and run.token == token):
         # A short run was only kept in case it went on. The very first stays regardless.
         if job.run_count < 2 or run.stop - run.start >= job.shortest_run:

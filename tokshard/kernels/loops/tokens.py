@@ -9,12 +9,14 @@ from tokshard.kernels.loops.documents import visit_documents
 from tokshard.kernels.loops.longest import rank_delimited
 from tokshard.kernels.loops.machine import (
     Pointer,
+    address_of,
     compiled,
     count_bits,
     first_bits,
     highest_bit,
     int64_pointer,
     lowest_bit,
+    prefetch,
     without_lowest_bit,
 )
 from tokshard.kernels.loops.openings import check_delimited_openings, check_indexed_openings
@@ -34,20 +36,22 @@ from tokshard.kernels.loops.vectors import (
 )
 from tokshard.kernels.loops.window import (
     delimiters_before,
-    fill_window,
     is_done,
-    next_window,
     note,
     note_each,
+    open_window,
 )
+
+# A mapped window comes from memory, and the CPU's own prefetching stops at each page.
+_AHEAD_BYTES, _LINE_BYTES = 4096, 64
 
 
 @compiled
 def scan_tokens(job: TokenJob, window: Pointer) -> None:
     # Runs once even for no tokens, which may still hold documents of length 0.
     while True:
-        tokens = next_window(job, window)
-        if not fill_window(job, tokens):
+        tokens = open_window(job, window)
+        if job.source.failed:
             return
         scan_window(job, tokens)
         if is_done(job):
@@ -115,7 +119,8 @@ def sweep(job: TokenJob, tokens: Pointer) -> tuple[bool, bool]:
     carried = int64(int64(tokens[offset - 1]) == delimiter)
     low = high = splat(tokens, tokens[offset])
     while offset + lanes <= stop:
-        block = load(tokens, offset)
+        block, ahead = load(tokens, offset), address_of(tokens, offset) + _AHEAD_BYTES
+        prefetch(ahead), prefetch(ahead + _LINE_BYTES)
         low, high = minimum(low, block), maximum(high, block)
         found = equal(block, delimiter)
         count += count_bits(found)
@@ -196,7 +201,7 @@ def count_watched(job: TokenJob, tokens: Pointer, watch: Watch) -> None:
         watched = 0
         while within:
             lane = lowest_bit(within)
-            place = int64(tokens[offset + lane]) - lowest
+            place = min(max(int64(tokens[offset + lane]), lowest), highest) - lowest
             is_watched = counts[place] >= 0
             counts[place] += is_watched
             watched |= int64(is_watched) << lane

@@ -21,7 +21,7 @@ from tokshard.kernels.loops.machine import (
     width_of,
     without_lowest_bit,
 )
-from tokshard.kernels.loops.reading import read
+from tokshard.kernels.loops.reading import in_place, read
 from tokshard.kernels.loops.vectors import equal, lanes_of, load, unequal
 
 
@@ -43,7 +43,7 @@ def is_done(job: TokenJob) -> bool:
 
 @compiled
 def fill_window(job: TokenJob, tokens: Pointer) -> bool:
-    width = width_of(tokens)
+    width, job.window_address = width_of(tokens), address_of(tokens, job.window_start)
     start = job.window_start - job.halo_tokens
     stop = job.window_stop + job.halo_tokens
     while start < job.floor:
@@ -53,6 +53,22 @@ def fill_window(job: TokenJob, tokens: Pointer) -> bool:
         stop -= 1
         tokens[stop] = job.filler
     return read(job.source, address_of(tokens, start), start * width, (stop - start) * width)
+
+
+@compiled
+def open_window(job: TokenJob, window: Pointer) -> Pointer:
+    """The next one: in place if it is mapped with its margins, and else a copy, which may fail."""
+    tokens = next_window(job, window)
+    start, width = job.window_start - job.halo_tokens, width_of(tokens)
+    stop = job.window_stop + job.halo_tokens + lanes_of(tokens)
+    is_inner = job.floor <= start and stop <= job.ceiling
+    address = in_place(job.source, start * width, (stop - start) * width) if is_inner else 0
+    if address:
+        tokens = pointer_like(tokens, address - start * width)
+        job.window_address = address_of(tokens, job.window_start)
+    else:
+        fill_window(job, tokens)
+    return tokens
 
 
 @compiled
