@@ -29,7 +29,7 @@ def at(folder):
     return str(Path(folder).absolute())
 
 
-def tokenise(folder, vocab=VOCAB, metadata=None, docs=DOCS, **options):
+def tokenise(folder, vocab=VOCAB, metadata=None, docs=DOCS, rank=0, **options):
     """All of the step is real but its tokenizer, to which a character is the token of its code."""
 
     def encode(text):
@@ -42,7 +42,8 @@ def tokenise(folder, vocab=VOCAB, metadata=None, docs=DOCS, **options):
         get_vocab_size=lambda: vocab, encode_batch=lambda texts: map(encode, texts)
     )
     texts = ("".join(map(chr, doc)) for doc in docs)
-    step.run([Document(text, str(n), metadata=metadata or {}) for n, text in enumerate(texts)])
+    data = [Document(text, str(n), metadata=metadata or {}) for n, text in enumerate(texts)]
+    step.run(data, rank)
 
 
 def build(folder, docs, token_size=2, masks=None):
@@ -87,6 +88,19 @@ def test_what_the_tokenizer_writes_is_healthy(options, notes):
     require_healthy("out", notes, tokenizer="gpt2")
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"max_tokens_per_file": 3000}, {"save_filename": "c4"}], ids=str
+)
+def test_a_lost_rank_is_missing_and_an_idle_one_is_not(options):
+    for rank in range(5):
+        tokenise("out", docs=[] if rank == 1 else documents(200, rank), rank=rank, **options)
+    require_healthy("out", ["empty-shard"], **STATED)
+    for file in Path("out").glob("*00003_*"):
+        file.unlink()
+    [finding] = (f for f in tokshard.scan("out", **STATED).findings if f.severity != "note")
+    assert (finding.rule, finding.count, "00003_" in finding.message) == ("shard-gap", 1, True)
+
+
 def test_no_delimiter_and_masked_tails():
     tokenise("bare", docs=[doc[:-1] for doc in DOCS])
     assert require_healthy("bare", vocab=VOCAB).totals.tokens == len(flat(DOCS)) - 300
@@ -128,6 +142,14 @@ def test_a_conversion_equals_the_writers_and_loads(token_size):
     assert tokens.tolist() == flat(DOCS)[: len(flat(DOCS)) // 100 * 100].tolist()
     positions = [position for doc in DOCS for position in range(len(doc))]
     assert windows[0]["positions"].tolist() == positions[:100]
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+def test_a_conversion_without_a_tokenizer_merges(dtype):
+    write_llmc("web.bin", flat([EOT, *doc[:-1]] for doc in DOCS))
+    tokshard.convert("web.bin", to="datatrove", out="out", to_dtype=dtype, **STATED)
+    DocumentTokenizerMerger(at("out"), at("merged"), "a", shuffle=False).run()
+    assert np.fromfile("merged/000_a.ds", dtype).tolist() == flat(DOCS).tolist()
 
 
 def test_a_repair_equals_the_writers_and_merges():

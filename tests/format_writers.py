@@ -51,7 +51,8 @@ def read_datatrove(path, suffix=""):
     """The documents, or with ".loss" their masks."""
     ends = np.fromfile(f"{path}.index", "<u8").tolist()
     first_line, count, _ = Path(f"{path}.metadata").read_text().splitlines()
-    values = np.fromfile(f"{path}{suffix}", "u1" if suffix else f"<u{first_line[-1]}").tolist()
+    width = first_line.rpartition("|")[2] if "|" in first_line else 2  # as its merger has it
+    values = np.fromfile(f"{path}{suffix}", "u1" if suffix else f"<u{width}").tolist()
     assert len(values) == ends[-1] == int(count)
     return cut_at(values, ends)
 

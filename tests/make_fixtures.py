@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from tests.column_writers import write_arrow, write_parquet
-from tests.format_writers import write_datatrove
+from tests.format_writers import write_automodel, write_datatrove
 from tests.writers import (
     EOT,
     append,
@@ -222,6 +222,7 @@ DAMAGE = {
     "bad-pointers": lambda at: pair(at, pointers=replaced(POINTERS, 7, POINTERS[7] - 2**32)),
     "bad-lengths": lambda at: pair(at, lengths=LENGTHS - 1),
     "bad-document-index": lambda at: pair(at, document_indices=[0]),
+    "bos-in-bytes": lambda at: write_automodel(at / "a.bin", [[EOT, *text] for text in BARE]),
     "bad-sidecar": lambda at: (
         write_datatrove(at / "a.ds", CLOSED),
         write(at / "a.ds.metadata", b"gpt2|2\n99\n99.0 T"),

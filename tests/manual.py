@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
 import cmarkgfm
@@ -109,7 +110,8 @@ def _rot_a_bit() -> str:
         for _ in range(5):  # the system may flush it at any time
             mapped[byte_offset] = mapped[byte_offset]
             changed_ns = os.stat(_SHARD).st_ctime_ns
-            execute(line)
+            with mock.patch("tokshard.storage.system.write_back"):  # as on tmpfs
+                execute(line)
             mapped[byte_offset] ^= 1
             if os.stat(_SHARD).st_ctime_ns == changed_ns:
                 return f"{line} --recheck 0"

@@ -70,7 +70,7 @@ def test_a_list_of_markers(monkeypatch, dtype, in_bytes):
     monkeypatch.setattr(automodel, "_WINDOW_BYTES", 4092)
     write_automodel("a.bin", [doc[::-1] for doc in DOCS], dtype, in_bytes)
     with mock.patch.object(automodel, "_first_misfit", wraps=automodel._first_misfit) as in_python:
-        assert scan().findings == ()
+        assert [each.rule for each in scan().findings] == ["bos-in-bytes"] * in_bytes
     assert {call.args[1] for call in in_python.call_args_list} == {COUNT - 1}
     entries = np.fromfile("a.bos.idx", "<i4")
     for entry in EDGES:

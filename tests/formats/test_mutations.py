@@ -33,9 +33,7 @@ SHARDS = CASES | {
     "litpkds": stream("litpkds", "a.bin", lambda *both: formats.write_litpkds(*both, 40)),
     "sentences": Case("megatron", "a.bin", sentences),
     "multimodal": Case("megatron", "a.bin", lambda *both: write_megatron(*both, modes=[0, 1] * 2)),
-    "automodel-in-tokens": CASES["automodel"]._replace(
-        write=lambda *both: formats.write_automodel(*both, in_bytes=False)
-    ),
+    "automodel-in-bytes": CASES["automodel"]._replace(write=formats.write_automodel),
 }
 HEADER_BYTES = {"llmc": 1024, "npy": 128, "litpkds": 24}
 every_shard = pytest.mark.parametrize("name", SHARDS)

@@ -307,11 +307,23 @@ class TestAutomodel:
         if lists_them:  # as NeMo's writer does, whatever the unit of the starts
             places = (np.flatnonzero(np.array(doc) == EOT) for doc in docs)
             write_raw("a.bos.idx", np.concatenate([*map(np.add, starts, places)]), "int32")
-        assert tokshard.scan(".").findings == tokshard.scan(".", quick=True).findings == ()
+        for quick in (False, True):
+            assert (
+                rules_of(tokshard.scan(".", quick=quick)) == [("bos-in-bytes", "note")] * in_bytes
+            )
+
+    def test_only_bytes_get_a_note(self, dtype, in_bytes):
+        # In tokens, its first entry is that of a table in bytes.
+        write_automodel("a.bin", [range(1, 1025), *OPENED], dtype, in_bytes)
+        write("a.bos.idx", Path("a.bos.idx").read_bytes()[4:])
+        before, report = snapshot(), tokshard.repair(".", **LOSSY)
+        assert rules_of(report.scan) == [("bos-in-bytes", "note")] * in_bytes
+        assert (report.ok, snapshot()) == (True, before)
 
     def test_a_hole_is_not_the_tables_fault(self, dtype, in_bytes):
         write_automodel("a.bin", documents(300, before=[EOT], after=[]), dtype, in_bytes)
-        only(tokshard.scan(patch("a.bin", 4096, bytes(8192)), vocab=VOCAB), "zero-fill")
+        patch("a.bin", 4096, bytes(8192))
+        only(tokshard.scan(".", vocab=VOCAB, ignore="bos-in-bytes"), "zero-fill")
 
     @pytest.mark.parametrize("lost", [range(1), range(20, 21), range(20, 23), range(43, 44)])
     def test_a_sound_table_is_kept_as_the_record_of_a_lost_bos(self, dtype, in_bytes, lost):
@@ -331,5 +343,5 @@ class TestAutomodel:
 
     def test_quick_looks_at_the_last_entry_only(self, dtype, in_bytes):
         write_automodel("a.bin", OPENED, dtype, in_bytes), patch("a.bos.idx", 41, b"\x7f")
-        assert tokshard.scan(".", quick=True).findings == ()
+        assert tokshard.scan(".", quick=True, ignore="bos-in-bytes").findings == ()
         only(tokshard.scan(cut("a.bos.idx", 4), quick=True), "bad-sidecar")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -85,6 +86,51 @@ class TestGaps:
     def test_without_padding(self, numbers, missing):
         series(dict.fromkeys(numbers, 500), "d/web_{}.bin")
         assert only(scan(), "shard-gap", "warning").message.endswith(f": web_{missing}.bin")
+
+
+class TestMissingWorkers:
+    def write_workers(self, pattern, workers, shards=2):
+        for seed, (worker, number) in enumerate(product(workers, range(shards))):
+            write_llmc(f"d/{pattern.format(worker, number)}.bin", stream(500, seed))
+
+    @pytest.mark.parametrize(
+        ("pattern", "workers", "shards", "missing"),
+        [
+            ("part-{:02}-{:05}", (0, 1, 2, 4), 2, "part-03-00000.bin"),
+            ("part-{}-{:05}", (8, 9, 11), 2, "part-10-00000.bin"),
+            ("web_{:05}_{:05}_shuffled", (1, 2, 5), 2, "00003_00000_shuffled.bin to web_00004_"),
+            ("{:03}_c4", (0, 2), 1, ": 001_c4.bin"),
+            ("2024_rank{}_{}", (0, 2, 3), 2, "2024_rank1_0.bin"),
+        ],
+    )
+    def test_they_are_named(self, pattern, workers, shards, missing):
+        self.write_workers(pattern, workers, shards)
+        finding = only(scan(quick=True), "shard-gap", "warning")
+        assert missing in finding.message
+        assert finding.count == workers[-1] - workers[0] + 1 - len(workers)
+        assert scan(ignore="shard-gap").findings == ()
+
+    def test_a_selection_has_none(self):
+        self.write_workers("part-{}-{:05}", range(4))
+        assert scan().findings == scan("d/part-[013]-*").findings == ()
+
+    @pytest.mark.parametrize(
+        ("pattern", "numbers"),
+        [
+            ("web_{}_{:05}", (2019, 2020, 2022)),
+            ("2024-{:02}_{:05}", (1, 2, 4)),
+            ("CC-MAIN-2024-{:02}_{:05}", (10, 18, 22)),
+            ("v{}_{:05}", (0, 1, 3)),
+            ("mix_0.{}_{:05}", (0, 1, 3)),
+            ("{}shot_{:05}", (0, 1, 3)),
+            ("length_{:04}_{:05}", (512, 1024, 2048)),
+            ("from_{:06}_{:05}", (0, 1234, 2511)),
+            ("from_{:06}_{:05}", (0, 1000, 2000)),
+        ],
+    )
+    def test_dates_versions_lengths_and_offsets_are_no_workers(self, pattern, numbers):
+        self.write_workers(pattern, numbers)
+        assert scan().findings == ()
 
 
 class TestShortShards:

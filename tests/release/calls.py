@@ -67,6 +67,7 @@ def write_samples():
     write_json("config.json", {"vocab_size": 257, "max_position_embeddings": 64})
     write_megatron("run.bin", docs)
     write_cache("cache", "run", [*map(len, docs)], 64)
+    write_cache("bad/a/cache", "bad/a", [*map(len, docs)], 64)  # for a repair's note
     Path("sources.toml").write_text('[[source]]\nname = "web"\npaths = "healthy"\n')
 
 

@@ -26,6 +26,7 @@ from tests.writers import (
     start_of,
     words,
     write,
+    write_cache,
     write_llmc,
     write_megatron,
     write_raw,
@@ -513,7 +514,19 @@ def test_says_when_megatrons_caches_go_stale():
     write_megatron("a.bin", DOCS, pointers=POINTERS[::-1]), write("a/cache/x-description.txt", b"")
     assert tokshard.repair("a").shards[0].notes == ()
     write_megatron("a.bin", spoilt(DOCS, 3))
-    assert "stale: delete a/cache, and" in tokshard.repair("a", **LOSSY).shards[0].notes[0]
+    assert "stale: delete a/cache; " in tokshard.repair("a", **LOSSY).shards[0].notes[0]
+    assert tokshard.repair("a", out="copy", **LOSSY).shards[0].notes == ()
+
+
+def test_says_nothing_of_a_cache_that_is_not_there():
+    def notes(**stated):
+        return tokshard.repair("a", **LOSSY, **stated).shards[0].notes
+
+    write_megatron("a.bin", spoilt(DOCS, 3)), Path("a/cache").mkdir(parents=True)
+    write_cache("run", "b", [*map(len, DOCS)], 16)
+    assert notes() == notes(data_cache="run") == ()
+    write_cache("run", "a", [*map(len, DOCS)], 16)
+    assert "stale: delete its files in run; " in notes(data_cache="run")[0]
 
 
 @pytest.mark.parametrize(

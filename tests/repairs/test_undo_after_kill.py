@@ -96,7 +96,7 @@ def test_a_repair_stopped_at_every_step(how, monkeypatch):
             assert snapshot("data") == contents([]), step
         reset()
     # Only taking the first lock, and giving up the two locks, lie outside the run.
-    assert phases == [0] * 2 + ["killed"] * (len(phases) - 6) + [1] * 4
+    assert phases == [0] * 3 + ["killed"] * (len(phases) - 7) + [1] * 4
 
 
 @pytest.mark.parametrize("how", ["kill", "ctrl-c", "full disk"])

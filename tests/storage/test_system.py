@@ -21,17 +21,17 @@ SEAM = "storage/system.py"
 # All that the package may name in the modules that wrap system calls. Add a name only if it
 # means the same on macOS.
 THE_SAME_ON_BOTH = {
-    "errno": "EACCES EINVAL EIO EMFILE EMLINK ENOENT EPERM EXDEV",
+    "errno": "EACCES EINVAL EIO EMFILE EMLINK ENOENT ENOMEM EPERM ESPIPE EXDEV",
     "fcntl": "LOCK_EX LOCK_NB flock",
     "mmap": "ACCESS_READ MAP_PRIVATE mmap",
     "multiprocessing": "",
     "os": """DirEntry O_CREAT O_EXCL O_NONBLOCK O_RDONLY O_RDWR O_WRONLY PathLike SEEK_CUR SEEK_END
-        SEEK_SET chmod close cpu_count devnull dup2 environ fchown fsdecode fsencode fstat getcwd
-        geteuid getpid link listdir lstat makedirs mkdir open path remove rename replace rmdir
-        scandir set_blocking stat stat_result strerror symlink unlink urandom walk""",
+        SEEK_SET chmod close cpu_count devnull dup2 environ fchown fsdecode fsencode fstat ftruncate
+        getcwd geteuid getpid link listdir lstat makedirs mkdir open path remove rename replace
+        rmdir scandir set_blocking stat stat_result strerror symlink uname unlink urandom walk""",
     "platform": "",
     "resource": "RLIMIT_NOFILE RLIM_INFINITY getrlimit",
-    "shutil": "copymode disk_usage rmtree",
+    "shutil": "disk_usage rmtree",
     "signal": "SIGTERM default_int_handler signal",
 }
 

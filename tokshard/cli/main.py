@@ -9,12 +9,14 @@ from collections.abc import Sequence
 import click
 
 from tokshard.cli.attempt import Attempt
+from tokshard.cli.memory import is_lack_of_memory
 from tokshard.cli.terminal import complain, notices
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.urls import without_secrets
 from tokshard.core.version import VERSION
 from tokshard.core.wording import shell_word, unknown
 from tokshard.storage.call import as_one_call
+from tokshard.storage.local import memory_advice
 
 BAD_DATA, INCOMPLETE, INTERRUPTED = 1, 2, 130
 _COMMANDS = (
@@ -112,13 +114,17 @@ def run(arguments: Sequence[str] | None = None) -> int:
         context, cause = getattr(error, "ctx", None), _usage_message(error)
         advice = f"see {context.command_path if context else 'tokshard'} --help"
         lines = [cause, advice]
-    except TokshardError as error:
-        lines, cause = [str(error), *error.details], str(error)
-        status = BAD_DATA if isinstance(error, DamagedDataError) else INCOMPLETE
     except Exception as error:
-        cause = f"the scan crashed: {traceback.format_exception_only(error)[-1].strip()}"
-        advice = "this is a bug in tokshard, and says nothing about the data; please report it"
-        lines = [*without_secrets(traceback.format_exc()).splitlines(), advice]
+        if is_lack_of_memory(error):
+            cause, advice = f"out of memory ({type(error).__name__})", memory_advice()
+            lines = [f"{cause}, which says nothing about the data; {advice}"]
+        elif isinstance(error, TokshardError):
+            lines, cause = [str(error), *error.details], str(error)
+            status = BAD_DATA if isinstance(error, DamagedDataError) else INCOMPLETE
+        else:
+            cause = f"the scan crashed: {traceback.format_exception_only(error)[-1].strip()}"
+            advice = "this is a bug in tokshard, and says nothing about the data; please report it"
+            lines = [*without_secrets(traceback.format_exc()).splitlines(), advice]
     try:
         for line in lines:
             complain(line)

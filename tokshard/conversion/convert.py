@@ -85,6 +85,7 @@ def run_convert(
         excluded=export.left_out[EXCLUDED],
         dropped=export.left_out[LISTED],
         dropped_places=places,
+        notes=tuple(export.notes),
         left_behind=tuple(
             {name: None for shard in dataset.shards for name in _lost_columns(shard)}
         ),

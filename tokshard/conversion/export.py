@@ -39,15 +39,17 @@ class Export:
     unwanted: Unwanted
     written: list[WrittenShard] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # documents, by the reason
+    notes: list[str] = field(default_factory=list)
 
     def write(self, group: Group) -> int:
         """Returns the number of documents."""
         rewriting, staged = self.target.rewriting, dict[str, dict[str, str]]()
         names = {shard.tokenizer_name for shard in group.shards}
-        origin = Origin(names.pop() if len(names) == 1 else None)
-        if origin.tokenizer_name is None and self.settings.tokenizer:
-            origin = Origin(self.settings.tokenizer.name)
+        name, tokenizer = names.pop() if len(names) == 1 else None, self.settings.tokenizer
+        origin = Origin(name or (tokenizer.name if tokenizer else None), tokenizer=tokenizer)
         origin = self._for_text(origin, group) if self.target.is_text else origin
+        if (note := rewriting.after_conversion(origin, group.dtype)) and note not in self.notes:
+            self.notes.append(note)
 
         def make_writer(create: Create, name: str) -> Writer:
             return rewriting.writer(create, name, group.dtype, origin)
@@ -86,7 +88,6 @@ class Export:
         )
         counted_first = next(iter(members[0].summary.candidates), None)
         return origin._replace(
-            tokenizer=tokenizer,
             markers=markers | settings.padding,
             separator=counted_first if are_packed else None,
         )

@@ -49,6 +49,7 @@ _STRUCTURE = (
     Rule("bad-lengths", "error", "lossless", "the index's lengths do not match the sequences"),
     Rule("bad-document-index", "error", "lossless", "the index groups the sequences wrongly"),
     Rule("bad-sidecar", "error", "lossless", "a sidecar file disagrees with the tokens"),
+    Rule("bos-in-bytes", "note", "none", "NeMo's .bos.idx counts bytes, but its loader tokens"),
     Rule("bad-checksum", "error", "lossy", "a Parquet page or an MDS shard fails its own checksum"),
     Rule("interrupted-repair", "error", "none", "a repair, undo or conversion has not finished"),
     Rule("unreadable", "error", "none", "a path could not be read, or leads to no shard"),

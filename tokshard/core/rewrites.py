@@ -114,6 +114,7 @@ class ConvertReport:
     dropped: int = 0  # documents that a list of places names
     dropped_places: dict[str, int] = field(default_factory=dict)  # of that list, by rule
     left_behind: tuple[str, ...] = ()  # the sources' columns beside the ids
+    notes: tuple[str, ...] = ()  # what a trainer needs in order to load the result
 
     def to_dict(self) -> dict[str, Any]:
         return _envelope(**asdict(self))

@@ -17,7 +17,7 @@ class FileState(NamedTuple):
 
     path: str
     size: int
-    inode: int
+    inode: int  # or what stands for it: a URL's version, or a fingerprint on a FUSE mount
     modified_ns: int
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -88,7 +88,8 @@ class _Identities:
         self._by_place: dict[str, str] = {}
         self._by_files: dict[tuple[object, ...], str] = {}
         self.real_folders: dict[str, str] = {}
-        self._files_of = functools.cache(_files_of)
+        # One look at each file, since a FUSE driver may give it another number at the next.
+        self._files_of = functools.cache(functools.partial(_files_of, functools.cache(_status)))
 
     def real_folder(self, folder: str) -> str:
         if folder not in self.real_folders:
@@ -119,10 +120,10 @@ class _Identities:
         return f"{self.real_folder(head or slash).rstrip('/')}/{name}"
 
 
-def _files_of(path: str) -> tuple[object, ...]:
+def _files_of(status_of: Callable[[str], os.stat_result | None], path: str) -> tuple[object, ...]:
     """Two pairs may share their tokens and differ in their index, so companions count."""
     places = map(os.path.realpath, (path, *filter(os.path.lexists, companions(path))))
-    statuses = ((folded(place), _status(place)) for place in places)
+    statuses = ((folded(place), status_of(place)) for place in places)
     return tuple((place, status and (status.st_dev, status.st_ino)) for place, status in statuses)
 
 

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 SUFFIX = ".bos.idx"
 
-_SAMPLE_ENTRIES = 32
+_IN_BYTES = "bos-in-bytes"
+_SAMPLE_ENTRIES, _FEW_ENTRIES = 32, 4
 _WINDOW_BYTES = 512 << 10
 _HOLE = bytes(32)
 
@@ -64,7 +65,14 @@ def with_table(shard: Shard, *, is_expected: bool) -> Shard:
         note = found("missing-index", shard.path, message, advice, severity="note", fix="none")
         return shard.with_finding(note)
     with open_file(path) as file:
-        return replace(shard, companions=(file.state,))
+        shard = replace(shard, companions=(file.state,))
+        # A table in tokens nearly always starts at 0, so it costs no further read.
+        may_be_in_bytes = not shard.faults and any(file.head[:4])
+    if may_be_in_bytes and (table := renewable_table(shard, _FEW_ENTRIES)) and table.is_in_bytes:
+        message = "its .bos.idx holds offsets in bytes, which NeMo's loader takes for tokens"
+        advice = "if you train with align_to_bos, delete that file, and NeMo finds each BOS itself"
+        return shard.with_finding(found(_IN_BYTES, shard.path, message, advice))
+    return shard
 
 
 def ends_agree(shard: Shard) -> bool:
@@ -98,16 +106,18 @@ def check_table(shard: Shard, settings: Settings, spread: Spread) -> Shard:
     elif _is_overwritten(shard, table, entry):
         message += "; it matches again at the next BOS, so the tokens may have lost one"
         advice, fix = "compare the shard with its source", "lossy"
+    # The unit of a damaged table is no news.
+    shard = replace(shard, findings=tuple(f for f in shard.findings if f.rule != _IN_BYTES))
     return shard.with_finding(found("bad-sidecar", shard.path, message, advice, place, fix=fix))
 
 
-def renewable_table(shard: Shard) -> BosTable | None:
+def renewable_table(shard: Shard, samples: int = _SAMPLE_ENTRIES) -> BosTable | None:
     """Its unit, and the id that most of its entries point at, if a sample shows them."""
     if not (shard.companions and (count := shard.companions[0].size // 4)):
         return None
     start, width, votes = shard.extents[0].byte_offset, shard.token_type.width, Counter[BosTable]()
     with reopen(shard.extents[0].file) as data, reopen(shard.companions[0]) as file:
-        numbers = range(0, count, max(count // _SAMPLE_ENTRIES, 1))
+        numbers = range(0, count, max(count // samples, 1))
         entries = [file.integer(4 * number, 4) % 2**32 for number in numbers]
         for is_in_bytes in (True, False):
             offsets = [(entry - start) // width for entry in entries] if is_in_bytes else entries

@@ -55,8 +55,8 @@ class Origin(NamedTuple):
     tokenizer_name: str | None
     shard: Shard | None = None  # that is being repaired, if one is
     token_count: int = 0  # of that repair's result
+    tokenizer: Tokenizer | None = None  # that a conversion was given
     # For a writer of text:
-    tokenizer: Tokenizer | None = None
     markers: Collection[int] = ()  # which it leaves off the ends of each document
     separator: int | None = None  # that ends documents within packed rows
 
@@ -75,6 +75,8 @@ class Rewriting(NamedTuple):
     approve: Callable[[Shard, int], None] = lambda *_: None
     sidecars: Callable[[Shard], list[str]] = lambda _: []  # that every repair writes again
     after_new_rows: Callable[[Shard], str | None] = lambda _: None  # what the user has to know
+    caches_beside: Callable[[Shard], list[str]] = lambda _: []  # that new rows make stale
+    after_conversion: Callable[[Origin, TokenType], str | None] = lambda *_: None  # a note
     mask_writer: Callable[[Create, str], Writer] | None = None  # takes a mask as 8-bit tokens
     converts_masks: bool = True
     holds_rows: bool = False  # the file of tokens marks the documents itself

@@ -42,7 +42,7 @@ def _recognises(index: File) -> bool:
 
 def _rewriting() -> Rewriting:
     return megatron.rewriting(lists_documents=False)._replace(
-        types=(UINT16, UINT32, INT32, INT64), after_new_rows=lambda _: None
+        types=(UINT16, UINT32, INT32, INT64), caches_beside=lambda _: []
     )
 
 

@@ -14,7 +14,14 @@ from tokshard.dataset.inventories import compare_inventories
 from tokshard.dataset.model import Dataset
 from tokshard.formats.names import companions
 from tokshard.rules.inventories import judge_inventory
-from tokshard.rules.numbering import gaps, orphans, usual_starts, validation_heads
+from tokshard.rules.numbering import (
+    gaps,
+    idle_ranks,
+    missing_workers,
+    orphans,
+    usual_starts,
+    validation_heads,
+)
 from tokshard.rules.siblings import short_shards
 from tokshard.storage.journal import logged_drops
 
@@ -42,6 +49,7 @@ def judge_names_and_sizes(dataset: Dataset) -> Iterator[Finding]:
         for shard in each.shards.values()
     }
     named = [series.shards for series in dataset.series]
+    idle, counted_series = idle_ranks(dataset.shards), []
     for series, shards, head, start in zip(
         dataset.series, named, validation_heads(named), usual_starts(named), strict=True
     ):
@@ -50,9 +58,11 @@ def judge_names_and_sizes(dataset: Dataset) -> Iterator[Finding]:
         folder, name = os.path.split(shards[0].path)
         if numbered(name):
             if not series.settings.ignores("shard-gap", shards[0].path):
-                yield from gaps(shards, dataset.listing(folder), first=1 if head else start)
+                counted_series.append(shards[0].path)
+                yield from gaps(shards, dataset.listing(folder), idle, first=1 if head else start)
             yield from orphans(shards, dataset.listing(folder), companions)
         yield from short_shards([head, *shards] if head else shards, was_repaired)
+    yield from missing_workers(counted_series, dataset.listing, idle)
 
 
 def _repaired_in(folder: str) -> set[str]:

@@ -88,7 +88,7 @@ class Reading:
             return Member(checked, slot.fresh.summary)
         self.cached.discard(path)
         if slot:
-            slot.wait_until_settled()
+            slot.settle(files)
         with self._keeping_documents(path, slot) as keep:
             examined = examine(shard, expected, settings, spread, advance, keep_hashes=keep)
             if settings.hashes_blocks:

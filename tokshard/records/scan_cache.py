@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,13 +19,15 @@ from tokshard.core.summary import Summary
 from tokshard.core.urls import is_url
 from tokshard.formats.names import companions
 from tokshard.storage.blocks import FileHashes
-from tokshard.storage.local import changed, unreadable
+from tokshard.storage.local import changed, state_from, unreadable
+from tokshard.storage.maps import expose_mapped_writes
 from tokshard.storage.output import writing
 from tokshard.storage.table import Table
 
 _KEPT_SETTINGS = 8
 # A file that is written within one tick of its last change keeps its times.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+_WRITTEN_BACK_NS = 600 * 10**9  # Linux usually writes a changed page back within 35 s
 
 
 class Plain(NamedTuple):
@@ -95,10 +97,13 @@ class Slot(NamedTuple):
     fresh: CachedRead | None
     documents_file: str
 
-    def wait_until_settled(self) -> None:
+    def settle(self, files: Iterable[FileState]) -> None:
         """So that a change after the reading has begun cannot leave the times as they are."""
         if 0 < (remaining_ns := self.settled_ns - time.time_ns()) <= _COARSE_TICK_NS:
             time.sleep(remaining_ns / 1e9)
+        if remaining_ns > -_WRITTEN_BACK_NS:
+            for file in files:
+                expose_mapped_writes(file)
 
 
 _decode_row = msgspec.msgpack.Decoder(_PathRecord).decode
@@ -200,7 +205,7 @@ def _states(shard: Shard) -> tuple[bytes, int]:
             status = os.stat(file.path)
         except OSError as error:
             raise unreadable(file.path, error) from error
-        if (status.st_size, status.st_ino, status.st_mtime_ns) != file[1:]:
+        if state_from(file.path, status) != file:
             raise changed(file.path)
         states.append((status.st_ctime_ns, *file[1:]))
     return msgspec.msgpack.encode(states), max(states)[0]

@@ -1,14 +1,13 @@
 """A plan as the report tells it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokshard.core.rewrites import Change, Declined, ShardRepair
-from tokshard.repairs.kinds import REGROUPING_RULES
 from tokshard.repairs.plan import Plan
 from tokshard.repairs.planner import Blocked
 
 
-def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
+def describe(path: str, plan: Plan | Blocked, stale_caches: Sequence[str]) -> ShardRepair:
     declined = tuple(Declined(rule=rule, reason=reason) for rule, reason in plan.declined.items())
     if isinstance(plan, Blocked) or not plan.remedies:
         return ShardRepair(path=path, declined=declined)
@@ -27,14 +26,17 @@ def describe(path: str, plan: Plan | Blocked) -> ShardRepair:
         tokens_replaced=effect.tokens_replaced.total(),
         tokens_missing=plan.shard.missing_tokens * (not plan.shard.filler_tokens),
         drops=tuple(plan.first_drops),
-        notes=tuple(_notes(plan)),
+        notes=tuple(_notes(plan, stale_caches)),
     )
 
 
-def _notes(plan: Plan) -> Iterator[str]:
-    effect = plan.effect
+def _notes(plan: Plan, stale_caches: Sequence[str]) -> Iterator[str]:
     yield from dict.fromkeys(remedy.doubt for remedy in plan.remedies.values() if remedy.doubt)
     yield from plan.notes
-    has_new_rows = effect.changes_rows or plan.remedies.keys() & REGROUPING_RULES
-    if has_new_rows and (note := plan.rewriting.after_new_rows(plan.found)):
+    if plan.has_new_rows and (note := plan.rewriting.after_new_rows(plan.found)):
         yield note
+    if stale_caches:
+        yield (
+            "Megatron's cached sample order for this set becomes stale: delete "
+            f"{', and '.join(stale_caches)}; a resumed run will then see the data in another order"
+        )

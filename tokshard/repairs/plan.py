@@ -11,6 +11,7 @@ from tokshard.core.rows import Rows
 from tokshard.core.shard import Shard
 from tokshard.formats.base import Rewriting, Writer
 from tokshard.formats.common.recovery import Remedy
+from tokshard.repairs.kinds import REGROUPING_RULES
 from tokshard.tokens.documents import Documents
 from tokshard.tokens.offsets import Offsets, Spans
 from tokshard.tokens.selection import Picker, touching
@@ -68,6 +69,10 @@ class Plan:
         """Of the result."""
         change = self.effect.tokens_inserted.total() - self.effect.tokens_dropped.total()
         return self.shard.token_count + change
+
+    @property
+    def has_new_rows(self) -> bool:
+        return bool(self.effect.changes_rows or self.remedies.keys() & REGROUPING_RULES)
 
     @property
     def rewrites_tokens(self) -> bool:

@@ -23,6 +23,7 @@ from tokshard.judge.verdict import judge, read_for_judging
 from tokshard.reading.reading import Reading, RepeatedReading
 from tokshard.reading.sets import read_dataset
 from tokshard.repairs import links
+from tokshard.repairs.caches import stale_after
 from tokshard.repairs.choices import Choices
 from tokshard.repairs.describe import describe
 from tokshard.repairs.inventories import InventoryPlan, plan_inventories
@@ -41,6 +42,7 @@ from tokshard.storage import journal, partners
 from tokshard.storage.destination import destination
 from tokshard.storage.files import require_unchanged
 from tokshard.storage.local import changed
+from tokshard.storage.locks import make_room_for_locks
 from tokshard.storage.output import require_space, writing
 from tokshard.storage.paths import (
     abspath,
@@ -113,7 +115,12 @@ def run_repair(
         if minds_links:
             schedule = links.sparing_other_shards(schedule, dataset)
         members = dataset.members
-        repairs = [describe(members[p].shard.path, plan) for p, plan in schedule.plans.items()]
+        # A copy has another path, by which no cache knows it.
+        caches = stale_after(schedule, dataset) if out is None else {}
+        repairs = [
+            describe(members[p].shard.path, plan, caches.get(p, ()))
+            for p, plan in schedule.plans.items()
+        ]
         changing = {path for group in schedule.groups for path in group}
         inventories = plan_inventories(dataset, changing, job.common_settings(), choices)
         repairs = _with_inventories(repairs, inventories)
@@ -213,6 +220,7 @@ def _in_place(work: _Work) -> tuple[Dataset, dict[str, str]]:
             for folder, parts in by_folder.items()
         }
     )
+    make_room_for_locks(len(by_folder), work.dataset.job.paths[0])
     with ExitStack() as stack:
         to_write: list[tuple[_Share, journal.Record]] = []
         for parts in by_folder.values():
@@ -246,6 +254,7 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
             path = plan.inventory.path
             if _is_in(plan.inventory, root):
                 by_folder.setdefault(new_folder(path), _Share([], [])).inventories.append(plan)
+        make_room_for_locks(len(by_folder), out)
         for folder, part in by_folder.items():
             stack.enter_context(locked(folder))
             recover(folder)

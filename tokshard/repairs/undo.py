@@ -13,6 +13,7 @@ from tokshard.dataset.discovery import discover
 from tokshard.formats.names import companions, stem_of, token_file
 from tokshard.storage import journal, partners, runs, transaction
 from tokshard.storage.journal import DONE, PENDING, Record
+from tokshard.storage.locks import exclusive, make_room_for_locks
 from tokshard.storage.output import writing
 from tokshard.storage.paths import require_local
 
@@ -23,8 +24,9 @@ def run_undo(paths: Sequence[str], *, discard: bool) -> UndoReport:
     with writing(paths[0]), ExitStack() as stack:
         named = {key: names for key, names in _names_by_folder(paths).items() if _has_state(key)}
         named |= {folder: set() for folder in partners.folders_tied_to(named)}
+        make_room_for_locks(len(named), paths[0])
         for folder in named:
-            stack.enter_context(transaction.exclusive(folder))
+            stack.enter_context(exclusive(folder))
         killed = [*filter(runs.was_killed, named)]
         unfinished = _of_killed_runs([*named]) if killed else []
         if discard:

@@ -152,6 +152,7 @@ def render_convert(report: ConvertReport) -> str:
         lines.append(
             f"left out token data that tokshard does not read: {_files(report.passed_over)}"
         )
+    lines += (f"note: {note}" for note in report.notes)
     return "\n".join(map(printable, lines))
 
 

@@ -4,19 +4,28 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from tokshard.core.findings import Finding, found
-from tokshard.core.names import numbered
+from tokshard.core.names import Numbered, numbered
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.dataset.series import Listing
 
 _NAMED_GAPS = 3
+_ADVICE = "copy, download or tokenise them again; if the gap is intended, pass --ignore shard-gap"
+_NUMBER = re.compile("[0-9]+")
+_WORKER_WORD = re.compile(r"(?i)(?<![a-z])(part|rank|worker|node|proc|task|shard)[._-]?$")
+_PART_OF_A_WORD = re.compile(r"(?i)([a-z]|[0-9]\.)$")  # as in v2 and 0.2
+
+# The numbers of ranks that had nothing to write, by their folder and what precedes the number.
+Idle = Mapping[tuple[str, str], Collection[int]]
 
 
-def gaps(series: Sequence[Shard], listing: Listing, *, first: int | None) -> Iterator[Finding]:
+def gaps(
+    series: Sequence[Shard], listing: Listing, idle: Idle, *, first: int | None
+) -> Iterator[Finding]:
     """`first` is the number that the series should start from, if other shards show it."""
     names = [each for shard in series if (each := numbered(os.path.basename(shard.path)))]
     if not names:
@@ -24,6 +33,7 @@ def gaps(series: Sequence[Shard], listing: Listing, *, first: int | None) -> Ite
     before, digits, after = names[0]
     scanned, name = {each.number for each in names}, names[0].at
     held = {each.number for each in listing.get((before, after), ())}
+    held.update(idle.get((os.path.dirname(series[0].path), before), ()))
     told = []
     if first is not None and first < min(scanned):
         scanned.add(first - 1)
@@ -37,18 +47,84 @@ def gaps(series: Sequence[Shard], listing: Listing, *, first: int | None) -> Ite
     numbers = sorted(number for number in scanned | held if lowest <= number <= highest)
     holes = _holes(numbers)
     missing = len(told) + sum((hole.stop - hole.start) // hole.step for hole in holes)
-    is_padded = len(digits) > 2 and digits.startswith("0")
-    if not missing or (missing >= len(numbers) and not (is_padded or total)):
+    if not missing or (missing >= len(numbers) and not (_is_padded(digits) or total)):
         return
-    told += [name(h[0]) + f" to {name(h[-1])}" * (h[0] != h[-1]) for h in holes[:_NAMED_GAPS]]
     yield found(
         "shard-gap",
         None,
         f"{os.path.dirname(series[0].path) or '.'} lacks {counted(missing, 'shard')} of a series: "
-        f"{', '.join(told)}{' and more' * (len(holes) > _NAMED_GAPS)}",
-        "copy, download or tokenise them again; if the gap is intended, pass --ignore shard-gap",
+        + ", ".join([*told, *_named(holes, name)]),
+        _ADVICE,
         count=missing,
     )
+
+
+def missing_workers(
+    paths: Iterable[str], listing: Callable[[str], Listing], idle: Idle
+) -> Iterator[Finding]:
+    """Gaps in a number before the last, such as the 3 of part-03-00000. `paths` has each series."""
+    by_folder: dict[str, list[str]] = {}
+    for folder, name in map(os.path.split, paths):
+        by_folder.setdefault(folder, []).append(name)
+    for folder, names in by_folder.items():
+        crews = {key: each for key, each in _crews(names).items() if len(each) > 1}
+        on_disk = _crews(each[0].name for each in listing(folder).values()) if crews else {}
+        for (before, pattern), workers in crews.items():
+            present = {*workers, *on_disk.get((before, pattern), ())}
+            present.update(idle.get((folder, before), ()))
+            lowest, highest = min(workers), max(workers)
+            numbers = sorted(each for each in present if lowest <= each <= highest)
+            holes = [hole for a, b in pairwise(numbers) if (hole := range(a + 1, b))]
+            missing = highest - lowest + 1 - len(numbers)
+            first = workers[lowest]
+            if 0 < missing < len(present) and _counts_workers(first, is_from_zero=0 in present):
+                if any(each.after != first.after for each in workers.values()):
+                    first = first._replace(after=pattern)
+                message = (
+                    f"{folder or '.'} lacks every shard of {counted(missing, 'worker')}: "
+                    + ", ".join(_named(holes, first.at))
+                )
+                yield found("shard-gap", None, message, _ADVICE, count=missing)
+
+
+def idle_ranks(shards: Iterable[Shard]) -> Idle:
+    """datatrove leaves 00003_unshuffled.ds, empty, in place of 00003_00000_doc_shuffled.ds."""
+    idle: dict[tuple[str, str], set[int]] = {}
+    for shard in shards:
+        if not (shard.byte_count or shard.faults):
+            folder, name = os.path.split(shard.path)
+            if parts := numbered(name):
+                idle.setdefault((folder, parts.before), set()).add(parts.number)
+    return idle
+
+
+def _crews(names: Iterable[str]) -> dict[tuple[str, str], dict[int, Numbered]]:
+    """Each name at each of its earlier numbers, by what precedes that and a glob of the rest."""
+    crews: dict[tuple[str, str], dict[int, Numbered]] = {}
+    for name in names:
+        last = numbered(name)
+        for match in _NUMBER.finditer(last.before if last else ""):
+            worker = Numbered(name[: match.start()], match[0], name[match.end() :])
+            key = worker.before, _NUMBER.sub("*", worker.after)
+            crews.setdefault(key, {})[worker.number] = worker
+    return crews
+
+
+def _counts_workers(name: Numbered, *, is_from_zero: bool) -> bool:
+    """And not years, months, versions or lengths."""
+    if _WORKER_WORD.search(name.before):
+        return True
+    is_apart = not (_PART_OF_A_WORD.search(name.before) or name.after[0].isalpha())
+    return is_apart and (is_from_zero or _is_padded(name.digits))
+
+
+def _is_padded(digits: str) -> bool:
+    return len(digits) > 2 and digits.startswith("0")
+
+
+def _named(holes: Sequence[range], name: Callable[[int], str]) -> list[str]:
+    told = [name(h[0]) + f" to {name(h[-1])}" * (h[0] != h[-1]) for h in holes[:_NAMED_GAPS]]
+    return [*told[:-1], f"{told[-1]} and more"] if len(holes) > _NAMED_GAPS else told
 
 
 def _holes(numbers: Sequence[int]) -> list[range]:

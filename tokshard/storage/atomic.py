@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -25,7 +24,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
             file.flush()
             system.sync(file.fileno())
         with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(target, temporary)
+            system.copy_mode(target, temporary)
         os.replace(temporary, target)
 
 

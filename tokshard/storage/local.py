@@ -6,9 +6,11 @@ import stat
 
 from tokshard.core.errors import UnreadableError
 from tokshard.core.shard import FileState
-from tokshard.storage.system import read_some
+from tokshard.storage.identity import identity_of, is_on_fuse
+from tokshard.storage.system import address_space_limit, read_some
 
 BLOCK_BYTES = 4096
+MORE_FILES = "raise the limit with ulimit -n, or lower --jobs if it is above 1"
 
 
 class File:
@@ -17,7 +19,7 @@ class File:
     def __init__(self, path: str, expected: FileState | None = None) -> None:
         try:
             if expected is None:  # look first: opening a device can have effects of its own
-                state_from(path, os.stat(path))
+                _require_regular(path, os.stat(path))
             self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise unreadable(path, error) from error
@@ -97,7 +99,9 @@ class File:
         try:
             # O_NONBLOCK was only for a pipe swapped in since the look; FUSE would pass it on.
             os.set_blocking(self.descriptor, True)
-            return state_from(path, os.fstat(self.descriptor))
+            _require_regular(path, status := os.fstat(self.descriptor))
+            identity = identity_of(path, self.descriptor, status)
+            return FileState(path, status.st_size, identity, status.st_mtime_ns)
         except OSError as error:
             raise unreadable(path, error) from error
 
@@ -116,15 +120,29 @@ def unreadable(path: str, error: OSError) -> UnreadableError:
     advice = {
         errno.ENOENT: "check the path, and that nothing is moving or deleting the file",
         errno.EACCES: "give this user read permission, then scan again",
-        errno.EMFILE: "lower --jobs, or raise the limit with ulimit -n",
+        errno.EMFILE: MORE_FILES,
+        errno.ENOMEM: memory_advice(),
     }.get(error.errno or 0, "check the disk or mount, then scan again")
     return UnreadableError(path, f"cannot be read: {error.strerror}", advice)
 
 
+def memory_advice() -> str:
+    if (limit := address_space_limit()) is None:
+        return "give the job more memory, or lower --jobs if it is above 1"
+    return f"raise ulimit -v from {limit >> 10}; it also counts memory that is only reserved"
+
+
 def state_from(path: str, status: os.stat_result) -> FileState:
+    _require_regular(path, status)
+    if is_on_fuse(status):
+        with File(path) as file:
+            return file.state
+    return FileState(path, status.st_size, status.st_ino, status.st_mtime_ns)
+
+
+def _require_regular(path: str, status: os.stat_result) -> None:
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe, socket or device"
         raise UnreadableError(
             path, f"is {kind}, not a regular file", "save the data to a file and name that"
         )
-    return FileState(path, status.st_size, status.st_ino, status.st_mtime_ns)

@@ -1,7 +1,12 @@
 import mmap
+import os
+from contextlib import suppress
 
 from tokshard.core.shard import FileState
+from tokshard.core.urls import is_url
+from tokshard.storage import system
 from tokshard.storage.files import reopen
+from tokshard.storage.identity import is_on_fuse
 from tokshard.storage.local import File, changed, unreadable
 
 
@@ -14,6 +19,15 @@ def map_file(state: FileState) -> mmap.mmap:
             raise unreadable(state.path, error) from error
         except ValueError as error:
             raise changed(state.path) from error
+
+
+def expose_mapped_writes(state: FileState) -> None:
+    """A write through a map changes the file's times only if the page was clean. So clean all."""
+    if not is_url(state.path):
+        with reopen(state) as file, suppress(OSError):
+            # There, a sync may upload a file that is still being written, or drop a cached one.
+            if not is_on_fuse(os.fstat(file.descriptor)):
+                system.write_back(file.descriptor)
 
 
 class MappedFile(File):

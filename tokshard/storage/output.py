@@ -13,10 +13,21 @@ from tokshard.core.shard import FileState
 from tokshard.core.urls import is_url
 from tokshard.storage import system
 from tokshard.storage.files import open_file, reopen, require_unchanged
+from tokshard.storage.identity import is_on_fuse
+from tokshard.storage.local import MORE_FILES, memory_advice
 
 _COPY_BYTES = 1 << 20
 _BACKGROUND_BYTES, _QUEUED_WRITES = 1 << 16, 8
 _WRITEBACK_BYTES = 16 << 20
+_ELSEWHERE = (
+    "write to a local disk and copy the result, or mount the folder so that files can be renamed "
+    "and written out of order"
+)
+_WAYS_OUT = {
+    errno.EMFILE: MORE_FILES,
+    errno.EPERM: f"check who owns the files; if the mount is at fault, {_ELSEWHERE}",
+    **dict.fromkeys((errno.ESPIPE, *system.UNSUPPORTED), _ELSEWHERE),
+}
 
 
 class Output:
@@ -64,12 +75,14 @@ class Output:
         """It can be read from here on, and is on the disk once `settle` has returned."""
         self._drain()
         if self._like:
-            like = os.stat(self._like)
-            for owner in ((-1, like.st_gid), (like.st_uid, -1)):
-                with contextlib.suppress(PermissionError):
-                    os.fchown(self._descriptor, *owner)
+            system.copy_owner(self._like, self._descriptor)
             system.copy_permissions(self._like, self.path)
-        if self._thread:
+        if is_on_fuse(os.fstat(self._descriptor)):
+            # Or the driver may set the time as it closes the file, while that is being checked.
+            system.touch(self.path)
+            self._sync()
+            self.close()
+        elif self._thread:
             self._queued.append(self._thread.submit(self._sync))
             self._thread.shutdown(wait=False)
         else:
@@ -151,7 +164,10 @@ def writing(place: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        place = error.filename or place
+        if error.errno == errno.ENOMEM:  # which is no fault of that place
+            raise TokshardError(f"out of memory; nothing is lost, so {memory_advice()}") from error
+        advice = _WAYS_OUT.get(error.errno or 0, "fix that and run the same command again")
         raise TokshardError(
-            f"{error.filename or place}: cannot write: {error.strerror}; nothing is lost, so fix "
-            "that and run the same command again"
+            f"{place}: cannot write: {error.strerror}; nothing is lost, so {advice}"
         ) from error

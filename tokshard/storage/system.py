@@ -3,14 +3,19 @@
 import contextlib
 import errno
 import os
+import resource
 import sys
+from collections.abc import Iterator
 
 # Linux cuts a read or a write of 2 GiB short, and macOS refuses it.
 _BYTES_PER_CALL = 1 << 30
 _FICLONE = 0x40049409
+_MOUNTS = "/proc/self/mountinfo"
 
 # How a file system says that it lacks a feature. On macOS, the first two are different numbers.
 UNSUPPORTED = frozenset((errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS))
+# How it declines to set an owner, a mode or a time. EINVAL is for an owner that it cannot map.
+_DECLINED = UNSUPPORTED | {errno.EPERM, errno.EACCES, errno.EINVAL}
 
 
 def usable_cores() -> int:
@@ -28,6 +33,44 @@ def core_cache_bytes() -> int:
     return 0
 
 
+def raise_file_limit(wanted: int) -> int:
+    """As far as this process may. Returns how many files it can then have open."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft, most = (wanted if each == resource.RLIM_INFINITY else each for each in limits)
+    if soft < (reachable := min(wanted, most)):
+        with contextlib.suppress(OSError, ValueError):  # macOS has a lower ceiling than it tells
+            resource.setrlimit(resource.RLIMIT_NOFILE, (reachable, limits[1]))
+            return reachable
+    return soft
+
+
+def address_space_limit() -> int | None:
+    """That of `ulimit -v`, in bytes."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def peak_address_space() -> int:
+    """In bytes, or 0 if the system does not tell."""
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        return sum(int(line.split()[1]) << 10 for line in status if line.startswith(b"VmPeak:"))
+    return 0
+
+
+def may_be_fuse(device: int) -> bool:
+    """Not if it is a disk, which spares most scans the list of mounts."""
+    return sys.platform == "linux" and os.major(device) == 0
+
+
+def fuse_devices() -> set[int]:
+    devices = set()
+    with contextlib.suppress(OSError), open(_MOUNTS, "rb") as mounts:
+        for mount, _, file_system in (line.partition(b" - ") for line in mounts):
+            if file_system.startswith((b"fuse ", b"fuse.")):
+                devices.add(os.makedev(*map(int, mount.split()[2].split(b":"))))
+    return devices
+
+
 def read_some(descriptor: int, byte_count: int, byte_offset: int) -> bytes:
     return os.pread(descriptor, min(byte_count, _BYTES_PER_CALL), byte_offset)
 
@@ -40,6 +83,12 @@ def start_writeback(descriptor: int, byte_offset: int, byte_count: int) -> None:
     """Sets the disk to work now, and not at the sync. Dirty pages stay cached."""
     if sys.platform == "linux":
         os.posix_fadvise(descriptor, byte_offset, byte_count, os.POSIX_FADV_DONTNEED)
+
+
+def write_back(descriptor: int) -> None:
+    """On Linux, a page that has been written back changes its file's times at its next write."""
+    if sys.platform == "linux":
+        os.fdatasync(descriptor)
 
 
 def sync(descriptor: int) -> None:
@@ -67,15 +116,43 @@ def share_blocks(source: int, target: int) -> bool:
     return False
 
 
+def copy_owner(source: str, target: int) -> None:
+    """As far as that is allowed."""
+    status = os.stat(source)
+    for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+        with _unless_declined():
+            os.fchown(target, *owner)
+
+
 def copy_permissions(source: str, target: str) -> None:
     """On Linux, with access lists. On macOS, `copystat` would copy the flag that locks a file."""
     import shutil
 
     if sys.platform == "linux":
-        shutil.copystat(source, target)
-        os.utime(target)  # rsync and caches must see that it changed
-    else:
-        shutil.copymode(source, target)
+        with _unless_declined():
+            shutil.copystat(source, target)
+        touch(target)  # rsync and caches must see that it changed
+    copy_mode(source, target)
+
+
+def touch(path: str) -> None:
+    with _unless_declined():
+        os.utime(path)
+
+
+def copy_mode(source: str, target: str) -> None:
+    """A mount that gives all its files one mode may refuse even to set that one."""
+    if (mode := os.stat(source).st_mode) != os.stat(target).st_mode:
+        os.chmod(target, mode & 0o7777)
+
+
+@contextlib.contextmanager
+def _unless_declined() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _DECLINED:
+            raise
 
 
 def can_be_read_again(path: str) -> bool:

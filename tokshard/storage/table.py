@@ -88,7 +88,12 @@ class Table:
             with suppress(OSError):
                 os.remove(self._path)
         elif self._failures == 3:
-            logger.info("%s cannot be used (%s), so the scan runs without it", self._path, error)
+            logger.info(
+                "%s cannot be used (%s), so the scan runs without it; it needs a disk with free "
+                "space and file locks",
+                self._path,
+                error,
+            )
 
     def _disconnect(self) -> None:
         if self._database:

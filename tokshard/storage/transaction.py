@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import filecmp
 import os
 import shutil
@@ -10,7 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tokshard.core.errors import TokshardError
 from tokshard.storage import journal, runs, system
-from tokshard.storage.journal import DONE, PENDING, STATE_FOLDER, Entry, Record
+from tokshard.storage.journal import DONE, PENDING, Entry, Record
+from tokshard.storage.locks import exclusive
 from tokshard.storage.output import Output, content_hash, sync_folder
 
 _NO_HARD_LINKS = {errno.EPERM, errno.EMLINK, errno.EXDEV, *system.UNSUPPORTED}
@@ -21,32 +21,6 @@ def locked(folder: str) -> Iterator[None]:
     """For a run that writes new files. If it is killed, `undo` can tell."""
     with exclusive(folder), runs.marked(folder):
         yield
-
-
-@contextlib.contextmanager
-def exclusive(folder: str) -> Iterator[None]:
-    """One writer a folder. The lock dies with its process."""
-    state = os.path.join(folder, STATE_FOLDER)
-    path = os.path.join(state, "lock")
-    os.makedirs(state, exist_ok=True)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder may have deleted this file after we opened it.
-            is_held = os.path.samestat(os.fstat(descriptor), os.stat(path))
-        except (BlockingIOError, FileNotFoundError):
-            is_held = False
-        if not is_held:
-            raise TokshardError(f"{folder or '.'}: another tokshard is writing here; wait for it")
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-                os.rmdir(state)
-    finally:
-        os.close(descriptor)
 
 
 class Transaction:
@@ -62,6 +36,12 @@ class Transaction:
         self.outputs[name] = Output(self.record.new(len(self.outputs)), like)
         return self.outputs[name]
 
+    def adopt(self, path: str) -> None:
+        """A finished file of the same file system, which keeps its name."""
+        output = self.create(os.path.basename(path))
+        output.close()
+        os.replace(path, output.path)
+
     def abandon(self) -> None:
         for output in self.outputs.values():
             output.close()
@@ -72,12 +52,13 @@ class Transaction:
     def _announce(self) -> list[Entry]:
         record, entries = self.record, []
         for name, output in self.outputs.items():
-            target, new = os.path.join(record.folder, name), os.stat(output.path)
+            target = os.path.join(record.folder, name)
             original = _size_and_time(target) if os.path.lexists(target) else None
             if original and not self.replaces:
                 raise _exists(target)
             digest = content_hash(output.path) if self.replaces else None
             output.settle()
+            new = os.stat(output.path)  # on some mounts, closing a file sets its time
             shared = original is not None and os.lstat(target).st_nlink > 1
             entries.append(Entry(name, new.st_size, new.st_mtime_ns, digest, original, shared))
         with contextlib.closing(Output(record.file("journal.tmp"))) as file:

@@ -8,7 +8,7 @@ from tokshard.formats.datatrove.sidecars import INDEX, SIDECARS, SUFFIX
 
 def _rewriting() -> Rewriting:
     # These import NumPy, which a scan does without.
-    from tokshard.formats.datatrove import writer
+    from tokshard.formats.datatrove import nanotron, writer
 
     return Rewriting(
         types=(UINT16, UINT32),
@@ -16,6 +16,7 @@ def _rewriting() -> Rewriting:
         recover=writer.recover,
         sidecars=writer.rewritten_sidecars,
         after_new_rows=writer.consequences,
+        after_conversion=nanotron.what_to_configure,
         index_writer=lambda *arguments: writer.DsWriter(*arguments, with_tokens=False),
         mask_writer=writer.mask_writer,
     )

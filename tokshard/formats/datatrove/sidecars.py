@@ -44,7 +44,8 @@ class Metadata(NamedTuple):
         thousands, digits = divmod(len(str(self.token_count)) - 1, 3)
         prefix = ("", *"kMGTPE")[thousands]
         rounded = f"{self.token_count / 1000**thousands:.{2 - digits}f} {prefix}T"
-        text = f"{self.tokenizer}|{self.width}\n{self.token_count}\n{rounded}"
+        first_line = f"{self.tokenizer}|{self.width}" if self.width else self.tokenizer
+        text = f"{first_line}\n{self.token_count}\n{rounded}"
         return text.encode(errors="surrogateescape")
 
     def is_certainly_not_from(self, tokenizer: Tokenizer) -> bool:

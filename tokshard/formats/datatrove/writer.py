@@ -12,7 +12,9 @@ from tokshard.formats.base import Create, Origin, Writer
 from tokshard.formats.common.flat import FlatWriter
 from tokshard.formats.common.recovery import Clues, Recovery, Remedy, Unfixable
 from tokshard.formats.common.reindex import recover_rows
-from tokshard.formats.datatrove.sidecars import INDEX, LOSS, METADATA, UNKNOWN_TOKENIZER, Metadata
+from tokshard.formats.datatrove.nanotron import loadable_metadata
+from tokshard.formats.datatrove.sidecars import INDEX, LOSS, METADATA, Metadata
+from tokshard.storage.files import reopen
 from tokshard.storage.paths import lexists
 from tokshard.tokens.offsets import Offsets, document_lengths
 
@@ -49,6 +51,13 @@ def mask_writer(create: Create, name: str) -> FlatWriter:
     return FlatWriter(create(name + LOSS), 1, lambda _: b"")
 
 
+def _states_width(shard: Shard) -> bool:
+    """A repair keeps the form of the first line, because nanotron goes by it."""
+    [state] = (each for each in shard.companions if each.path.endswith(METADATA))
+    with reopen(state) as file:
+        return bool((metadata := Metadata.read(file)) and metadata.width)
+
+
 class DsWriter(Writer):
     def __init__(
         self, create: Create, name: str, dtype: TokenType, origin: Origin, *, with_tokens: bool
@@ -58,7 +67,11 @@ class DsWriter(Writer):
         if original:
             suffixes = [path.removeprefix(original.path) for path in rewritten_sidecars(original)]
         self._outputs = {suffix: create(name + suffix) for suffix in [""] * with_tokens + suffixes}
-        self._metadata = Metadata(origin.tokenizer_name or UNKNOWN_TOKENIZER, dtype.width, 0)
+        if original and original.tokenizer_name is not None:
+            width = dtype.width if _states_width(original) else None
+            self._metadata = Metadata(original.tokenizer_name, width, 0)
+        else:
+            self._metadata = loadable_metadata(origin, dtype)
         self._end = 0
 
     def add_tokens(self, data: memoryview) -> None:

@@ -11,7 +11,7 @@ from tokshard.formats.megatron.pair import TRAITS, index_path, read_header
 def rewriting(*, lists_documents: bool = True) -> Rewriting:
     # These import NumPy, which a scan does without.
     from tokshard.formats.megatron.recovery import recover
-    from tokshard.formats.megatron.stale import stale_caches
+    from tokshard.formats.megatron.stale import caches_beside
     from tokshard.formats.megatron.writer import PairWriter
 
     writer = partial(PairWriter, lists_documents=lists_documents)
@@ -20,7 +20,7 @@ def rewriting(*, lists_documents: bool = True) -> Rewriting:
         writer=partial(writer, with_tokens=True),
         recover=partial(recover, lists_documents=lists_documents),
         sidecars=lambda shard: [index_path(shard.path)],
-        after_new_rows=stale_caches,
+        caches_beside=caches_beside,
         index_writer=partial(writer, with_tokens=False),
         holds_sequences=lists_documents,
     )

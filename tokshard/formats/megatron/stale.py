@@ -12,7 +12,7 @@ from tokshard.storage.call import per_call
 from tokshard.storage.paths import isdir, listdir
 
 
-def stale_caches(shard: Shard) -> str:
+def caches_beside(shard: Shard) -> list[str]:
     prefix = prefix_of(shard.path)
     folder, name = os.path.split(prefix)
     if is_url(folder):
@@ -21,12 +21,16 @@ def stale_caches(shard: Shard) -> str:
         maps = _listed_folder()(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
     places = [f"{prefix}_*_indexmap_*"] * any(each.startswith(f"{name}_") for each in maps)
     with suppress(RefusedError):  # a signed link opens nothing else
-        places += filter(isdir, [os.path.join(prefix, "cache")])
-    nearby = "".join(f"{place}, and " for place in places)
-    return (
-        f"Megatron's cached sample order for this set becomes stale: delete {nearby}any under the "
-        "run's --data-cache-path; a resumed run will then see the data in another order"
-    )
+        if isdir(cache := os.path.join(prefix, "cache")) and _may_hold_files(cache):
+            places.append(cache)
+    return places
+
+
+def _may_hold_files(folder: str) -> bool:
+    try:
+        return bool(listdir(folder))
+    except OSError:
+        return True
 
 
 def _index_maps(folder: str, _modified_ns: int) -> list[str]:
