@@ -6,6 +6,7 @@ from tokshard.cli.report_files import write_reports
 from tokshard.core.catalogue import RULES
 from tokshard.core.findings import Example, found
 from tokshard.core.report import Report, ShardReport
+from tokshard.reports.steps import Steps
 
 TOKENS = 100_000_000
 NEXT_COMMAND = "tokshard repair data --vocab 50257"
@@ -32,7 +33,7 @@ AWKWARD = {
 
 def publish(report, *paths, next_command=NEXT_COMMAND, ended=1_800_000_000.5):
     paths = [str(path) for path in paths]
-    write_reports(report, paths, next_command=next_command, began=ended - 12.5, ended=ended)
+    write_reports(report, paths, steps=Steps(next_command), began=ended - 12.5, ended=ended)
 
 
 def report_of(shards=(), findings=(), strict=False, **rest):

@@ -47,7 +47,8 @@ def reread(report):
 
 
 def without_provenance(report):
-    whole = report.to_dict()
+    whole = report.to_dict() | {"changes": None}
+    whole["findings"] = [finding | {"change": None} for finding in whole["findings"]]
     return whole | {"shards": [shard | {"cached": None} for shard in whole["shards"]]}
 
 

@@ -16,8 +16,10 @@ from tokshard.config.salvage import salvage_config
 from tokshard.core.findings import found
 from tokshard.core.report import Report
 from tokshard.core.urls import without_secrets
+from tokshard.reports.steps import Steps
 
 _HELP = ("-h", "--help")
+_INPUTS = ("--manifest", "--baseline", "--from")
 
 
 class _Typed(NamedTuple):
@@ -33,7 +35,7 @@ def publish_failure(
     report = Report(shards=(), findings=(failure,), vocab=None, strict=False)
     for path in _named_reports(words) if owed is None else owed:
         try:
-            write_reports(report, [path], next_command="", began=began, ended=time.time())
+            write_reports(report, [path], steps=Steps(), began=began, ended=time.time())
         except Exception as error:  # the other reports are still due
             if holds_report(path):
                 complain(f"{path}: still shows an earlier scan, since writing it failed ({error})")
@@ -47,9 +49,9 @@ def _named_reports(words: Sequence[str]) -> list[str]:
     usual = [*filter(os.path.lexists, USUAL_FILES)][:1]
     configs = values.get("--config", usual)[-1:]
     reports = values.get("--report", [])
-    inputs = [*configs, *values.get("--manifest", ()), *values.get("--from", ())]
+    inputs = [*configs, *(path for flag in _INPUTS for path in values.get(flag, ()))]
     for config in map(salvage_config, () if "--no-config" in values else configs):
-        inputs += config.manifests
+        inputs += config.inputs
         # As in `make_job`, a run on a part of the config's paths does not speak for them all.
         is_partial = "--source" in values or (config.has_paths and has_paths)
         reports = reports or ([] if is_partial else config.reports)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tokshard.core.errors import TokshardError
 from tokshard.core.report import Report
+from tokshard.reports.steps import Steps
 from tokshard.storage.atomic import replace_file, require_writable
 from tokshard.storage.files import open_file
 
@@ -17,7 +18,7 @@ _MAX_PREVIOUS_BYTES = 1 << 20
 
 class _FinishedScan(NamedTuple):
     report: Report
-    next_command: str
+    steps: Steps
     began: float
     ended: float
 
@@ -61,13 +62,13 @@ def write_reports(
     report: Report,
     paths: Sequence[str],
     *,
-    next_command: str,
+    steps: Steps,
     began: float,
     ended: float,
     written: Callable[[str], object] = lambda path: None,
 ) -> None:
     """Tries every path before it raises. Times are Unix seconds."""
-    run, failures = _FinishedScan(report, next_command, began, ended), []
+    run, failures = _FinishedScan(report, steps, began, ended), []
     for path in dict.fromkeys(paths):
         try:
             replace_file(path, _format(path).render(run, path).encode())
@@ -115,13 +116,13 @@ def _prometheus(run: _FinishedScan, path: str) -> str:
 def _markdown(run: _FinishedScan, _path: str) -> str:
     from tokshard.reports.markdown import render_markdown
 
-    return render_markdown(run.report, run.next_command)
+    return render_markdown(run.report, run.steps)
 
 
 def _page(run: _FinishedScan, _path: str) -> str:
     from tokshard.reports.page import render_page
 
-    return render_page(run.report, run.next_command, run.began, run.ended)
+    return render_page(run.report, run.steps, run.began, run.ended)
 
 
 _FORMATS = {

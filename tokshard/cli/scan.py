@@ -9,6 +9,7 @@ from tokshard.cli.terminal import paint, progress_bar, show, show_json
 from tokshard.config.file import USUAL_FILES
 from tokshard.core.report import Report
 from tokshard.judge.verdict import run_scan
+from tokshard.reports.steps import Steps
 from tokshard.reports.text import render_scan
 
 
@@ -36,6 +37,8 @@ def scan(as_json: bool, **flags: Any) -> int:
 
         inputs = {
             "manifest": [job.whole.manifest],
+            # Or tonight's damage would be accepted tomorrow, with nobody having seen it.
+            "baseline": [job.whole.baseline],
             "config": [flags["config"], *USUAL_FILES],
             "list of paths": [flags["from_file"]],
             "tokenizer": [flags["tokenizer"]],
@@ -52,24 +55,24 @@ def scan(as_json: bool, **flags: Any) -> int:
             report = scan_and_list(job, job.whole.places, progress)
         else:
             report = run_scan(job, progress)
-    command, look = "", None
+    steps = Steps()
     if report.findings:
-        from tokshard.cli.suggestions import first_look, first_repair
+        from tokshard.cli.suggestions import steps_after
 
-        command, look = first_repair(job, flags, report), first_look(job, flags, report)
+        steps = steps_after(job, flags, report)
     try:
-        _publish(report, command, attempt)
+        _publish(report, steps, attempt)
     finally:
         if as_json:
             show_json(report.to_dict())
         else:
-            show(render_scan(report, command, look, paint))
+            show(render_scan(report, steps, paint))
     return report.exit_status
 
 
-def _publish(report: Report, command: str, attempt: Attempt) -> None:
+def _publish(report: Report, steps: Steps, attempt: Attempt) -> None:
     if owed := attempt.owed:
         from tokshard.cli.report_files import write_reports
 
         times = {"began": attempt.began, "ended": time.time()}
-        write_reports(report, [*owed], next_command=command, written=owed.remove, **times)
+        write_reports(report, [*owed], steps=steps, written=owed.remove, **times)

@@ -1,8 +1,11 @@
 """Commands that carry on from the one that was typed, on the same shards and with its settings."""
 
+import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+from tokshard.core.findings import Finding
 from tokshard.core.job import Job, Source
 from tokshard.core.report import Report
 from tokshard.dataset.discovery import discover
@@ -16,6 +19,7 @@ from tokshard.reports.commands import (
     repair_flags,
     show_command,
 )
+from tokshard.reports.steps import Steps
 from tokshard.storage.system import can_be_read_again
 
 Flags = Mapping[str, Any]
@@ -25,7 +29,14 @@ def config_flags(flags: Flags) -> list[str]:
     return flag_words(("no-config", flags["no_config"]), ("config", flags["config"]))
 
 
-def first_repair(job: Job, flags: Flags, report: Report) -> str:
+def steps_after(job: Job, flags: Flags, report: Report) -> Steps:
+    folder = None
+    with suppress(OSError):  # it may have been deleted
+        folder = os.getcwd()
+    return Steps(_first_repair(job, flags, report), _looking(job, flags, report), folder)
+
+
+def _first_repair(job: Job, flags: Flags, report: Report) -> str:
     """A plan for the first source that has something to fix."""
     findings = fixable(report.findings)
     source = _source_of(job, report, {each.path for each in findings})
@@ -39,20 +50,17 @@ def first_repair(job: Job, flags: Flags, report: Report) -> str:
     )
 
 
-def first_look(job: Job, flags: Flags, report: Report) -> str | None:
-    """The tokens around the worst finding that lies among them."""
-    readable = {shard.path for shard in report.shards if shard.min_token is not None}
-    places = (
-        (each.path, each.examples[0].token_offset)
-        for severity in ("error", "warning")
-        for each in report.findings
-        if each.severity == severity and each.examples and not each.examples[0].file
-    )
-    for path, offset in places:
-        if path is not None and path in readable and offset is not None:
-            settings = _source_of(job, report, {path}).settings
-            return show_command(path, f"--at {offset}", settings, config_flags(flags))
-    return None
+def _looking(job: Job, flags: Flags, report: Report) -> Callable[[Finding], str | None]:
+    settings = {source.name: source.settings for source in job.sources}
+    readable = {s.path: settings[s.source] for s in report.shards if s.min_token is not None}
+
+    def look(finding: Finding) -> str | None:
+        path, first = finding.path or "", next(iter(finding.examples), None)
+        if path not in readable or first is None or first.file or first.token_offset is None:
+            return None
+        return show_command(path, f"--at {first.token_offset}", readable[path], config_flags(flags))
+
+    return look
 
 
 def look_at(job: Job, flags: Flags) -> Callable[[str, int], str]:

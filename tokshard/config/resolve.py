@@ -126,6 +126,7 @@ def _resolver() -> Callable[[Values], Settings]:
             find_trainer(settings.trainer)
         require_local_output(settings.scan_cache)
         manifest, benchmarks = settings.manifest, tuple(map(admit, settings.benchmarks))
+        settings = replace(settings, baseline=settings.baseline and admit(settings.baseline))
         return replace(settings, manifest=manifest and admit(manifest), benchmarks=benchmarks)
 
     return resolve

@@ -15,12 +15,12 @@ from tokshard.storage.text import decode, read_whole
 _HEADER = r"[ \t]*\[+[ \t]*[A-Za-z_]"
 _KEY = r"""[ \t]*[\w."'-]+[ \t]*="""
 _OUR_HEADER = r"(?m)^[ \t]*\[+[ \t]*tool\.tokshard\b"
-_OUR_KEYS = r"""[ \t]*["']?(report|manifest|paths|from)["']?[ \t]*="""
+_OUR_KEYS = r"""[ \t]*["']?(report|manifest|baseline|paths|from)["']?[ \t]*="""
 
 
 class Salvaged(NamedTuple):
     reports: list[str]
-    manifests: list[str]
+    inputs: list[str]  # manifests and baselines
     has_paths: bool
 
 
@@ -35,7 +35,7 @@ def salvage_config(path: str) -> Salvaged:
         tables = [*_statements(path, text)]
     return Salvaged(
         [*_files(path, tables, "report")],
-        [*_files(path, tables, "manifest")],
+        [*_files(path, tables, "manifest"), *_files(path, tables, "baseline")],
         has_paths=any(table.get("paths") or table.get("from") for table in tables),
     )
 

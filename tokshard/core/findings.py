@@ -1,11 +1,15 @@
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from tokshard.core.catalogue import INSERTING_RULES, RULES, Fix, Severity
 from tokshard.core.errors import TokshardError, UnreadableError
 
 MAX_EXAMPLES = 5
+SEVERITIES = ("error", "warning", "note")
+
+# "worse" has a higher count or severity. "different" has other places or figures.
+Change = Literal["new", "worse", "different"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,6 +24,7 @@ class Example:
     sequence: int | None = None
     file: str | None = None  # what `byte_offset` is in, where that is not the finding's path
     context: str | None = None  # the text around the place, if a tokenizer was given
+    token_span: tuple[int, int] | None = None  # the token's own characters in `context`
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,16 +41,22 @@ class Finding:
     examples: tuple[Example, ...]
     # A setting under which the data would be healthy, as a flag. No repair is advised then.
     explained_by: str | None = None
+    missing: tuple[str, ...] = ()  # the shards of a gap
+    # These two say how it compares with other scans, and nothing about the data.
+    change: Change | None = field(default=None, compare=False)  # since the last run
+    in_baseline: bool | None = field(default=None, compare=False)  # None without a baseline
 
     def to_dict(self) -> dict[str, Any]:
-        fields = asdict(self)
-        if self.explained_by is None:
-            del fields["explained_by"]
+        fields = asdict(self) | {"missing": list(self.missing) or None}
         fields["examples"] = [
-            {key: value for key, value in example.items() if value is not None or key in _ALWAYS}
+            {
+                key: value
+                for key, value in example.items()
+                if key in _ALWAYS or (value is not None and key != "token_span")
+            }
             for example in fields["examples"]
         ]
-        return fields
+        return {key: value for key, value in fields.items() if value is not None or key == "path"}
 
 
 def as_error(finding: Finding) -> TokshardError:
@@ -55,6 +66,11 @@ def as_error(finding: Finding) -> TokshardError:
 def as_finding(path: str, error: UnreadableError) -> Finding:
     subject = "" if error.path == path else f"{error.path} "
     return found("unreadable", path, subject + error.cause, error.advice)
+
+
+def urgency(finding: Finding) -> tuple[bool, int, bool]:
+    """A sort key: what no baseline accepts comes first, then the gravest, then what is new."""
+    return bool(finding.in_baseline), SEVERITIES.index(finding.severity), not finding.change
 
 
 def is_repair_advised(finding: Finding) -> bool:

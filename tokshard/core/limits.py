@@ -39,6 +39,7 @@ LIST_BYTES = Limit(
 MANIFEST_BYTES = Limit(
     1024 * _MIB, "bytes", "a manifest", f"{_CHECK}; record a larger set in several parts"
 )
+BASELINE_BYTES = Limit(1024 * _MIB, "bytes", "a baseline", _CHECK)
 TOKENIZER_BYTES = Limit(128 * _MIB, "bytes", "a tokenizer's or model's file", _CHECK)
 TOKENIZER_IDS = Limit(1 << 24, "ids", "a tokenizer", f"{_CHECK}, or pass the size with --vocab")
 INDEX_PAGE_BYTES = Limit(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
+from tokshard.core.changes import Changes
 from tokshard.core.delimiter import Delimiter, Position
 from tokshard.core.findings import Finding
 from tokshard.core.searches import BenchmarkTotals
@@ -41,6 +42,7 @@ class ShardReport:
     reason: str | None = None  # why the file was skipped
     source: str | None = None  # the name of its [[source]] table
     cached: bool = False  # its tokens were not read again
+    missing_tokens: int = 0  # which its header or index declares, but which were cut off
 
     @property
     def is_unproven(self) -> bool:
@@ -77,6 +79,7 @@ class Report:
     # If they were measured: entry n counts the documents whose length in tokens has n bits.
     document_lengths: tuple[int, ...] | None = None
     benchmarks: tuple[BenchmarkTotals, ...] = ()
+    changes: Changes | None = None  # if the scan cache knows an earlier run
 
     @property
     def ok(self) -> bool:
@@ -87,9 +90,12 @@ class Report:
         """What `tokshard scan` exits with: 0 if all is well, 1 for bad data, 2 if incomplete."""
         if any(finding.rule == "unreadable" for finding in self.findings):
             return 2
-        totals = self.totals
-        unchecked = any(shard.is_unproven for shard in self.shards)
-        return int(totals.errors > 0 or (self.strict and (totals.warnings > 0 or unchecked)))
+        is_unproven = self.strict and any(shard.is_unproven for shard in self.shards)
+        return int(is_unproven or any(map(self.fails_on, self.findings)))
+
+    def fails_on(self, finding: Finding) -> bool:
+        failing = ("error", "warning") if self.strict else ("error",)
+        return finding.severity in failing and not finding.in_baseline
 
     @property
     def totals(self) -> Totals:
@@ -128,6 +134,7 @@ class Report:
             "totals": asdict(self.totals),
             "sources": [{"name": name, **asdict(totals)} for name, totals in self.sources.items()],
             "benchmarks": [*map(asdict, self.benchmarks)],
+            "changes": self.changes and self.changes.to_dict(),
             "shards": [shard.to_dict() for shard in self.shards],
             "findings": [finding.to_dict() for finding in self.findings],
         }

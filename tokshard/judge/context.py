@@ -47,4 +47,7 @@ def _decoded(example: Example, shard: Shard, tokenizer: Tokenizer) -> Example:
     with TokenSource.of(shard) as source:
         before = as_text(source.ids(offset - _TOKENS, offset), tokenizer)
         after = as_text(source.ids(offset, offset + _TOKENS + 1), tokenizer, goes_on=True)
-    return replace(example, context=f"{before[-_CHARACTERS:]}»{after[:_CHARACTERS]}")
+        own = as_text(source.ids(offset, offset + 1), tokenizer, goes_on=True)
+    before, after = f"{before[-_CHARACTERS:]}»", after[:_CHARACTERS]
+    span = len(before), len(before) + min(len(own), len(after))
+    return replace(example, context=before + after, token_span=span)

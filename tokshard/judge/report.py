@@ -115,6 +115,7 @@ def _describe(
         eot=delimiter,
         source=source.name,
         cached=is_cached,
+        missing_tokens=0 if shard.filler_tokens else shard.missing_tokens,
     )
 
 

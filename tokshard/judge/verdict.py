@@ -1,6 +1,6 @@
 """The one judge. Every command that says whether a set is sound says it with this."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -16,6 +16,7 @@ from tokshard.dataset.members import Unread
 from tokshard.dataset.model import Dataset, Series
 from tokshard.judge.context import with_context
 from tokshard.judge.duplicate_shards import judge_duplicate_shards, named_twice
+from tokshard.judge.holes import with_missing
 from tokshard.judge.names import judge_names_and_sizes
 from tokshard.judge.report import make_report
 from tokshard.judge.surroundings import cross_check
@@ -30,9 +31,27 @@ from tokshard.rules.sources import mixed_sources
 from tokshard.workers.progress import Progress
 
 
-def run_scan(job: Job, progress: Progress | None = None) -> Report:
+def run_scan(
+    job: Job,
+    progress: Progress | None = None,
+    look_again: Callable[[Dataset, Reading, Report], None] | None = None,
+) -> Report:
+    """A run counts as the last one only if `look_again` has ended well too."""
+    baseline = None
+    if job.whole.baseline is not None:
+        from tokshard.records.baseline import read_baseline, with_baseline
+
+        baseline = read_baseline(job.whole.baseline)  # so that a bad one costs no scan
     with Reading(job.whole, progress) as reading:
-        return judge(read_for_judging(job, reading), reading)
+        dataset = read_for_judging(job, reading)
+        report = judge(dataset, reading)
+        if look_again:
+            look_again(dataset, reading, report)
+    if job.whole.scan_cache:
+        from tokshard.judge.news import with_news
+
+        report = with_news(report, dataset, reading.hashes, job.whole.scan_cache)
+    return with_baseline(report, baseline) if baseline else report
 
 
 def read_for_judging(job: Job, reading: Reading) -> Dataset:
@@ -119,7 +138,7 @@ def _about_totals(dataset: Dataset, settings: Settings, name: str | None) -> Ite
 
 
 def _about_the_set(dataset: Dataset, reading: Reading) -> Iterator[Finding]:
-    yield from judge_names_and_sizes(dataset)
+    yield from with_missing(judge_names_and_sizes(dataset), dataset)
     yield from judge_duplicate_shards(dataset, reading)
     yield from mixed_sources(dataset.series)
     # A plain scan imports neither of the rest.

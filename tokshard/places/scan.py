@@ -16,7 +16,7 @@ from tokshard.dataset.members import Evidence, Member
 from tokshard.dataset.model import Dataset
 from tokshard.dataset.roles import held_out
 from tokshard.judge.duplicate_documents import find_copies, is_tiny
-from tokshard.judge.verdict import judge, read_for_judging
+from tokshard.judge.verdict import run_scan
 from tokshard.places.finders import Finder, Finders
 from tokshard.reading.reading import Reading
 from tokshard.records.ledger import LedgerRows
@@ -31,15 +31,16 @@ Line = dict[str, Any]
 
 
 def scan_and_list(job: Job, path: str, progress: Progress | None = None) -> Report:
-    with writing_places(path) as writer, Reading(job.whole, progress) as reading:
+    with writing_places(path) as writer:
         assert writer is not None
-        dataset = read_for_judging(job, reading)
-        report = judge(dataset, reading)
-        lister = _Lister(dataset, reading, writer)
-        for finding in report.findings:
-            lister.list_places(finding)
-        lister.list_copies({(each.rule, each.path) for each in report.findings})
-    return report
+        return run_scan(job, progress, partial(_list_all, writer))
+
+
+def _list_all(writer: PlacesWriter, dataset: Dataset, reading: Reading, report: Report) -> None:
+    lister = _Lister(dataset, reading, writer)
+    for finding in report.findings:
+        lister.list_places(finding)
+    lister.list_copies({(each.rule, each.path) for each in report.findings})
 
 
 class _Lister:

@@ -7,6 +7,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from tokshard.core.report import Report
 from tokshard.core.wording import printable
+from tokshard.reports.news import change_counts
 from tokshard.reports.outline import Subject, plain, subjects
 from tokshard.reports.text import as_text, fault_paragraphs
 
@@ -14,8 +15,12 @@ from tokshard.reports.text import as_text, fault_paragraphs
 def render_junit(report: Report, began: float, ended: float) -> str:
     suite = TestSuite("tokshard")
     suite.timestamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(began))
+    if report.changes:
+        for subject, counts in change_counts(report).items():
+            for change, count in counts.items():
+                suite.add_property(f"{subject}.{change}", str(count))
     # In one call, because each call counts all the cases again.
-    suite.add_testcases([_case(subject, report.strict) for subject in subjects(report)])
+    suite.add_testcases([_case(subject, report) for subject in subjects(report)])
     root = JUnitXml("tokshard")
     root.add_testsuite(suite)
     root.update_statistics()  # type: ignore[no-untyped-call]
@@ -25,7 +30,7 @@ def render_junit(report: Report, began: float, ended: float) -> str:
     return xml.getvalue().decode() + "\n"
 
 
-def _case(subject: Subject, strict: bool) -> TestCase:
+def _case(subject: Subject, report: Report) -> TestCase:
     """All text goes through `printable`: XML cannot hold controls, even as references."""
     shard = subject.shard
     case = TestCase(printable(subject.name), "tokshard.shards" if shard else "tokshard.set")
@@ -33,7 +38,7 @@ def _case(subject: Subject, strict: bool) -> TestCase:
     if shard and shard.not_checked:
         paragraphs.append([f"not checked: {', '.join(shard.not_checked)}"])
     details = as_text(*paragraphs)
-    if fault := _fault(subject, strict):
+    if fault := _fault(subject, report):
         fault.text = details
         case.result = [fault]
         return case
@@ -44,12 +49,11 @@ def _case(subject: Subject, strict: bool) -> TestCase:
     return case
 
 
-def _fault(subject: Subject, strict: bool) -> Error | Failure | None:
-    failing = ("error", "warning") if strict else ("error",)
-    if faults := [finding for finding in subject.findings if finding.severity in failing]:
+def _fault(subject: Subject, report: Report) -> Error | Failure | None:
+    if faults := [*filter(report.fails_on, subject.findings)]:
         kind = Error if subject.is_unreadable else Failure
         return kind(printable(f"{faults[0].rule}: {faults[0].message}"), faults[0].rule)
-    if strict and subject.shard and subject.shard.is_unproven:
+    if report.strict and subject.shard and subject.shard.is_unproven:
         return Failure(
             "--strict fails a shard whose ids or lengths were not checked", "not-checked"
         )

@@ -5,18 +5,20 @@ from collections.abc import Iterator, Sequence
 
 from tokshard.core.report import Report, Totals
 from tokshard.core.wording import counted, printable
-from tokshard.reports.outline import closing_lines, plain, tallies
-from tokshard.reports.text import fault_paragraphs, verdict_line
+from tokshard.reports.news import news_lines
+from tokshard.reports.outline import plain, tallies
+from tokshard.reports.steps import Steps
+from tokshard.reports.text import fault_paragraphs, step_lines, summary_lines, verdict_line
 
 # GitHub drops a step summary above 1 MiB, and refuses a comment above 65,536 characters.
 MAX_BYTES = 60_000
 _LEFT_OUT = "Some parts did not fit in this summary. The JSON and HTML reports hold everything."
 
 
-def render_markdown(report: Report, next_command: str) -> str:
+def render_markdown(report: Report, steps: Steps) -> str:
     """A block that does not fit is left out whole, so that no fence or command is cut."""
     kept, room, is_whole = [], MAX_BYTES - len(_LEFT_OUT) - 1, True
-    for block in _blocks(report, next_command):
+    for block in _blocks(report, steps):
         if (size := len(block.encode()) + 2) <= room:
             kept.append(block)
             room -= size
@@ -25,18 +27,20 @@ def render_markdown(report: Report, next_command: str) -> str:
     return "\n\n".join(kept if is_whole else [*kept, _LEFT_OUT]) + "\n"
 
 
-def _blocks(report: Report, next_command: str) -> Iterator[str]:
+def _blocks(report: Report, steps: Steps) -> Iterator[str]:
     yield f"### {_prose(verdict_line(report, plain))}"
     cached = sum(shard.cached for shard in report.shards)
     from_cache = f"; {counted(cached, 'shard')} from the scan cache" if cached else ""
     yield f"tokshard scan of {_size(report.totals)}{from_cache}."
+    if news := [*news_lines(report)]:
+        yield _code_block(news)
     if rows := [
         f"| {severity} | `{rule.name}` | {count:,} | {_prose(rule.summary)} |"
         for severity, rule, count in tallies(report)
     ]:
         head = ["| severity | rule | findings | meaning |", "| --- | --- | ---: | --- |"]
         yield "\n".join(head + rows)
-    if lines := closing_lines(report, next_command):
+    if lines := [*summary_lines(report), *step_lines(report, steps)]:
         yield _code_block(lines)
     if sources := [
         f"- {_code(name)}: {counted(totals.errors, 'error')} and "

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from tokshard.core.catalogue import RULES, Rule, Severity
-from tokshard.core.findings import Finding
+from tokshard.core.findings import SEVERITIES, Finding
 from tokshard.core.report import Report, ShardReport
-from tokshard.reports.text import SEVERITIES, summary_lines, verdict_line
 
 
 class Subject(NamedTuple):
@@ -55,12 +54,6 @@ def tallies(report: Report) -> list[RuleCount]:
     return _worst_first(
         RuleCount(severity, RULES[rule], count) for (severity, rule), count in counts.most_common()
     )
-
-
-def closing_lines(report: Report, next_command: str) -> list[str]:
-    """The text report's last paragraph, without the verdict, which the files put first."""
-    verdict = verdict_line(report, plain)
-    return [line for line in summary_lines(report, next_command, plain) if line != verdict]
 
 
 def length_bins(counts: Sequence[int]) -> list[tuple[str, int]]:

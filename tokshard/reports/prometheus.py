@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tokshard.core.catalogue import RULES, Severity
 from tokshard.core.report import Report, Status
 from tokshard.core.wording import printable
+from tokshard.reports.news import change_counts
 
 _LAST_SUCCESS = "tokshard_last_success_timestamp_seconds"
 
@@ -39,6 +40,7 @@ def render_prometheus(report: Report, name: str, previous: str, began: float, en
 
     last_success = ended if report.ok else _last_success(previous, ended)
     cached = sum(shard.cached for shard in report.shards)
+    accepted = sum(bool(finding.in_baseline) for finding in report.findings)
     for metric, meaning, value in (
         ("tokshard_exit_status", "0 if all is well, 1 bad data, 2 incomplete.", report.exit_status),
         ("tokshard_last_run_timestamp_seconds", "When the last scan ended.", ended),
@@ -47,6 +49,7 @@ def render_prometheus(report: Report, name: str, previous: str, began: float, en
         ("tokshard_tokens", "Tokens in the set.", totals.tokens),
         ("tokshard_documents", "Documents that could be counted.", totals.documents or 0),
         ("tokshard_cached_shards", "Shards that came from the scan cache.", cached),
+        ("tokshard_baseline_findings", "Findings that the baseline accepts.", accepted),
     ):
         gauge(metric, meaning).add_metric([label], value)
 
@@ -59,6 +62,12 @@ def render_prometheus(report: Report, name: str, previous: str, began: float, en
     kinds = Counter((finding.rule, finding.severity) for finding in report.findings)
     for rule, severity in product(RULES, get_args(Severity)):
         findings.add_metric([label, rule, severity], kinds[rule, severity])
+
+    for subject, counts in change_counts(report).items():
+        meaning = f"How the {subject} differ from those of the last run."
+        changed = gauge(f"tokshard_changed_{subject}", meaning, "change")
+        for change, count in counts.items():
+            changed.add_metric([label, change], count)
     return generate_latest(_Collector(families)).decode()
 
 

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tokshard.core.findings import Example, Finding
+from tokshard.core.findings import Example, Finding, urgency
 from tokshard.core.report import Report, ShardReport
 from tokshard.core.wording import counted, printable
-from tokshard.reports.commands import ONLY_A_PLAN, fixable
+from tokshard.reports.news import news_lines, standing
+from tokshard.reports.steps import Steps
 
 # Takes text and its role (a severity or "ok"), and may add colour.
 Paint = Callable[[str, str], str]
 
 SHOWN = 3
-SEVERITIES = ("error", "warning", "note")
 _SOURCES = {
     "stated": "stated",
     "index": "from the index",
@@ -22,9 +22,14 @@ _SOURCES = {
 }
 
 
-def render_scan(report: Report, repair_command: str, show_command: str | None, paint: Paint) -> str:
-    summary = summary_lines(report, repair_command, paint, show_command)
-    return as_text(*fault_paragraphs(report.findings, paint), summary)
+def render_scan(report: Report, steps: Steps, paint: Paint) -> str:
+    closing = [*summary_lines(report), verdict_line(report, paint), *step_lines(report, steps)]
+    return as_text(*fault_paragraphs(report.findings, paint), news_lines(report), closing)
+
+
+def step_lines(report: Report, steps: Steps) -> Iterator[str]:
+    for label, command, remark in steps.after(report):
+        yield f"{label}: {command}" + (f"  # {remark}" if remark else "")
 
 
 def as_text(*paragraphs: Iterable[str]) -> str:
@@ -40,20 +45,26 @@ def first_and_more(paths: Sequence[str]) -> str:
 
 
 def fault_paragraphs(findings: Sequence[Finding], paint: Paint) -> list[list[str]]:
-    groups: dict[tuple[str, str, str], list[Finding]] = {}
-    for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
-        groups.setdefault((finding.severity, finding.rule, finding.advice), []).append(finding)
+    return [list(_fault(group, paint)) for group in like_findings(findings)]
+
+
+def like_findings(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """In groups, the most urgent first. What is new is never lumped with what is known."""
+    groups: dict[tuple[str, ...], list[Finding]] = {}
+    for each in sorted(findings, key=urgency):
+        groups.setdefault((each.severity, each.rule, standing(each), each.advice), []).append(each)
     # Advice may quote a shard's own ids. Past a few variants, it is one fault again.
-    variants = Counter(key[:2] for key in groups)
+    variants = Counter(key[:-1] for key in groups)
     merged: dict[tuple[str, ...], list[Finding]] = {}
     for key, group in groups.items():
-        merged.setdefault(key if variants[key[:2]] <= SHOWN else key[:2], []).extend(group)
-    return [list(_fault(group, paint)) for group in merged.values()]
+        merged.setdefault(key if variants[key[:-1]] <= SHOWN else key[:-1], []).extend(group)
+    return [*merged.values()]
 
 
 def _fault(group: Sequence[Finding], paint: Paint) -> Iterator[str]:
     first = group[0]
     label = paint(f"{first.severity}  {first.rule}", first.severity)
+    label += f"  ({standing(first)})" if standing(first) else ""
     if len(group) == 1:
         yield f"{printable(first.path or 'the set')}  {label}"
         yield printable(f"  {first.message}")
@@ -103,9 +114,7 @@ def _context(example: Example) -> Iterator[str]:
         yield printable(f"    | {example.context}")
 
 
-def summary_lines(
-    report: Report, repair_command: str, paint: Paint, show_command: str | None = None
-) -> Iterator[str]:
+def summary_lines(report: Report) -> Iterator[str]:
     yield from skipped_lines(report.shards)
     if healthy := [shard for shard in report.shards if shard.status == "ok"]:
         yield _healthy(healthy)
@@ -131,16 +140,6 @@ def summary_lines(
     for check, noun in (("length", "lengths"), ("duplicates", "duplicates")):
         if count := sum(check in shard.not_checked for shard in report.shards if shard.tokens):
             yield f"{noun} were not checked in {counted(count, 'shard')}: no documents were seen"
-    yield verdict_line(report, paint)
-    if show_command:
-        yield f"look: {show_command}"
-    # The advice on a path that cannot be read is all that there is to say.
-    of_the_data = [finding for finding in faults(report) if finding.rule != "unreadable"]
-    if fixable(of_the_data):
-        yield f"next: {repair_command}  {ONLY_A_PLAN}"
-    elif of_the_data:
-        worst = min(of_the_data, key=lambda finding: SEVERITIES.index(finding.severity))
-        yield f"next: tokshard rules {worst.rule}  # explains the rule"
 
 
 def _fit(report: Report) -> Iterator[str]:
@@ -189,8 +188,11 @@ def verdict_line(report: Report, paint: Paint) -> str:
     word = paint(("OK", "FAILED", "INCOMPLETE")[status], "error" if status else "ok")
     counts = f"{counted(totals.errors, 'error')} and {counted(totals.warnings, 'warning')}"
     line = f"{word}: {counts} in {counted(totals.shards, 'shard')}"
-    if status == 1 and not totals.errors:
+    if status == 1 and all(f.in_baseline for f in report.findings if f.severity == "error"):
         line += ", under --strict"
+    if accepted := [f.in_baseline for f in faults(report) if f.in_baseline is not None]:
+        lacking = accepted.count(False)
+        line += f"; {lacking:,} not in the baseline" if lacking else "; all in the baseline"
     if passed_over := report.passed_over:
         verb = "was" if len(passed_over) == 1 else "were"
         line += f"; {counted(len(passed_over), 'file')} of token data {verb} not checked"

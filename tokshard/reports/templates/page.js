@@ -1,53 +1,197 @@
 "use strict";
-const PAGE_SIZE = 50;
-const byId = (id) => document.getElementById(id);
-const cells = [...document.querySelectorAll("#map a")];
-const cellOf = new Map(cells.map((cell) => [cell.getAttribute("href").slice(1), cell]));
-const entries = [...document.querySelectorAll("article")].map((article) => ({
-  article,
-  findings: [...article.querySelectorAll("details")],
-}));
-let limit = PAGE_SIZE;
+// The address says what is shown: the filters, and a shard or a finding to go to. The history
+// entry keeps the rest of what the reader left: the scroll position, the focus and the open folds.
+const FILTERS = ["q", "severity", "rule", "standing"];
+const TARGET = /^(shard|finding|about)=/;
 
+const byId = (id) => document.getElementById(id);
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const linked = (link) => byId(link.getAttribute("href").slice(1));
+
+const cells = all("#map a");
+const groups = all("article").map((article) => ({ article, findings: all(".finding", article) }));
+const files = all("#shards > p").map((row) => ({ row, findings: all("a", row).map(linked) }));
+const folds = all("details");
+const focusable = all("a, summary, input, select, button");
+
+// Filters
+
+const chosenFilters = () => Object.fromEntries(FILTERS.map((name) => [name, byId(name).value]));
+
+const searchable = new Map();
+function mentions(element, text) {
+  if (!searchable.has(element)) {
+    const parts = all("summary code, .message, li, :scope > :is(code, small, em)", element);
+    searchable.set(element, parts.map((part) => part.textContent).join("\n").toLowerCase());
+  }
+  return searchable.get(element).includes(text);
+}
+
+function matching({ q, severity, rule, standing }) {
+  const text = q.trim().toLowerCase();
+  const kept = new Set(groups
+    .filter(({ article }) =>
+      (!severity || article.className === severity) &&
+      (!rule || article.dataset.rule === rule) &&
+      (!standing || article.dataset.standing.split(", ").includes(standing)))
+    .flatMap(({ article, findings }) => findings.filter((finding) =>
+      !text || article.dataset.rule.includes(text) || mentions(finding, text))));
+  const rows = files.filter(({ row, findings }) =>
+    findings.some((finding) => kept.has(finding)) ||
+    (!severity && !rule && !standing && (!text || mentions(row, text))));
+  return { findings: kept, rows: new Set(rows.map(({ row }) => row)) };
+}
 
 function filter() {
-  const text = byId("text").value.trim().toLowerCase();
-  const severity = byId("severity").value;
-  const rule = byId("rule").value;
-  const mentions = (element) => !text || element.textContent.toLowerCase().includes(text);
-  let listed = 0, shards = 0, found = 0;
-  for (const { article, findings } of entries) {
-    const named = mentions(article.firstElementChild);
-    const kept = findings.filter((finding) =>
-      (!severity || finding.className === severity) &&
-      (!rule || finding.dataset.rule === rule) &&
-      (named || mentions(finding)));
-    const matches = kept.length > 0 || (named && !severity && !rule);
-    for (const finding of findings) finding.hidden = !kept.includes(finding);
-    article.hidden = !matches || ++listed > limit;
-    cellOf.get(article.id)?.classList.toggle("dim", !matches);
-    shards += matches && cellOf.has(article.id);
-    found += kept.length;
+  const filters = chosenFilters();
+  const isFiltered = Object.values(filters).some(Boolean);
+  const { findings, rows } = matching(filters);
+  for (const { article, findings: own } of groups) {
+    for (const finding of own) finding.hidden = !findings.has(finding);
+    const count = own.filter((finding) => !finding.hidden).length;
+    article.hidden = !count;
+    article.querySelector(".count").textContent =
+      (count < own.length ? `${count.toLocaleString("en")} of ` : "") + counted(own.length, "finding");
   }
-  byId("matches").value = `${counted(found, "finding")}, ${counted(shards, "file")}`;
-  byId("more").hidden = listed <= limit;
-  byId("more").textContent = `Show more (${(listed - limit).toLocaleString("en")} left)`;
+  for (const { row } of files) row.hidden = !rows.has(row);
+  for (const cell of cells) cell.classList.toggle("dim", linked(cell).hidden);
+  if (byId("shards")) {
+    byId("shards").querySelector("span").textContent = rows.size.toLocaleString("en");
+    byId("shards").open = Boolean(filters.q) && !findings.size;
+  }
+  byId("matches").value =
+    `${counted(findings.size, "finding")}, ${counted(rows.size, "file")}` +
+    (isFiltered ? ` for ${Object.values(filters).filter(Boolean).join(" and ")}` : "");
+  byId("clear").hidden = !isFiltered;
+  byId("findings").classList.toggle("filtered", isFiltered);
+
+  const { rows: named } = filters.q.trim() ? matching({ q: filters.q }) : { rows };
+  const hiddenFiles = named.size - rows.size;
+  const [words, link] = byId("hint").children;
+  byId("hint").hidden = !hiddenFiles;
+  words.textContent = `The other filters hide ${counted(hiddenFiles, "file")} with this text.`;
+  link.href = address({ q: filters.q });
 }
 
-function refilter() {
-  limit = PAGE_SIZE;
+// Addresses
+
+function address(filters, target = "") {
+  const query = new URLSearchParams(Object.entries(filters).filter(([, value]) => value));
+  return `#${[target, query.toString()].filter(Boolean).join("&")}`;
+}
+
+// A mail or chat program may have escaped the address in another way.
+function findTarget(target) {
+  const plain = (text) => new URLSearchParams(text).toString();
+  const wanted = plain(target);
+  return byId(target) ?? all("[id*='=']").find((element) => plain(element.id) === wanted);
+}
+
+const quoted = (text) => text.replace(/\p{C}/gu, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
+
+function whatWasLost(target) {
+  const { shard, finding } = Object.fromEntries(new URLSearchParams(target));
+  const row = shard && findTarget(target.split("&").find((part) => part.startsWith("shard=")));
+  if (shard && !row) return `${shard} is not in this report.`;
+  if (!row) return `That ${finding ?? ""} finding is not in this report, or its details have changed.`;
+  return `${shard} has no ${finding} finding in this report. Its status is: ${row.firstChild.textContent}.`;
+}
+
+// Shows what the address says, and returns the element to go to.
+function render() {
+  const hash = location.hash.slice(1);
+  const query = new URLSearchParams(hash);
+  const target = hash.split("&").filter((part) => TARGET.test(part)).join("&");
+  const notices = [];
+  for (const name of FILTERS) {
+    const wanted = query.get(name) ?? "";
+    byId(name).value = wanted;
+    if (name !== "q" && byId(name).value !== wanted) {
+      byId(name).value = "";
+      notices.push(`No finding of this report matches “${wanted}”, so that filter is off.`);
+    }
+  }
   filter();
+
+  const element = target && findTarget(target);
+  if (target && !element) notices.push(whatWasLost(target));
+  const own = files.find(({ row }) => row === element)?.findings;
+  const shown = own?.length ? own : element ? [element] : [];
+  if (shown.length && shown.every((each) => each.hidden)) {
+    for (const name of FILTERS) byId(name).value = "";
+    history.replaceState(history.state, "", address({}, target));
+    filter();
+  }
+  unmark();
+  for (const each of shown) {
+    each.classList.add("target");
+    each.closest("details").open = true;
+  }
+  byId("notice").hidden = !notices.length;
+  byId("notice").textContent = quoted(notices.join(" "));
+  if (notices.length) return byId("notice");
+  return shown.find((each) => !each.hidden) ?? (hash ? byId("findings") : null);
 }
 
-// A link must lead to its shard even if the filter or the limit hides that.
-function reveal(hash) {
-  const entry = entries.find(({ article }) => `#${article.id}` === hash);
-  if (!entry) return;
-  entry.article.hidden = false;
-  for (const finding of entry.findings) Object.assign(finding, { hidden: false, open: true });
-  entry.article.scrollIntoView();
+function unmark() {
+  for (const element of all(".target")) element.classList.remove("target");
+  byId("notice").hidden = true;
 }
+
+function arrive() {
+  clearTimeout(pendingSave);
+  const element = render();
+  const left = history.state;
+  // An entry may outlive its page, which tonight's scan replaces.
+  if (left?.page === document.querySelector("header").textContent) {
+    const open = new Set(left.open);
+    folds.forEach((fold, index) => { fold.open = open.has(index); });
+    focusable[left.focus]?.focus({ preventScroll: true });
+    scrollTo(0, left.scroll);
+  } else if (element) {
+    const handle = element.matches(".finding") ? element.firstElementChild : element;
+    if (handle === element) element.tabIndex = -1;
+    handle.focus({ preventScroll: true });
+    element.scrollIntoView();
+  }
+}
+
+let pendingSave;
+function save() {
+  clearTimeout(pendingSave);
+  history.replaceState({
+    page: document.querySelector("header").textContent,
+    scroll: scrollY,
+    focus: focusable.indexOf(document.activeElement),
+    open: folds.flatMap((fold, index) => (fold.open ? [index] : [])),
+  }, "");
+}
+
+// Browsers limit how often the history may be written.
+function saveSoon() {
+  clearTimeout(pendingSave);
+  pendingSave = setTimeout(save, 150);
+}
+
+function follow(link) {
+  const hash = link.getAttribute("href");
+  save();
+  const isTarget = TARGET.test(hash.slice(1));
+  history.pushState(null, "", isTarget ? address(chosenFilters(), hash.slice(1)) : hash);
+  arrive();
+}
+
+// One word that is typed is one step back, not one for each letter.
+function refilter(isSameStep) {
+  if (!isSameStep) save();
+  history[isSameStep ? "replaceState" : "pushState"](null, "", address(chosenFilters()));
+  unmark();
+  filter();
+  saveSoon();
+}
+
+// The map
 
 // The nearest cell in the row above or below; rows end wherever the window does.
 function neighbourRow(index, step) {
@@ -76,7 +220,6 @@ function steerMap(map) {
   });
   const describe = (cell) => { byId("caption").textContent = cell.title; };
   onCell("mouseover", describe);
-  onCell("click", (cell) => reveal(cell.hash));
   onCell("focusin", (cell) => {
     current.tabIndex = -1;
     current = cell;
@@ -90,20 +233,48 @@ function steerMap(map) {
   });
 }
 
-byId("filters").hidden = false;
-byId("filters").addEventListener("input", refilter);
-byId("more").addEventListener("click", () => {
-  limit *= 2;
-  filter();
-});
-for (const link of document.querySelectorAll("#rules a")) {
-  link.addEventListener("click", () => {
-    byId("text").value = byId("severity").value = "";
-    byId("rule").value = link.dataset.rule;
-    refilter();
-  });
+// Commands
+
+async function copy(button) {
+  const code = button.previousElementSibling;
+  let isCopied = true;
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+  } catch { // a page on plain HTTP has no clipboard object
+    getSelection().selectAllChildren(code);
+    isCopied = document.execCommand("copy");
+  }
+  button.textContent = isCopied ? "Copied" : "Selected";
+  setTimeout(() => { button.textContent = "Copy"; }, 2000);
 }
+
+document.addEventListener("click", (event) => {
+  const clicked = (selector) => event.target.closest(selector);
+  if (clicked(".copy")) {
+    copy(clicked(".copy"));
+  } else if (clicked("#clear")) {
+    for (const name of FILTERS) byId(name).value = "";
+    refilter(false);
+    byId("q").focus({ preventScroll: true });
+  } else if (clicked(".finding > summary")) {
+    const { id, open } = clicked(".finding");
+    history.replaceState(history.state, "", address(chosenFilters(), open ? "" : id));
+    unmark();
+  } else if (clicked("a") && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
+    event.preventDefault();
+    follow(clicked("a"));
+  }
+});
+byId("filters").addEventListener("input", ({ target }) => {
+  refilter(target.id === "q" && new URLSearchParams(location.hash.slice(1)).has("q"));
+});
+document.addEventListener("toggle", saveSoon, true);
+addEventListener("scroll", saveSoon);
+addEventListener("pagehide", save);
+addEventListener("popstate", arrive);
+
+history.scrollRestoration = "manual";
+document.documentElement.className = "scripted";
+byId("filters").hidden = false;
 if (cells.length) steerMap(byId("map"));
-addEventListener("hashchange", () => reveal(location.hash));
-filter();
-reveal(location.hash);
+arrive();

@@ -1,0 +1,132 @@
+"""Recognising a finding in a later scan, which may be from another folder or another release."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from tokshard.core.catalogue import Severity
+from tokshard.core.findings import SEVERITIES, Change, Example, Finding
+from tokshard.core.urls import is_url
+
+# Their messages quote the other shards, so they change whenever the set grows.
+_RELATIVE_RULES = ("short-shard", "outlier-shard", "mixed-shards", "mixed-sources")
+
+Locate = Callable[[str], str]  # from a path as a report spells it to an absolute one
+
+
+class Trace(msgspec.Struct, frozen=True):
+    """What a finding is about, and the measure of its damage."""
+
+    rule: str
+    path: str | None  # absolute
+    folder: str | None  # absolute; for a finding about the set that names one
+    severity: Severity
+    count: int
+    message: str
+    figures: frozenset[str]  # the numbers and numbered names in its message
+    places: tuple[tuple[int, int], ...]  # the offset and length of each example
+    missing: frozenset[str]
+
+
+class Pairing(NamedTuple):
+    changes: list[Change | None]  # of each present finding
+    unpaired: list[Trace]  # the earlier ones that have no successor
+
+
+def starting_from(folder: str) -> Locate:
+    return lambda path: path if is_url(path) else os.path.normpath(os.path.join(folder, path))
+
+
+def traces_of(
+    findings: Iterable[Finding], tokens: dict[str, int | None], locate: Locate
+) -> list[Trace]:
+    """`tokens` has the size of each shard of the report, by its path."""
+    folders = {os.path.dirname(path) or "." for path in tokens}
+
+    def trace(finding: Finding) -> Trace:
+        folder = None if finding.path else _leading_folder(finding.message, folders)
+        if finding.rule in _RELATIVE_RULES:
+            figures = {str(tokens.get(finding.path or ""))}
+        else:
+            figures = _figures(finding.message.removeprefix(folder or "")) - {str(finding.count)}
+        return Trace(
+            rule=finding.rule,
+            path=finding.path and locate(finding.path),
+            folder=folder and locate(folder),
+            severity=finding.severity,
+            count=finding.count,
+            message=finding.message,
+            figures=frozenset(figures),
+            places=tuple(map(_place, finding.examples)),
+            missing=frozenset(map(locate, finding.missing)),
+        )
+
+    return [*map(trace, findings)]
+
+
+def pair(earlier: Iterable[Trace], present: Sequence[Trace]) -> Pairing:
+    """One earlier finding accounts for at most one present finding."""
+    waiting = defaultdict[object, list[Trace]](list)
+    for trace in earlier:
+        waiting[_subject(trace)].append(trace)
+    # Those that have stayed the same choose first.
+    unsettled = []
+    for number, now in enumerate(present):
+        candidates = waiting[_subject(now)]
+        if same := next((each for each in candidates if not _change(each, now)), None):
+            candidates.remove(same)
+        else:
+            unsettled.append((number, now))
+    changes: list[Change | None] = [None] * len(present)
+    for number, now in unsettled:
+        candidates = waiting[_subject(now)]
+        changes[number] = _change(candidates.pop(0), now) if candidates else "new"
+    return Pairing(changes, [trace for traces in waiting.values() for trace in traces])
+
+
+def _subject(trace: Trace) -> object:
+    return trace.rule, trace.path, trace.folder
+
+
+def _change(before: Trace, now: Trace) -> Change | None:
+    """None if the damage is the same, or a part of it."""
+    is_graver = SEVERITIES.index(now.severity) < SEVERITIES.index(before.severity)
+    if is_graver or now.count > before.count:
+        return "worse"
+    if now.missing and before.missing:
+        return None if now.missing <= before.missing else "different"
+    # Many rules count 1 whatever the extent, which then shows only in the message.
+    has_shrunk = now.count < before.count and now.places
+    is_within = _has_no_other_place(before, now) and (has_shrunk or now.figures <= before.figures)
+    return None if is_within else "different"
+
+
+def _has_no_other_place(before: Trace, now: Trace) -> bool:
+    """Examples are only the first places, so nothing is known of those after the last."""
+    if not (lengths := dict(before.places)):
+        return True
+    is_partial = now.count < before.count > len(before.places)
+    return all(
+        length <= lengths[offset] if offset in lengths else is_partial and offset > max(lengths)
+        for offset, length in now.places
+    )
+
+
+def _place(example: Example) -> tuple[int, int]:
+    offsets = example.token_offset, example.byte_offset, example.document, example.sequence
+    return next((each for each in offsets if each is not None), 0), example.length or 0
+
+
+def _figures(message: str) -> set[str]:
+    """Without folders, whose spelling depends on where the scan ran."""
+    words = (word.rpartition("/")[2].strip(".,:;()").replace(",", "") for word in message.split())
+    return {word for word in words if re.search("[0-9]", word)}
+
+
+def _leading_folder(message: str, folders: set[str]) -> str | None:
+    openings = (message[: space.start()] for space in re.finditer(" ", message[:4096]))
+    return max(folders.intersection(openings), key=len, default=None)
