@@ -4,6 +4,7 @@ import random
 
 from tokshard.cli.report_files import write_reports
 from tokshard.core.catalogue import RULES
+from tokshard.core.changes import Changes, GoneFinding
 from tokshard.core.findings import Example, found
 from tokshard.core.report import Report, ShardReport
 from tokshard.reports.steps import Steps
@@ -60,6 +61,15 @@ def saying(text):
             ShardReport(path=f"{text}/other", status="skipped", reason=text),
         ],
         [found("out-of-vocab", path, text, text, [example]) for path in (text, f"{text}?", None)],
+        changes=Changes(
+            since="2027-01-14T03:00:00Z",
+            same_settings=True,
+            whole=True,
+            gone=(
+                GoneFinding(rule="truncated", severity="error", path=text, count=1, message=text),
+            ),
+            changed=(text,),
+        ),
     )
 
 

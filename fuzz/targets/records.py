@@ -1,10 +1,10 @@
-"""What tokshard and Megatron write down for later: manifests, journals and caches."""
+"""What tokshard and Megatron write down for later: manifests, reports, journals and caches."""
 
 import os
 import re
 import shutil
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -18,6 +18,7 @@ from tests.writers import (
     VOCAB,
     cut,
     flat,
+    write,
     write_cache,
     write_described,
     write_llmc,
@@ -25,10 +26,12 @@ from tests.writers import (
 )
 from tokshard import TokshardError
 from tokshard.kernels import cache as kernel_cache
+from tokshard.records.history import signed
 from tokshard.records.manifest import read_manifest
 from tokshard.trainers.megatron_cache import find_caches
 
 _MANIFEST = f"{FOLDER}/manifest.json"
+_BASELINE = f"{FOLDER}/baseline.json"
 _RECORD = Path(FOLDER, ".tokshard/000001")
 _CODE = bytes(range(64))
 
@@ -94,7 +97,9 @@ def _check_journal(random: Random) -> None:
 
 def _deep_report(**more: Any) -> dict[str, Any]:
     report = tokshard.scan(steady_set(), vocab=VOCAB, deep=True, jobs=1, **more).to_dict()
-    return report | {"shards": [shard | {"cached": None} for shard in report["shards"]]}
+    shards = [shard | {"cached": None} for shard in report["shards"]]
+    findings = [finding | {"change": None} for finding in report["findings"]]
+    return report | {"shards": shards, "findings": findings, "changes": None}
 
 
 _uncached_report = cache(_deep_report)
@@ -102,6 +107,46 @@ _uncached_report = cache(_deep_report)
 
 def _check_scan_cache(_: Random) -> None:
     assert _deep_report(scan_cache=FOLDER) == _uncached_report(), "the cache changed the report"
+
+
+@cache
+def _damaged_set() -> str:
+    for number in (0, 1, 3):
+        write_llmc(f"damaged/a_{number}.bin", [*flat(OPENED), VOCAB + number])
+    cut("damaged/a_3.bin", 10)
+    return "damaged"
+
+
+def _scan_damaged(*more: str) -> None:
+    reports = (f"--report=report.{suffix}" for suffix in ("html", "md", "xml", "prom"))
+    command("scan", _damaged_set(), f"--vocab={VOCAB}", "--jobs=1", *reports, *more)
+
+
+def _seed_baseline() -> None:
+    command("scan", _damaged_set(), f"--vocab={VOCAB}", "--report", _BASELINE)
+
+
+def _check_baseline(_: Random) -> None:
+    scan = partial(tokshard.scan, _damaged_set(), vocab=VOCAB, jobs=1)
+    with suppress(TokshardError):
+        assert scan(baseline=_BASELINE).findings == scan().findings, "a finding is hidden"
+        assert not scan(baseline=_BASELINE, expect_shards=9).ok, "a new error is accepted"
+
+
+def _seed_history() -> None:
+    """Without its checksum, behind which no mutation would get."""
+    shutil.rmtree("cache", ignore_errors=True)
+    _scan_damaged("--scan-cache=cache")
+    [run] = Path("cache/runs").iterdir()
+    write(f"{FOLDER}/{run.name}", run.read_bytes().partition(b"\n")[2])
+
+
+def _check_history(_: Random) -> None:
+    shutil.rmtree("cache/runs", ignore_errors=True)
+    for name, body in files_now().items():
+        write(f"cache/runs/{os.path.basename(name)}", signed(body))
+    with mock.patch("tokshard.judge.news.lexists", os.path.lexists):  # which follows no URL
+        _scan_damaged("--scan-cache=cache")
 
 
 def _seed_kernel_cache() -> None:
@@ -138,6 +183,8 @@ TARGETS = {
     "journal": Target([_seed_repair], _check_journal),
     "recovery": Target([_seed_interrupted_repair], _check_journal),
     "scan-cache": Target([lambda: _deep_report(scan_cache=FOLDER)], _check_scan_cache),
+    "baseline": Target([_seed_baseline], _check_baseline),
+    "history": Target([_seed_history], _check_history),
     "kernel-cache": Target([_seed_kernel_cache], _check_kernel_cache, share=0.1),
     "sample-cache": Target([_seed_samples, lambda: _seed_samples(blended=True)], _check_samples, 2),
 }

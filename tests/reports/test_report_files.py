@@ -269,12 +269,12 @@ class TestPrometheus:
     def test_promtool_accepts_it_and_the_manuals_alerts(self):
         text = written(BAD, 'a"\\\n\udce9.prom')
         subprocess.run(["promtool", "check", "metrics"], input=text.encode(), check=True)
-        manual = (ROOT / "docs/nightly.md").read_text()
+        manual = (ROOT / "docs/reports.md").read_text()
         write("alerts.yml", manual.split("```yaml\n")[-1].split("```")[0].encode())
         subprocess.run(["promtool", "check", "rules", "alerts.yml"], check=True)
 
     def test_the_manual_lists_every_metric(self):
-        manual = (ROOT / "docs/nightly.md").read_text()
+        manual = (ROOT / "docs/reports.md").read_text()
         assert [key for key in samples(GOOD) if f"| `{key[0]}` |" not in manual] == []
 
 

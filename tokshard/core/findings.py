@@ -47,7 +47,8 @@ class Finding:
     in_baseline: bool | None = field(default=None, compare=False)  # None without a baseline
 
     def to_dict(self) -> dict[str, Any]:
-        fields = asdict(self) | {"missing": list(self.missing) or None}
+        fields = asdict(self)
+        fields["missing"] = list(self.missing) or None
         fields["examples"] = [
             {
                 key: value

@@ -50,6 +50,8 @@ def _compared(
 
     changes, unpaired = pair(last.findings, now.findings)
     same_settings = last.settings == now.settings
+    skipped = (shard.path for shard in report.shards if shard.status == "skipped")
+    no_longer_shards = [path for path in skipped if locate(path) in last.shards]
     # A fresh error, such as a damaged header, keeps other rules from looking at its shard.
     eclipsed = {
         each.path
@@ -80,7 +82,7 @@ def _compared(
             whole=lost is not None,
             gone=tuple(gone),
             added=tuple(spelt[path] for path in now.shards if path not in last.shards),
-            changed=tuple(spelt[path] for path in _changed(last, now)),
+            changed=(*map(spell, _changed(last, now)), *no_longer_shards),
             lost=tuple(map(spell, lost or ())),
         ),
     )

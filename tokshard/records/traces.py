@@ -100,15 +100,18 @@ def _change(before: Trace, now: Trace) -> Change | None:
     if now.missing and before.missing:
         return None if now.missing <= before.missing else "different"
     # Many rules count 1 whatever the extent, which then shows only in the message.
-    has_shrunk = now.count < before.count and now.places
-    is_within = _has_no_other_place(before, now) and (has_shrunk or now.figures <= before.figures)
-    return None if is_within else "different"
+    has_shrunk, has_no_new_figure = now.count < before.count, now.figures <= before.figures
+    if now.places:
+        is_within = has_shrunk or has_no_new_figure
+    else:
+        is_within = has_no_new_figure if has_shrunk else now.figures == before.figures
+    return None if is_within and _has_no_other_place(before, now) else "different"
 
 
 def _has_no_other_place(before: Trace, now: Trace) -> bool:
     """Examples are only the first places, so nothing is known of those after the last."""
-    if not (lengths := dict(before.places)):
-        return True
+    if not ((lengths := dict(before.places)) and now.places):
+        return before.places == now.places
     is_partial = now.count < before.count > len(before.places)
     return all(
         length <= lengths[offset] if offset in lengths else is_partial and offset > max(lengths)
