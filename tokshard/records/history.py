@@ -35,7 +35,7 @@ class PastRun(msgspec.Struct, kw_only=True):
     ended: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ\Z")]
     paths: str  # a digest of those that were named
     settings: str  # a digest of those that bear on findings
-    shards: dict[str, ShardState]  # by the absolute path
+    shards: dict[Annotated[str, msgspec.Meta(min_length=1)], ShardState]  # by the absolute path
     findings: list[Trace]
 
 

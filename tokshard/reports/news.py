@@ -28,10 +28,6 @@ def change_counts(report: Report) -> dict[str, dict[str, int]]:
     }
 
 
-def has_news(report: Report) -> bool:
-    return any(any(counts.values()) for counts in change_counts(report).values())
-
-
 def news_lines(report: Report) -> Iterator[str]:
     if (changes := report.changes) is None:
         return

@@ -39,7 +39,7 @@ class _Banner(NamedTuple):
     reach: str  # how many shards are affected
 
 
-class _Bar(NamedTuple):
+class _ShardBar(NamedTuple):
     """A shard from its first token to the last that was promised."""
 
     held: int  # the width of what is there
@@ -185,7 +185,9 @@ def _excerpt(example: Example) -> tuple[str, str, str]:
     return text[:start], text[start:stop], text[stop:]
 
 
-def _bar(finding: Finding, shard: ShardReport | None, promised: Mapping[str, int]) -> _Bar | None:
+def _bar(
+    finding: Finding, shard: ShardReport | None, promised: Mapping[str, int]
+) -> _ShardBar | None:
     if shard is None or not (whole := promised.get(shard.path, shard.tokens)):
         return None
     held, scale, boxes = shard.tokens or 0, _BAR_WIDTH / whole, []
@@ -195,6 +197,6 @@ def _bar(finding: Finding, shard: ShardReport | None, promised: Mapping[str, int
             left = min(round(example.token_offset * scale), _BAR_WIDTH - width)
             boxes.append(f"M{left} 0h{width}v1h-{width}z")
     if held == whole:
-        return _Bar(_BAR_WIDTH, "".join(boxes), "") if boxes else None
+        return _ShardBar(_BAR_WIDTH, "".join(boxes), "") if boxes else None
     shortfall = f"holds {held:,} of {counted(whole, 'token')}"
-    return _Bar(min(round(held * scale), _BAR_WIDTH - _MARK_WIDTH), "".join(boxes), shortfall)
+    return _ShardBar(min(round(held * scale), _BAR_WIDTH - _MARK_WIDTH), "".join(boxes), shortfall)
