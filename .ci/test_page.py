@@ -473,7 +473,7 @@ def test_text_stays_text(visit, text, shown):
     page.fill("#q", shown)
     assert shown in listed(page)
     page.locator("#map a").first.click()
-    assert targets(visit(None, fragment(page))) == [shown]
+    assert targets(visit(saying(text), fragment(page))) == [shown]
 
 
 def test_the_policy_admits_no_other_script(visit):
