@@ -21,6 +21,7 @@ from tokshard.formats.detect import FORMATS, open_shard
 from tokshard.kernels.abi import CHUNK_ENTRIES
 from tokshard.scanner import job, ranges, shards
 from tokshard.scanner.query import Query
+from tokshard.storage import guarded_maps
 from tokshard.storage.files import open_file
 from tokshard.workers.pool import Workers
 
@@ -80,6 +81,11 @@ def cases(draw, dtype):
     return np.array(tokens, dtype), [0, *cuts, len(tokens)], query, cutting
 
 
+def mapping(is_on):
+    """No file shrinks here, so no handler is needed."""
+    return mock.patch.multiple(guarded_maps, _is_guarded=is_on, SMALLEST_BYTES=1)
+
+
 def summarise(shard, query, cutting, data):
     buffers = guarded_buffers(data.draw(st.sampled_from(["start", "end"])))
     per_call = data.draw(st.sampled_from([1, 3, 1000]))
@@ -88,6 +94,7 @@ def summarise(shard, query, cutting, data):
         mock.patch.multiple(ranges, DOCUMENTS_PER_CALL=per_call, thread_buffer=buffers),
         mock.patch.object(shards, "RANGE_BYTES", cutting[1]),
         mock.patch.object(index_kernels, "thread_buffer", buffers),
+        mapping(data.draw(st.booleans())),
         Workers(data.draw(st.integers(1, 8))) as workers,
     ):
         summary = shards.summarise(shard, query, workers.spread)
@@ -157,7 +164,11 @@ def test_index_checks(data):
     write("a.idx", index_bytes(lengths, pointers=pointers, document_indices=entries))
     buffers = guarded_buffers(data.draw(st.sampled_from(["start", "end"])))
     shard = open_shard("a.bin", Settings())
-    with mock.patch.object(index_kernels, "thread_buffer", buffers), shard.index.open() as reader:
+    with (
+        mock.patch.object(index_kernels, "thread_buffer", buffers),
+        mapping(data.draw(st.booleans())),
+        shard.index.open() as reader,
+    ):
         job = reader.run("check_sequences", 0, count)
         documents = reader.run("check_documents", 0, count + 1).wrong_documents
 

@@ -78,6 +78,17 @@ def test_a_plain_shard_is_not_even_opened_until_it_gains_an_index(monkeypatch):
     assert only(scan(), "missing-index").path == "d/bare.bin"
 
 
+def test_nor_is_a_pair_until_its_index_changes_or_goes(monkeypatch):
+    first = scan("d/val")
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "pread", None)
+        assert without_provenance(scan("d/val")) == without_provenance(first)
+    cut("d/val.idx", 8)
+    only(scan("d/val"), "bad-index")
+    write_megatron("d/val.bin", documents(200)[40:50]), scan("d/val"), os.remove("d/val.idx")
+    assert scan("d/val").shards[0].format == "raw"
+
+
 def test_the_report_says_so(cli):
     cli("scan", "d", "--scan-cache", "cache")
     out = cli("scan", os.path.abspath("d"), "--scan-cache", "cache", "--strict", "-j", 1).out

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from tokshard.core.errors import MisreadError, TokshardError
 from tokshard.core.settings import Settings
@@ -26,7 +27,9 @@ from tokshard.formats.base import Format
 from tokshard.formats.common.findings import empty_shard
 from tokshard.formats.common.foreign import stand_in
 from tokshard.formats.common.likeness import require_likeness
+from tokshard.formats.common.offsets import OffsetIndex
 from tokshard.formats.jsonl import TEXT_FORMAT
+from tokshard.formats.megatron.index import MegatronIndex
 from tokshard.storage.files import open_file
 from tokshard.storage.local import File
 
@@ -43,6 +46,8 @@ _IN_ORDER = (
 FORMATS: dict[str, Format] = {each.traits.name: each for each in _IN_ORDER}
 TARGETS = sorted(each.traits.name for each in (*_IN_ORDER, TEXT_FORMAT) if each.is_target)
 INDEX_SUFFIXES = tuple({each.naming.index: None for each in _IN_ORDER if each.naming.index})
+# Each is a dataclass of its file and some numbers, so the scan cache can keep it.
+SIMPLE_INDEXES: dict[str, Any] = {each.__name__: each for each in (MegatronIndex, OffsetIndex)}
 UNKNOWN_TRAITS = raw.TRAITS
 
 

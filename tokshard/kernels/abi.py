@@ -12,6 +12,7 @@ ASIDE_BYTES = 512  # the buffer for tokens that lie before the window
 SPARE_BYTES = 64 << 10  # the buffer for documents that begin before the window
 CHUNK_ENTRIES = 8192  # index entries read at a time
 COUNTED_IDS = 1 << 22  # far above the largest vocabularies in use
+BAD_ROW, ROW_OUT_OF_ORDER = 1, 2  # the faults of a `TableJob`
 
 # No UTF-8 text holds these two bytes.
 DOCUMENT_END, NEEDLE_END = 0xFE, 0xFF
@@ -272,6 +273,21 @@ class GatherJob(ctypes.Structure):
     last_end: int
     target: int
     wrong_heads: int  # the result
+
+
+@struct
+class TableJob(ctypes.Structure):
+    """Rows of CSV that begin with two offsets. Each must start where the one before it ends."""
+
+    text: int  # whole lines, which at least a block of other bytes follows
+    text_bytes: int
+    ends: int  # room for an int64 a row
+    previous: int  # the end of the row before
+    # Results. After a fault, `start` and `end` are those of its row.
+    row_count: int
+    fault: int
+    start: int
+    end: int
 
 
 @struct

@@ -14,7 +14,17 @@ import llvmlite.binding as llvm
 import numba
 
 from tokshard.kernels.abi import CensusJob, SearchJob, TokenJob
-from tokshard.kernels.loops import blend, census, gather, hashes, index, needles, search, tokens
+from tokshard.kernels.loops import (
+    blend,
+    census,
+    gather,
+    hashes,
+    index,
+    needles,
+    search,
+    table,
+    tokens,
+)
 from tokshard.kernels.loops.machine import pointer_to, struct_at
 from tokshard.kernels.target import target_machine
 
@@ -26,7 +36,7 @@ def compile_library(name: str, cpu: str, features: str) -> bytes:
     """`name` is as for `loader.load`. Entries take an address."""
     dtype, _, kind = name.partition("-")
     if name == "index":
-        entries = _plain_entries(*index.LOOPS, gather.gather_pieces)
+        entries = _plain_entries(*index.LOOPS, gather.gather_pieces, table.read_table)
     elif name == "blend":
         entries = _plain_entries(blend.choose_parts)
     elif name == "search":

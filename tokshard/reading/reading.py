@@ -109,7 +109,8 @@ class Reading:
         return self._cache.remembered((purpose, [s.path for s in shards]), inputs, compute)
 
     def _store(self, cache: "ScanCache", slot: "Slot", opened: Shard, examined: Member) -> None:
-        from tokshard.records.scan_cache import CachedRead, Plain
+        from tokshard.records.openings import Opening
+        from tokshard.records.scan_cache import CachedRead
 
         path, hashes = opened.path, self.hashes[opened.path]
         if slot.row.hashes and (rot := _rot(path, hashes, slot.row.hashes)):
@@ -118,7 +119,7 @@ class Reading:
             return
         documents_hash = _hash_of(self.document_files.get(path))
         entry = CachedRead(
-            Plain.of(opened), examined.summary, examined.shard == opened, documents_hash
+            Opening.of(opened), examined.summary, examined.shard == opened, documents_hash
         )
         cache.store(slot, entry, tuple(hashes.values()))
 

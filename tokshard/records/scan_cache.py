@@ -10,14 +10,13 @@ import msgspec
 import xxhash
 
 from tokshard.core.delimiter import Expected
-from tokshard.core.dtypes import TokenType
 from tokshard.core.errors import UnreadableError
 from tokshard.core.program import source_digest
 from tokshard.core.settings import OPTIONS, Settings
-from tokshard.core.shard import Extent, FileState, Shard, Traits
+from tokshard.core.shard import FileState, Shard
 from tokshard.core.summary import Summary
 from tokshard.core.urls import is_url
-from tokshard.formats.names import companions
+from tokshard.records.openings import Opening
 from tokshard.storage.blocks import FileHashes
 from tokshard.storage.local import changed, state_from, unreadable
 from tokshard.storage.maps import expose_mapped_writes
@@ -30,32 +29,8 @@ _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _WRITTEN_BACK_NS = 600 * 10**9  # Linux usually writes a changed page back within 35 s
 
 
-class Plain(NamedTuple):
-    """A sound shard of one file, so that not even its header has to be read again."""
-
-    traits: Traits
-    dtype: TokenType
-    header: tuple[tuple[str, int | str], ...]
-    head_bytes: int
-    state: tuple[int, int, int]
-
-    @classmethod
-    def of(cls, shard: Shard) -> "Plain | None":
-        # Only opening a URL tells its version.
-        if not (shard.extents and shard.dtype) or is_url(shard.path):
-            return None
-        file, head_bytes, _ = shard.extents[0]
-        plain = cls(shard.traits, shard.dtype, shard.header, head_bytes, file[1:])
-        return plain if plain.at(shard.path) == shard else None
-
-    def at(self, path: str) -> Shard:
-        file = FileState(path, *self.state)
-        extent = Extent(file, self.head_bytes, file.size - self.head_bytes)
-        return Shard(path, self.traits, self.dtype, extents=(extent,), header=self.header)
-
-
 class CachedRead(NamedTuple):
-    plain: Plain | None
+    opening: Opening | None
     summary: Summary | None
     is_as_opened: bool  # the check of its index changed nothing
     documents_hash: str | None  # of the file of its documents' hashes
@@ -125,13 +100,12 @@ class ScanCache:
         self._table.close()
 
     def open(self, path: str, settings: Settings) -> Shard | None:
-        """Without reading, if the shard is plain and unchanged."""
+        """Without reading, if the shard was sound and is unchanged."""
         found = self._found[path] = self._find(path, settings, is_again=False)
-        plain = found.entry and found.entry.plain
-        if not plain or any(map(os.path.lexists, companions(path))):
+        if not (found.entry and found.entry.opening and (shard := found.entry.opening.at(path))):
             return None
         with suppress(UnreadableError):
-            states = _states(shard := plain.at(path))
+            states = _states(shard)
             if states[0] == found.row.states:
                 self._found[path] = _Lookup(*found[:-1], states)
                 return shard

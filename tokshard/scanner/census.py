@@ -75,7 +75,9 @@ class Census:
         self._overlong = Overlong(max_len or 2**62, 0, (), 0)
 
     def add(self, harvest: Harvest) -> Summary:
-        self.frequencies = add_counts(self.frequencies, harvest.frequencies)
+        # One range cannot overflow its counters, and widening them is much of a small shard's time.
+        earlier, more = self.frequencies, harvest.frequencies
+        self.frequencies = add_counts(earlier, more) if len(earlier) else more
         self.tokens += int(harvest.frequencies.sum()) + harvest.other_tokens
         if len(offsets := harvest.delimiter_offsets):
             if self._first_delimiter is None:

@@ -111,20 +111,18 @@ class DeepCensus(Census):
         return super().add(harvest)
 
     def profile(self, unknown_id: int | None) -> Profile:
-        counts = self.frequencies.copy()
-        is_counted = unknown_id is not None and unknown_id < len(counts)
-        unknown = (
-            int(counts[unknown_id]) if is_counted and unknown_id not in self._marker_ids else 0
-        )
-        counts[[marker for marker in self._marker_ids if 0 <= marker < len(counts)]] = 0
-        seen = np.flatnonzero(counts)
-        commonest = seen[np.argsort(-counts[seen], kind="stable")[:NAMED_IDS]]
-        starts = _BAND_STARTS[len(counts) > _BAND_STARTS]
+        is_text = self.frequencies != 0
+        is_text[[marker for marker in self._marker_ids if 0 <= marker < len(is_text)]] = False
+        seen = np.flatnonzero(is_text)
+        counts = self.frequencies[seen].astype(np.int64)
+        commonest = np.argsort(-counts, kind="stable")[:NAMED_IDS]
+        edges = seen.searchsorted(_BAND_STARTS[len(is_text) > _BAND_STARTS])
+        totals = np.concatenate([[0], counts.cumsum()])
         return Profile(
-            commonest=tuple(zip(commonest.tolist(), counts[commonest].tolist(), strict=True)),
+            commonest=tuple(zip(seen[commonest].tolist(), counts[commonest].tolist(), strict=True)),
             distinct_ids=len(seen),
-            unknown_tokens=unknown,
-            bands=tuple(np.add.reduceat(counts, starts).tolist()) if len(counts) else (),
+            unknown_tokens=int(counts[seen == unknown_id].sum()) if unknown_id is not None else 0,
+            bands=tuple(np.diff(totals[edges], append=totals[-1]).tolist()),
             repetitions=numbered_by_index(self._shard, self._repetitions),
             spellings=numbered_by_index(self._shard, self._spellings),
             markers=self._marker_ids,

@@ -22,6 +22,7 @@ _DENSE_LENGTHS = 1 << 16
 
 def add_counts(total: Offsets, more: NDArray[Any]) -> Offsets:
     """Tables of any two sizes. It may change `total`."""
+    total = total.astype(np.int64, copy=False)
     if len(more) > len(total):
         total = np.concatenate([total, np.zeros(len(more) - len(total), np.int64)])
     total[: len(more)] += more

@@ -7,6 +7,7 @@ import numpy as np
 from tokshard.formats.common.blocks import misread
 from tokshard.kernels.abi import GatherJob
 from tokshard.kernels.calls import Input, address_of, thread_buffer
+from tokshard.storage.guarded_maps import offer
 from tokshard.storage.local import File
 from tokshard.storage.streams import DecodedFile
 from tokshard.tokens.offsets import Offsets, Tokens, edges_of
@@ -38,13 +39,14 @@ class GatheredFile(DecodedFile):
         )
         if pieces.heads:
             job.heads, job.head_masks = (table.ctypes.data for table in pieces.heads)
-        self._gather = Input([(file, 0, file.size)]).bind("index", "gather_pieces", job)
 
     def close(self) -> None:
         self._file.close()
 
     def expect(self, start: int, stop: int) -> None:
-        self._file.expect(self._place(start)[1], self._place(stop - 1)[1])
+        first, last = self._place(start)[1], self._place(stop - 1)[1]
+        self._file.expect(first, last)
+        offer(self._file, first, last)
 
     def read_into(self, memory: memoryview, byte_offset: int) -> int:
         job = self._job
@@ -56,7 +58,7 @@ class GatheredFile(DecodedFile):
             thread_buffer("gather", _SCRATCH_BYTES).address,
             address_of(memory),
         )
-        self._gather()
+        Input([(self._file, 0, self._file.size)]).run("index", "gather_pieces", job)
         if job.wrong_heads:
             raise misread(self.path, "has a row whose length disagrees with the table of offsets")
         return job.stop - job.first

@@ -3,6 +3,7 @@
 The rows of a fine-tuning set have only the start and the end.
 """
 
+import ctypes
 import io
 import os
 import re
@@ -16,6 +17,8 @@ from functools import lru_cache
 from tokshard.core import limits
 from tokshard.core.shard import FileState
 from tokshard.formats.common.offsets import OffsetIndex, OffsetReader
+from tokshard.kernels.abi import BAD_ROW, BLOCK_BYTES, TableJob
+from tokshard.kernels.calls import run_in_memory, thread_buffer
 from tokshard.storage.call import per_call
 from tokshard.storage.files import reopen
 from tokshard.storage.local import File
@@ -27,6 +30,8 @@ _MORE_FIELDS = rb'(?:,[^"\r\n]*(?:"[^"]*"[^"\r\n]*)*)?'
 # Any other line that is not blank matches too, with empty groups.
 _ROW = rb"(?m)^(?:([0-9]{1,17}),([0-9]{1,17})(%b\r*\n)|[^\S\n]*\S)" % _MORE_FIELDS
 _BLOCK_BYTES, _LONGEST_ROW_BYTES = 1 << 20, 1 << 24
+_SHORTEST_ROW = b"0,0\n"
+_NO_OFFSETS = "has a row that does not begin with two offsets"
 
 TableRow = tuple[bytes, bytes, bytes]  # the start, the end, and the rest from its comma on
 
@@ -40,25 +45,30 @@ def table_path(shard_path: str) -> str:
 
 
 def read_rows(state: FileState) -> Iterator[list[TableRow]]:
-    rest = b""
+    return (_parsed(text[:end]) for text, end in _whole_rows(state))
+
+
+def _whole_rows(state: FileState) -> Iterator[tuple[bytes, int]]:
+    """Texts, each with the end of its last whole row. Zeros follow, which a kernel may load."""
+    rest, margin = b"", bytes(BLOCK_BYTES)
     for block in _inflated(state):
-        text = rest + block
+        text = b"".join([rest, block, margin])
         end = text.rfind(b"\n") + 1
-        quotes = text.count(b'"', 0, end)
+        quotes = text.count(b'"', 0, end) if b'"' in text else 0
         while quotes % 2:  # that line break is within quotes
             end, later = text.rfind(b"\n", 0, text.rfind(b'"', 0, end)) + 1, end
             quotes -= text.count(b'"', end, later)
-        rest = text[end:]
+        rest = text[end : -len(margin)]
         if len(rest) > _LONGEST_ROW_BYTES:
             raise BadTable("has a row without an end")
-        yield _parsed(text[:end])
-    yield _parsed(rest and rest + b"\n")
+        yield text, end
+    yield rest + b"\n" + margin, len(rest) + 1
 
 
 def _parsed(text: bytes) -> list[TableRow]:
     rows: list[TableRow] = re.findall(_ROW, text)
     if (b"", b"", b"") in rows:
-        raise BadTable("has a row that does not begin with two offsets")
+        raise BadTable(_NO_OFFSETS)
     return rows
 
 
@@ -83,20 +93,25 @@ def document_ends(state: FileState) -> "array[int]":
 
 
 def _read_ends(state: FileState) -> "array[int]":
-    ends, previous = array("q"), b"0"
-    for rows in filter(None, read_rows(state)):
-        starts, stops = [row[0] for row in rows], [row[1] for row in rows]
-        numbers = [int(previous), *map(int, stops)]
-        if starts != [previous, *stops[:-1]] or numbers != sorted(numbers):
-            for row, (start, before, end) in enumerate(zip(starts, numbers, stops, strict=False)):
-                if not before == int(start) <= int(end):
-                    raise BadTable(
-                        f"has tokens {int(start):,} to {int(end):,} in row {len(ends) + row:,}, "
-                        f"but should have those from {before:,} onwards"
-                    )
-        ends.extend(numbers[1:])
+    ends = array("q")
+    for text, end in _whole_rows(state):
+        room = thread_buffer("table", 8 * (end // len(_SHORTEST_ROW) + 1))
+        job = TableJob(
+            text=ctypes.c_void_p.from_buffer(ctypes.c_char_p(text)).value,
+            text_bytes=end,
+            ends=room.address,
+            previous=ends[-1] if ends else 0,
+        )
+        run_in_memory("index", "read_table", job)
+        if job.fault == BAD_ROW:
+            raise BadTable(_NO_OFFSETS)
+        if job.fault:
+            raise BadTable(
+                f"has tokens {job.start:,} to {job.end:,} in row {len(ends) + job.row_count:,}, "
+                f"but should have those from {job.previous:,} onwards"
+            )
+        ends.frombytes(room.memory[: 8 * job.row_count])
         limits.TABLE_ROWS.require(state.path, len(ends))
-        previous = stops[-1]
     return ends
 
 
