@@ -171,3 +171,17 @@ def test_the_caches_of_gpt_neox(answer, ending):
             path.rename(f"{stem}{ending}_{array}.npy") if path.suffix == ".npy" else path.unlink()
     show = "show", "--from", "blend", "--sample", "0:400"
     assert ids(answer(*show)) == ids(answer(*show, "--train-samples", 400)) == rows
+
+
+def test_find_searches_no_step_after_the_last(answer, cli):
+    run_of(400)
+    find = "triage", "--from", "blend", "--global-batch", 8, "--train-samples", 400, "--find"
+    assert answer(*find, "data/web:5", "--step", "40:999")["searched_steps"] == [40, 51]
+    status, out, err = cli(*find, "data/web:5", "--step", 51)
+    assert (status, out, "ends with step 50" in err) == (2, "", True)
+
+
+def test_find_in_a_part_that_cannot_be_read(cli):
+    run_of(400), write("data/web.bin", b"")
+    status, _, err = cli("triage", "--from", "blend", "--global-batch", 8, "--find", "data/web:5")
+    assert (status, "data/web.bin: empty-shard" in err) == (1, True), err

@@ -251,3 +251,17 @@ class TestOlmoCore:
         assert read(answer(*run))[1] == (1, SHARDS[3][8:16])
         write_raw(saved, range(1, 449), "uint32")
         assert "is not an order" in cli(*run).err
+
+    def test_a_work_folder_shows_that_a_file_is_missing(self, cli):
+        write_raw("work/global_indices_dataset_size448_epoch1_seed7_v1.npy", range(448), "uint32")
+        run = *self.FLAGS.split(), "--data-cache", "work"
+        status, out, err = cli("show", "olmo", *run, "--step", 1)
+        assert (status, out, "but it has global_indices_dataset_size448" in err) == (2, "", True)
+        assert cli("show", "--from", "mix", *run, "--step", 50).status == 0  # in the next epoch
+
+    def test_what_holds_for_every_file_is_said_briefly(self, answer):
+        for number in range(20):
+            write_raw(f"many/{number}.npy", SHARDS[0][:96], "uint32")
+        notes = answer("show", "many", *self.FLAGS.split(), "--step", "1:21")["notes"]
+        [*_, last] = told = [note for note in notes if "missing-index" in note]
+        assert (len(told), "17 more shards" in last) == (4, True)

@@ -1,15 +1,22 @@
 import re
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tokshard.cli import options, suggestions
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
-from tokshard.core.job import Job
-from tokshard.core.shard import Shard
-from tokshard.core.wording import shell_word
-from tokshard.reports.commands import command, path_words, reading_flags
+from tokshard.core.wording import counted, shell_word
+from tokshard.reports.commands import (
+    ONLY_A_PLAN,
+    command,
+    path_words,
+    reading_flags,
+    repair_command,
+)
+
+if TYPE_CHECKING:
+    from tokshard.core.triage import TriageReport
+    from tokshard.replay.run import Replay
 
 _PLACE = re.compile(r"(.+?):([0-9][0-9,]*(?::[0-9][0-9,]*)?)", re.DOTALL)
 _GLIMPSE_TOKENS = 1000
@@ -70,8 +77,8 @@ def triage(
         if as_json:
             show_json(report.to_dict())
         else:
-            drop = flags["places"] and _dropping(job, flags, run.order.shards)
-            show(render_triage(report, suggestions.look_at(job, flags), drop, paint))
+            remedy = _remedy(run, report, flags)
+            show(render_triage(report, suggestions.look_at(job, flags), remedy, paint))
 
 
 def _place(text: str) -> tuple[str, range]:
@@ -80,13 +87,28 @@ def _place(text: str) -> tuple[str, range]:
     return match[1], options.Numbers().convert(match[2], None, None)
 
 
-def _dropping(job: Job, flags: suggestions.Flags, shards: Sequence[Shard]) -> str:
-    """The command that writes the run's shards again, without the listed documents."""
-    settings = job.common_settings()
-    return command(
-        "convert",
-        path_words([*dict.fromkeys(shard.path for shard in shards)]),
-        f"--drop {shell_word(flags['places'])} --to {shards[0].traits.name} --out NEW_FOLDER",
-        *reading_flags(settings, "convert"),
-        *suggestions.config_flags(flags),
-    )
+def _remedy(run: "Replay", report: "TriageReport", flags: suggestions.Flags) -> str:
+    """A plan for bad ids, which convert refuses; or else a copy without the listed documents."""
+    from tokshard.reading.guess import expected_delimiter
+
+    settings, first = run.settings, run.order.shards[0]
+    paths = [*dict.fromkeys(shard.path for shard in run.order.shards)]
+    config = suggestions.config_flags(flags)
+    if report.has_bad_ids:
+        return " ".join([repair_command(paths, settings), *config, f" {ONLY_A_PLAN}"])
+    if not (listed := report.listed_documents):
+        return ""
+    count, others = sum(listed.values()), ""
+    if run.is_megatron:  # convert would join numbered prefixes, and their weights would be lost
+        (path, count), *rest = listed.items()
+        paths = [path]
+        if rest:
+            others = f"; do the same for each other prefix in the list, {len(rest):,} more"
+    words = reading_flags(settings, "convert")
+    expected = expected_delimiter([first], settings)
+    if not (first.index or settings.eot == "none" or (expected and expected.source != "guess")):
+        delimiter = run.delimiter_of(first)  # convert acts on no guess
+        words.append(f"--eot {'ID' if delimiter is None else delimiter}")
+    drop = f"--drop {shell_word(flags['places'])} --to {first.traits.name} --out NEW_FOLDER"
+    remark = f" # leaves out {counted(count, 'document')}; read them first{others}"
+    return command("convert", path_words(paths), drop, *words, *config, remark)

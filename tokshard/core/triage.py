@@ -48,12 +48,16 @@ class TriageReport:
     excerpts: tuple[Excerpt, ...]  # of the first rows, where they are odd
     sampled_rows: int
     sampled_odd_rows: int
-    listed_documents: int | None  # in the file of places
+    listed_documents: dict[str, int] | None  # in the file of places, by their shards
     notes: tuple[str, ...]
 
     @property
     def odd_rows(self) -> int:
         return sum(step.odd_rows for step in self.steps)
+
+    @property
+    def has_bad_ids(self) -> bool:
+        return any("bad-ids" in step.reasons for step in self.steps)
 
     def to_dict(self) -> dict[str, Any]:
         texts = [{"text": excerpt.to_dict()["text"]} for excerpt in self.excerpts]

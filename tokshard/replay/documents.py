@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from tokshard.dataset.sides import delimiter_of
 from tokshard.reading.examine import check_structure
 from tokshard.records.places import PlacesWriter
 from tokshard.replay.run import Replay
-from tokshard.replay.signs import Mask
+from tokshard.replay.signs import RARITY_WINDOW, Mask
 from tokshard.tokens.documents import Documents
 from tokshard.tokens.offsets import Offsets
 from tokshard.trainers.order import Row, TokenRange
@@ -31,8 +31,13 @@ class Fragment:
 
 class OddPlace(NamedTuple):
     tokens: TokenRange  # the piece of its row
-    token_offset: int
-    reasons: tuple[str, ...]  # none if its document is not to blame
+    first: int  # the offset of its first odd token
+    middle: int  # and of one amid them, since the first may be the end of the document before
+    reason: str | None  # None if its document is not to blame
+
+    @classmethod
+    def blameless(cls, tokens: TokenRange) -> "OddPlace":
+        return cls(tokens, tokens.start, tokens.start, None)
 
     @property
     def shard(self) -> Shard:
@@ -64,36 +69,49 @@ def longest_document(fragments: Iterable[Fragment]) -> list[Fragment]:
     return max(groups, key=lambda group: sum(each.stop - each.start for each in group), default=[])
 
 
-def odd_in(fragments: Sequence[Fragment], mask: Mask, reasons: tuple[str, ...]) -> list[OddPlace]:
-    """The fragment with the most odd tokens, and all that are mostly odd."""
-    counted = []
-    for each in fragments:
-        odd = np.flatnonzero(mask[each.in_row :][: each.stop - each.start])
-        if len(odd):
-            is_mostly = 2 * len(odd) > each.stop - each.start or reasons == ("bad-ids",)
-            counted.append(
-                (len(odd), is_mostly, OddPlace(each.tokens, each.start + int(odd[0]), reasons))
-            )
-    counted.sort(key=lambda each: -each[0])
-    return [place for rank, (_, is_mostly, place) in enumerate(counted) if is_mostly or not rank]
+def odd_in(fragments: Sequence[Fragment], masks: Mapping[str, Mask]) -> Iterator[OddPlace]:
+    """For each reason, the fragment with the most odd tokens, and the others that are to blame."""
+    for reason, mask in masks.items():
+        found = (
+            (each, each.start + np.flatnonzero(mask[each.in_row :][: each.stop - each.start]))
+            for each in fragments
+        )
+        for rank, (each, odd) in enumerate(sorted(found, key=lambda pair: -len(pair[1]))):
+            if len(odd) and (not rank or _is_to_blame(reason, len(odd), each.stop - each.start)):
+                yield OddPlace(each.tokens, int(odd[0]), int(odd[len(odd) // 2]), reason)
 
 
-def write_documents(writer: PlacesWriter, places: Iterable[OddPlace], run: Replay) -> int:
-    """A line for each document. Returns their number."""
-    by_shard, count = defaultdict[str, list[OddPlace]](list), 0
-    for place in sorted(places, key=lambda place: place.token_offset):
-        if place.reasons:
+def _is_to_blame(reason: str, odd_tokens: int, tokens: int) -> bool:
+    if reason == "rare-ids" and odd_tokens < RARITY_WINDOW:
+        return False  # without a delimiter, a window reaches into the neighbours
+    return reason == "bad-ids" or 2 * odd_tokens > tokens
+
+
+def write_documents(
+    writer: PlacesWriter, places: Iterable[OddPlace], run: Replay
+) -> dict[str, int]:
+    """A line for each document. Returns their number in each shard."""
+    by_shard, counts = defaultdict[str, list[OddPlace]](list), dict[str, int]()
+    for place in sorted(places, key=lambda place: place.middle):
+        if place.reason:
             by_shard[place.shard.path].append(place)
     for _, own in sorted(by_shard.items()):
         shard = check_structure(own[0].shard, run.settings, map)
-        offsets = np.array([place.token_offset for place in own], np.int64)
-        lines = dict[int, dict[str, object]]()
+        offsets = np.array([place.middle for place in own], np.int64)
+        by_number = defaultdict[int, list[OddPlace]](list)
         for number, place in zip(_numbers(shard, offsets, run), own, strict=False):
-            line = {"token_offset": place.token_offset, "reasons": place.reasons}
-            lines.setdefault(number, {"document": number if number >= 0 else None, **line})
-        writer.write("triage", shard, lines.values())
-        count += len(lines)
-    return count
+            by_number[number].append(place)
+        writer.write("triage", shard, starmap(_line, by_number.items()))
+        counts[shard.path] = len(by_number)
+    return counts
+
+
+def _line(number: int, places: Sequence[OddPlace]) -> dict[str, object]:
+    return {
+        "document": number if number >= 0 else None,
+        "token_offset": places[0].middle,
+        "reasons": [*dict.fromkeys(place.reason for place in places)],
+    }
 
 
 def _numbers(shard: Shard, offsets: Offsets, run: Replay) -> Iterator[int]:

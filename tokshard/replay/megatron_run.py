@@ -58,6 +58,11 @@ def megatron_order(
         for key, each in zip(sets, outcomes, strict=True)
     }
     order = MegatronOrder(mix, mix.top_index(samples), opened)
+    order.unreadable = {
+        _path_of(sets[key], prefixes): each
+        for key, each in opened.items()
+        if isinstance(each, TokshardError)
+    }
     unchecked = [str(sets[key].prefix) for key in sets if not isinstance(opened[key], Shard)]
     order.notes = [
         *_assumptions(mix, settings, is_listed=blend is not None),
@@ -116,8 +121,12 @@ def _try_check(
         return error.with_traceback(None)
 
 
+def _path_of(cache: SampleCache, prefixes: Prefixes) -> str:
+    return prefixes.among_paths(cache) or prefixes.as_spelt(cache)
+
+
 def _open(cache: SampleCache, prefixes: Prefixes, settings: Settings) -> Shard:
-    path = prefixes.among_paths(cache) or prefixes.as_spelt(cache)
+    path = _path_of(cache, prefixes)
     if not lexists(path):
         raise TokshardError(
             f"{cache.prefix}: the cache names this prefix, and it is not there; pass the run's "
@@ -128,7 +137,7 @@ def _open(cache: SampleCache, prefixes: Prefixes, settings: Settings) -> Shard:
         shard = check_structure(shard, settings, map)
     if shard.index is None:
         cause = _told(shard.findings[0]) if shard.findings else f"{path}: has no index"
-        raise DamagedDataError(f"{cause}; restore its index, or fix it with tokshard repair")
+        raise DamagedDataError(f"{cause}; restore the set, or fix it with tokshard repair")
     return shard
 
 

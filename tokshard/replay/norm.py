@@ -24,8 +24,7 @@ _BAD_ID_SCORE = 100  # above any other: one such id stops a run
 
 class Oddness(NamedTuple):
     score: float
-    reasons: tuple[str, ...]  # the strongest first; none unless it is beyond what is usual
-    mask: Mask  # the tokens of those reasons
+    reasons: dict[str, Mask]  # those beyond what is usual, the strongest first, with their tokens
 
 
 class Norm:
@@ -33,7 +32,10 @@ class Norm:
         places = _sample_of(run)
         sample = [(run.ids([place]), run.delimiter_of(place.shard)) for place in places]
         self._reader = SignReader(sample, run.settings)
-        signs = [self._reader.signs(*row) for row in sample]
+        signs = [
+            self._reader.signs(*row, place.shard.path)
+            for row, place in zip(sample, places, strict=True)
+        ]
         self.row_count = len(sample)
         self._shares = {
             name: np.sort([row[name].mean() if name in row else 0 for row in signs])
@@ -49,12 +51,12 @@ class Norm:
         sampled_tokens = sum(len(ids) for ids, _ in sample)
         self.document_tokens = sampled_tokens / with_an_end if with_an_end else None
 
-    def oddness(self, ids: Offsets, delimiter: int | None) -> Oddness:
-        return self._judge(self._reader.signs(ids, delimiter), len(ids))
+    def oddness(self, ids: Offsets, delimiter: int | None, path: str) -> Oddness:
+        return self._judge(self._reader.signs(ids, delimiter, path), len(ids))
 
     def _judge(self, signs: dict[str, Mask], length: int) -> Oddness:
         """A sign scores the share of the row that has it, times the bits of surprise at that."""
-        scores, reasons, odd = {}, [], np.zeros(length, bool)
+        scores, reasons = {}, []
         for name, mask in signs.items():
             share, usual, as_many = np.count_nonzero(mask) / length, 0.0, 0
             if (shares := self._shares.get(name)) is not None:
@@ -65,9 +67,8 @@ class Norm:
             least = (_LEAST_GARBAGE if name == "garbage" else _LEAST_TOKENS) / length
             if name == "bad-ids" or share - usual >= max(usual, min(least, _LEAST_SHARE)):
                 reasons.append(name)
-                odd |= mask
         reasons.sort(key=lambda name: -scores[name])
-        return Oddness(sum(scores.values()), tuple(reasons), odd)
+        return Oddness(sum(scores.values()), {name: signs[name] for name in reasons})
 
 
 def _sample_of(run: Replay) -> Sequence[TokenRange]:

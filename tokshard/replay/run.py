@@ -17,8 +17,9 @@ from tokshard.core.settings import OPTIONS, Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.inspect.show import ShardViewer
+from tokshard.reading.examine import check_structure
 from tokshard.replay.megatron_run import megatron_order
-from tokshard.replay.shards import shards_of_run
+from tokshard.replay.shards import few_of_each_rule, shards_of_run
 from tokshard.tokens.offsets import Offsets
 from tokshard.tokens.source import TokenSource
 from tokshard.trainers.batches import Batches, batches_of_run, phase_of
@@ -36,6 +37,7 @@ class Replay:
         """`key` is part of the name of Megatron's cache. `limit` is the tokens of an excerpt."""
         stated = job.common_settings()
         self._name = stated.loader or DEFAULT_LOADER
+        self.is_megatron = self._name == DEFAULT_LOADER
         self._loader, self._limit = LOADERS[self._name], limit
         self.settings, self._remarks = self._shape_of(stated)
         self.phase = phase_of(steps, self.settings)
@@ -46,7 +48,7 @@ class Replay:
         if job.paths and not paths:
             raise TokshardError('the list of --from has no "train" split; name the training data')
         self.order: ReadingOrder
-        if self._name == DEFAULT_LOADER:
+        if self.is_megatron:
             self.order = megatron_order(paths, blend, self.settings, key, self.phase.samples)
         else:
             shards, notes = shards_of_run(paths, self._loader, self.settings, is_listed=bool(blend))
@@ -62,7 +64,12 @@ class Replay:
 
     @property
     def notes(self) -> list[str]:
-        shown = (note for viewer in self._viewers.values() for note in viewer.notes)
+        of_findings, others = list[tuple[str, str]](), list[str]()
+        for viewer in self._viewers.values():  # whose notes begin with one for each finding
+            rules = [finding.rule for finding in viewer.shard.findings]
+            of_findings += zip(rules, viewer.notes, strict=False)
+            others += viewer.notes[len(rules) :]
+        shown = [*few_of_each_rule(of_findings), *others]
         return [*dict.fromkeys([*self.order.notes, *self._remarks, *shown])]
 
     def rows(self, samples: range) -> Iterator[Row]:
@@ -102,6 +109,10 @@ class Replay:
     def delimiter_of(self, shard: Shard) -> int | None:
         """One shard answers for its folder, since a guess reads a part of it."""
         folder = os.path.dirname(shard.path)
+        if folder not in self._delimiters and shard.index and not shard.index.document_count:
+            # OLMo's table shows it, but is not read when the shard is opened.
+            checked = check_structure(shard, self.settings, map)
+            self._delimiters[folder] = ShardViewer(checked, self.settings, self._limit).delimiter
         if self._delimiters.get(folder) is None:
             self._delimiters[folder] = self.viewer(shard).delimiter
         return self._delimiters[folder]
@@ -154,7 +165,7 @@ class Replay:
         settings = self.settings
         if not (settings.rampup_batch_size or settings.step_batch_size_schedule):
             yield "assumes a constant global batch size from the first step"
-        if self._name != DEFAULT_LOADER:
+        if not self.is_megatron:
             yield "assumes that the run kept its shape, and its place in the data, when resumed"
             return
         yield "assumes the default --dataloader-type single" + (

@@ -1,6 +1,7 @@
 """The shards of a run, in the order in which its loader lists them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from tokshard.core.errors import DamagedDataError, TokshardError
 from tokshard.core.job import Job
@@ -13,6 +14,8 @@ from tokshard.dataset.roots import common_folder
 from tokshard.trainers.loaders import Loader
 from tokshard.trainers.order import length_in_the_run
 from tokshard.workers.pool import Workers
+
+_NOTES_OF_A_RULE = 3
 
 
 def shards_of_run(
@@ -59,13 +62,27 @@ def shards_of_run(
             f"left out {counted(len(held_out), 'validation shard')}, such as {min(held_out)}; if "
             "the run trained on them, list its shards with --from"
         )
-    notes += [
-        f"{shard.path}: {shard.faults[0].rule}: the run is taken to have seen it whole, with "
-        f"{length_in_the_run(shard):,} tokens"
+    notes += few_of_each_rule(
+        (
+            shard.faults[0].rule,
+            f"{shard.path}: {shard.faults[0].rule}: the run is taken to have seen it whole, with "
+            f"{length_in_the_run(shard):,} tokens",
+        )
         for shard in shards
         if shard.faults
-    ]
+    )
     return shards, notes
+
+
+def few_of_each_rule(notes: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Each comes with its rule. What holds for every shard would bury the assumptions."""
+    by_rule = defaultdict[str, list[str]](list)
+    for rule, note in dict.fromkeys(notes):
+        by_rule[rule].append(note)
+    for rule, own in by_rule.items():
+        yield from own[:_NOTES_OF_A_RULE]
+        if more := len(own[_NOTES_OF_A_RULE:]):
+            yield f"{rule}: also in {counted(more, 'more shard')}; tokshard scan lists them"
 
 
 def _names_of(argument: str) -> list[str]:

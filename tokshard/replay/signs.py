@@ -16,7 +16,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 _LONG_RUN = 128  # deep indentation is shorter
 _PHRASE_TOKENS, _REPEATS = 48, 4  # code and tables repeat shorter phrases, or less often
 _TINY_DOCUMENT = 16
-_WINDOW = 32
+RARITY_WINDOW = 32
 _RARE_SPREADS = 2.5  # above the median window, in steps from the median to the 90th percentile
 _MIX = np.random.RandomState(0).randint(0, 2**63, _PHRASE_TOKENS, np.int64) | 1
 
@@ -29,20 +29,20 @@ class SignReader:
         present = np.concatenate([np.unique(ids).clip(0, COUNTED_IDS) for ids, _ in sample])
         rows_with = np.append(np.bincount(present), 0)
         self._surprise = np.log2((len(sample) + 1) / (rows_with + 0.5))
-        windows = np.concatenate([self._rarity(*row)[::_WINDOW] for row in sample])
+        windows = np.concatenate([self._rarity(*row)[::RARITY_WINDOW] for row in sample])
         usual, high = np.percentile(windows[windows > 0] if windows.any() else [0], [50, 90])
         self._rare_above = usual + max(_RARE_SPREADS * (high - usual), 1)
 
-    def signs(self, ids: Offsets, delimiter: int | None) -> dict[str, Mask]:
+    def signs(self, ids: Offsets, delimiter: int | None, path: str) -> dict[str, Mask]:
         """Only those that the row has. A token has one sign at most: the first that applies."""
         rarity = self._rarity(ids, delimiter)
         candidates = {
-            "bad-ids": self._bad(ids),
+            "bad-ids": self._bad(ids, path),
             "garbage": self._garbage(ids, rarity),
             "long-run": _in_long_runs(ids),
             "tiny-documents": _in_tiny_documents(ids, delimiter),
             "repetition": _repeated(ids),
-            "rare-ids": _covered(rarity > self._rare_above, _WINDOW, len(ids)),
+            "rare-ids": _covered(rarity > self._rare_above, RARITY_WINDOW, len(ids)),
         }
         signs, taken = {}, np.zeros(len(ids), bool)
         for name, mask in candidates.items():
@@ -50,15 +50,15 @@ class SignReader:
                 signs[name], taken = own, taken | own
         return signs
 
-    def _bad(self, ids: Offsets) -> Mask | None:
+    def _bad(self, ids: Offsets, path: str) -> Mask | None:
         settings = self._settings
         bad = (ids < 0) | (ids >= settings.vocab) if settings.vocab else ids < 0
-        return bad & ~np.isin(ids, [*settings.allowed_ids]) if bad.any() else None
+        return bad & ~np.isin(ids, [*settings.allowed_in(path)]) if bad.any() else None
 
     def _rarity(self, ids: Offsets, delimiter: int | None) -> NDArray[np.float64]:
         """The mean surprise of each window, or 0 if it is not within one document."""
-        means = _sums(self._surprise.take(ids, mode="clip"), _WINDOW) / _WINDOW
-        return means * _is_all(ids != delimiter, _WINDOW)
+        means = _sums(self._surprise.take(ids, mode="clip"), RARITY_WINDOW) / RARITY_WINDOW
+        return means * _is_all(ids != delimiter, RARITY_WINDOW)
 
     def _garbage(self, ids: Offsets, rarity: NDArray[np.float64]) -> Mask | None:
         """Decoding is slow, so two probes decide whether the whole row is worth it."""

@@ -53,25 +53,27 @@ class StepJudge:
         ), judged
 
     def _read(self, row: Row) -> _Read:
-        ids, delimiter = self._run.ids(row.ranges), self._run.delimiter_of(row.ranges[0].shard)
+        shard = row.ranges[0].shard
+        ids, delimiter = self._run.ids(row.ranges), self._run.delimiter_of(shard)
         fragments = fragments_of(row, np.flatnonzero(ids == delimiter).tolist())
-        return _Read(row, self._norm.oddness(ids, delimiter), fragments)
+        return _Read(row, self._norm.oddness(ids, delimiter, shard.path), fragments)
 
     def _judged(
         self, step: int, read: _Read, document: set[Fragment], source: object
     ) -> tuple[ReadRow, list[OddPlace]]:
-        row, (score, reasons, mask), fragments = read
-        places = odd_in(fragments, mask, reasons) if reasons else []
+        row, (score, masks), fragments = read
+        first, reasons, places = row.ranges[0], (*masks,), [*odd_in(fragments, masks)]
         if reasons and not places:  # only delimiters are odd
-            places.append(OddPlace(row.ranges[0], row.ranges[0].start, ()))
-        for fragment in document.intersection(fragments) if document else ():
-            places.append(OddPlace(fragment.tokens, fragment.start, ("one-document",)))
+            places.append(OddPlace.blameless(first))
+        for each in document.intersection(fragments) if document else ():
+            places.append(OddPlace(each.tokens, each.start, each.start, "one-document"))
             reasons = (*dict.fromkeys([*reasons, "one-document"]),)
-        if self._source_of[(first := row.ranges[0]).shard.path] == source:
-            places.append(OddPlace(first, first.start, ()))
+        if self._source_of[first.shard.path] == source:
+            places.append(OddPlace.blameless(first))
             reasons += ("one-source",)
         shard, start, *_ = places[0].tokens if places else first
-        rank, odd_tokens = self._run.rank_of(row.sample), int(np.count_nonzero(mask))
+        rank = self._run.rank_of(row.sample)
+        odd_tokens = sum(int(np.count_nonzero(mask)) for mask in masks.values())
         return (
             ReadRow(
                 step, row.sample, rank, shard.path, start, reasons, odd_tokens, round(score, 3)

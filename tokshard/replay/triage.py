@@ -37,11 +37,11 @@ def run_triage(
         found = [place for each in odd.values() for place in each]
         listed = None if writer is None else write_documents(writer, found, run)
     ranked = _ranked(rows, _NEAR_ROWS * run.order.row_tokens)
-    firsts = (odd[row.sample][0] for row in ranked[:top] if row.reasons)
+    oddest = (odd[row.sample][0] for row in ranked[:top] if row.reasons)
     return TriageReport(
         rows=tuple(ranked),
         steps=tuple(summaries),
-        excerpts=tuple(run.glimpse(first.shard, first.token_offset) for first in firsts),
+        excerpts=tuple(run.glimpse(place.shard, place.first) for place in oddest),
         sampled_rows=norm.row_count,
         sampled_odd_rows=len(norm.odd_places),
         listed_documents=listed,

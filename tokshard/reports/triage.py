@@ -13,8 +13,8 @@ _LISTED_STEPS = 10
 _LISTED_ROWS = 50
 
 
-def render_triage(report: TriageReport, look: LookAt, drop: str | None, paint: Paint) -> str:
-    """`drop` is the command that leaves the listed documents out."""
+def render_triage(report: TriageReport, look: LookAt, remedy: str, paint: Paint) -> str:
+    """`remedy` is the command to run next, if there is one."""
     width = max(len(f"{report.steps[-1].step:,}"), len("step"))
     table = [f"{'step':>{width}}  odd rows", *(_step(each, width, paint) for each in report.steps)]
     rows = [
@@ -23,9 +23,8 @@ def render_triage(report: TriageReport, look: LookAt, drop: str | None, paint: P
     ]
     verdict = [*_verdict(report, paint)]
     verdict += [f"look: {look(each.path, each.at or 0)}" for each in report.excerpts[:1]]
-    if report.listed_documents:
-        listed = counted(report.listed_documents, "document")
-        verdict.append(f"next: {drop}  # leaves out {listed}; read them first")
+    if remedy:
+        verdict.append(f"next: {remedy}")
     elif report.odd_rows and report.listed_documents is None:
         verdict.append("--places FILE lists the odd documents, for tokshard convert --drop")
     return as_text(table, *rows, _notes(report.notes), verdict)
@@ -90,9 +89,8 @@ def _verdict(report: TriageReport, paint: Paint) -> Iterator[str]:
     usual = rows * report.sampled_odd_rows / report.sampled_rows
     counts = f"odd rows: {report.odd_rows:,} of {rows:,}, where {usual:,.1f} are usual in this set"
     if outstanding:
-        listed = ", ".join(outstanding[:_LISTED_STEPS]) + " and more" * len(
-            outstanding[_LISTED_STEPS:][:1]
-        )
+        more = " and more" if len(outstanding) > _LISTED_STEPS else ""
+        listed = ", ".join(outstanding[:_LISTED_STEPS]) + more
         subject = f"steps {listed} stand" if outstanding[1:] else f"step {listed} stands"
         yield f"{paint(f'{subject} out', 'warning')}; {counts}"
     else:

@@ -4,6 +4,8 @@ Each file is cut into instances of T tokens, which are numbered on through the f
 shuffles them in chunks of neighbours, and drops those that do not fill a last step.
 """
 
+import fnmatch
+import glob
 import os
 import random
 from bisect import bisect_right
@@ -44,9 +46,17 @@ class _Instances(ReadingOrder):
             f"assumes {shards[0].token_type.name} tokens, source_permutation_seed="
             f"{settings.source_permutation_seed} and max_target_sequence_length="
             f"{settings.max_target_sequence_length}",
-            f"assumes that the run's NumPy shuffled as {np.__version__} does; pass its work folder "
-            "as --data-cache to use the global_indices files that it saved",
+            "assumes that every file has the size that it had in the run; a truncated one changes "
+            "the order, and tokshard scan finds it",
+            f"assumes that the run's NumPy shuffled as {np.__version__} does"
+            + (
+                f", for any epoch that has no global_indices file in {self._work_dir}"
+                if self._work_dir
+                else "; pass its work folder as --data-cache to use the orders that it saved"
+            ),
         )
+        if self._work_dir:
+            self._require_saved_order(self._work_dir)
 
     def rows(self, samples: range) -> Iterator[Row]:
         for sample in samples:
@@ -94,11 +104,23 @@ class _Instances(ReadingOrder):
         np.random.Generator(np.random.PCG64(self._seed + epoch)).shuffle(chunks)
         return chunks, self._chunk
 
-    def _saved(self, epoch: int) -> tuple[NDArray[np.uint32], int] | None:
+    def _file_name(self, epoch: int | str) -> str:
         chunk = f"chunk{self._chunk}_" if self._chunk > 1 else ""
-        name = (
-            f"global_indices_{chunk}dataset_size{self._count}_epoch{epoch}_seed{self._seed}_v1.npy"
-        )
+        size = f"dataset_size{self._count}"
+        return f"global_indices_{chunk}{size}_epoch{epoch}_seed{self._seed}_v1.npy"
+
+    def _require_saved_order(self, folder: str) -> None:
+        """A name holds the number of instances, so it shows whether these are the run's shards."""
+        saved = sorted(glob.glob("global_indices_*", root_dir=folder))
+        if not fnmatch.filter(saved, self._file_name("*")):
+            others = "".join(f", but it has {name}" for name in saved[:1])
+            raise TokshardError(
+                f"{folder}: holds no {self._file_name('*')}{others}; check the paths, --dtype, "
+                "--seq-len, --seed and --max-target-sequence-length, or leave --data-cache out"
+            )
+
+    def _saved(self, epoch: int) -> tuple[NDArray[np.uint32], int] | None:
+        name = self._file_name(epoch)
         if not (self._work_dir and os.path.exists(path := os.path.join(self._work_dir, name))):
             return None
         with open_file(path) as file:

@@ -4,9 +4,10 @@ A run's rows, or samples, are numbered from 0: by step, then micro-step, then ra
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 
@@ -49,6 +50,7 @@ class ReadingOrder(ABC):
     epoch_rows: int
     row_count: int | None = None  # None if it goes on from epoch to epoch
     notes: Sequence[str] = ()  # every assumption that cannot be checked
+    unreadable: Mapping[str, TokshardError] = {}  # the run's other shards, by their paths
 
     @abstractmethod
     def rows(self, samples: range) -> Iterator[Row]: ...
