@@ -154,6 +154,13 @@ class TestWithoutFlock:
         assert snapshot("data", hidden=True) == old
         repairs_and_goes_back(old)
 
+    def test_also_on_a_full_disk(self, monkeypatch):
+        monkeypatch.setattr(system, "write_some", refusal(errno.ENOSPC))
+        with exclusive("."):
+            monkeypatch.setattr(fcntl, "flock", refusal(errno.ENOSYS))
+            with pytest.raises(tokshard.TokshardError, match="is writing here"), exclusive("."):
+                pass
+
     def test_racing_writers_of_both_kinds_never_overlap(self, monkeypatch):
         real, own, inside, crowds = fcntl.flock, threading.local(), [], []
         monkeypatch.setattr(fcntl, "flock", lambda *arguments: own.flock(*arguments))
@@ -218,6 +225,31 @@ class TestWithoutRenamingFolders:
         monkeypatch.setattr(os, "rename", rename_and_scan)
         tokshard.repair("data", out="out", **LOSSY)
         assert (len(verdicts) > 3, any(verdicts)) == (True, False)
+
+    @pytest.mark.parametrize("order", [1, -1])
+    def test_a_second_run_after_a_kill_between_two_folders(self, monkeypatch, order):
+        write_llmc("data/other/u.bin", TOKENS[::-1])
+        paths, rename, kills = ["data/more", "data/other"][::order], os.rename, []
+        os.mkdir("run")
+
+        def remember_and_rename(source, target):
+            if os.path.isdir("run/out") and target.endswith("done.json"):
+                kills.append(shutil.copytree("run", f"killed{len(kills)}"))
+            rename(source, target)
+
+        with monkeypatch.context() as patched:
+            patched.setattr(os, "rename", remember_and_rename)
+            tokshard.repair(paths, out="run/out", **LOSSY)
+        assert len(kills) == 2
+        for folder in kills:
+            try:
+                tokshard.repair(paths, out=f"{folder}/out", **LOSSY)
+            except tokshard.TokshardError:
+                only(tokshard.scan(f"{folder}/out", vocab=VOCAB), "interrupted-repair")
+                tokshard.undo(f"{folder}/out")
+                tokshard.repair(paths, out=f"{folder}/out", **LOSSY)
+            assert snapshot(f"{folder}/out") == snapshot("run/out")
+            assert os.listdir(folder) == ["out"]
 
 
 def test_without_any_renames_nothing_changes(old, monkeypatch):

@@ -255,10 +255,11 @@ def _elsewhere(work: _Work, out: str) -> tuple[Dataset, dict[str, str]]:
             if _is_in(plan.inventory, root):
                 by_folder.setdefault(new_folder(path), _Share([], [])).inventories.append(plan)
         make_room_for_locks(len(by_folder), out)
-        for folder, part in by_folder.items():
+        # A folder that a killed run completed must stop this one before another is rolled back.
+        for folder in sorted(by_folder, key=journal.has_pending):
             stack.enter_context(locked(folder))
             recover(folder)
-            names = map(os.path.basename, _files_of_part(part))
+            names = map(os.path.basename, _files_of_part(by_folder[folder]))
             require_absent([os.path.join(folder, name) for name in names])
         size = sum(
             getsize(file) for path in shards if path not in changing for file in files_of(path)

@@ -20,13 +20,29 @@ _NO_FOLDER_RENAMES = {errno.EMFILE, errno.EPERM, errno.EXDEV, *system.UNSUPPORTE
 @contextlib.contextmanager
 def destination(out: str) -> Iterator[str]:
     """Yields where to write. A new folder is filled under a hidden name, and renamed at the end."""
+    parent, name = os.path.split(os.path.abspath(out))
+    holder = os.path.join(parent, f".{name}.tokshard-partial")
     if os.path.isdir(out):
+        if os.path.isdir(holder):  # a run was killed after `out` had appeared
+            with contextlib.suppress(OSError), _empty_folder_in(holder):
+                pass
         yield out
         return
     if not out or os.path.lexists(out):
         raise TokshardError(f"{out!r} is not a folder; pass a new or an existing folder as --out")
-    parent, name = os.path.split(os.path.abspath(out))
-    holder = os.path.join(parent, f".{name}.tokshard-partial")
+    with _empty_folder_in(holder) as partial:
+        yield partial
+        for folder, _, _ in os.walk(partial):
+            if STATE_FOLDER not in folder.removeprefix(partial):
+                sync_folder(folder)
+        require_absent([out])
+        _publish(partial, os.path.join(parent, name))
+        sync_folder(parent)
+
+
+@contextlib.contextmanager
+def _empty_folder_in(holder: str) -> Iterator[str]:
+    """Both are deleted afterwards."""
     partial = os.path.join(holder, "files")
     try:
         with locked(holder):
@@ -34,12 +50,6 @@ def destination(out: str) -> Iterator[str]:
             os.mkdir(partial)
             try:
                 yield partial
-                for folder, _, _ in os.walk(partial):
-                    if STATE_FOLDER not in folder.removeprefix(partial):
-                        sync_folder(folder)
-                require_absent([out])
-                _publish(partial, os.path.join(parent, name))
-                sync_folder(parent)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     finally:

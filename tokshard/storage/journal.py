@@ -92,6 +92,10 @@ def records(folder: str) -> list[Record]:
     return sorted(Record(folder, int(name)) for name in state_names(folder) if name.isdecimal())
 
 
+def has_pending(folder: str) -> bool:
+    return any(record.state == PENDING for record in records(folder))
+
+
 def unused_records(folder: str) -> Iterator[Record]:
     """For as long as the folder is locked."""
     serials = (name.partition(".")[0] for name in state_names(folder))

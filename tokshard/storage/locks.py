@@ -120,9 +120,12 @@ def _is_still_at(path: str, descriptor: int) -> bool:
 
 def _sign(descriptor: int) -> None:
     owner = {"version": _OWNER_VERSION, "host": os.uname().nodename, "process": os.getpid()}
-    with contextlib.suppress(OSError):  # a full disk must not stop what would free it
+    try:
         system.write_some(descriptor, f"{json.dumps(owner)}\n".encode(), 0)
         system.write_back(descriptor)
+    except OSError:  # a full disk must not stop what would free it
+        with contextlib.suppress(OSError):
+            os.ftruncate(descriptor, 1)  # a hole takes no space, and is a sign too
 
 
 def _signature(path: str) -> bytes:
