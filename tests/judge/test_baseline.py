@@ -10,8 +10,9 @@ from junitparser import JUnitXml
 
 import tokshard
 from tests.conftest import ROOT
+from tests.container_writers import write_mds
 from tests.morning import name, overwrite, write_shard
-from tests.writers import EOT, VOCAB, append, cut, write
+from tests.writers import EOT, VOCAB, append, cut, documents, write
 
 SCAN = "scan", "data", "--vocab", VOCAB
 
@@ -93,6 +94,52 @@ def test_damage_that_grew_or_moved_fails(rule, harm):
 def test_damage_that_shrank_passes(change):
     change()
     assert refused(scan()) == []
+
+
+def test_fewer_places_pass_only_if_the_baseline_lists_them():
+    overwrite(9, 100, [60000] * 7)
+    accept()
+    overwrite(9, 106, [7])
+    assert refused(scan()) == []
+    write_shard(9)
+    overwrite(9, 4000, [60000] * 6)
+    assert refused(scan()) == ["out-of-vocab"]
+
+
+def test_runs_that_grew_into_one_are_not_fewer():
+    write_shard(10, 40000)
+    for number in range(7):
+        overwrite(10, 3000 * number + 100, [0] * 2100)
+    accept()
+    overwrite(10, 15100, [0] * 20000)
+    assert refused(scan()) == ["zero-fill"]
+
+
+def test_another_file_missing_from_an_inventory():
+    write_mds("mds", [documents(20)])
+    index = json.loads(Path("mds/index.json").read_text())
+    entry = index["shards"][0]
+
+    def also_listing(*names):
+        more = [entry | {"raw_data": entry["raw_data"] | {"basename": n}} for n in names]
+        write("mds/index.json", json.dumps(index | {"shards": index["shards"] + more}).encode())
+
+    also_listing("a", "b", "c", "d")
+    accept("mds")
+    assert refused(scan("mds")) == []
+    also_listing("a", "b", "c", "e")
+    assert refused(report := scan("mds")) == ["missing-data"]
+    assert report.findings[0].missing == ("mds/a", "mds/b", "mds/c", "mds/e")
+
+
+def test_a_gap_in_a_report_that_does_not_list_the_missing():
+    earlier = json.loads(Path("b.json").read_text())
+    for finding in earlier["findings"]:
+        finding.pop("missing", None)
+    write("b.json", json.dumps(earlier).encode())
+    assert refused(scan()) == []
+    os.rename(name(6), name(7))
+    assert refused(scan()) == ["shard-gap"]
 
 
 def test_a_warning_that_became_an_error():

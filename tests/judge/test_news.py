@@ -89,6 +89,13 @@ def test_the_findings_of_a_lost_shard_are_not_called_gone():
     assert news(scan()) == {"lost": [name(1)], "new": [("shard-gap", None)]}
 
 
+def test_nor_is_a_gap_whose_far_side_is_lost():
+    os.remove(name(3))
+    scan()
+    os.remove(name(4))
+    assert news(scan()) == {"lost": [name(4)]}
+
+
 def test_nor_are_those_that_worse_damage_hides():
     scan()
     os.truncate(name(1), 1100)

@@ -22,6 +22,7 @@ from tests.writers import (
     write_megatron,
     write_raw,
 )
+from tokshard.reports.shard_map import cells_of, legend
 
 
 def stream(count, seed):
@@ -87,6 +88,22 @@ class TestGaps:
         series(dict.fromkeys(numbers, 500), "d/web_{}.bin")
         assert only(scan(), "shard-gap", "warning").message.endswith(f": web_{missing}.bin")
 
+    @pytest.mark.parametrize(
+        ("pattern", "numbers", "count", "missing"),
+        [
+            ("a_{:03}", (0, 2, 5), 3, ["a_001", "a_003", "a_004"]),
+            ("a_{}", (0, 1000, 2000, 4000), 1, ["a_3000"]),
+            ("a-{}-of-5", (1, 2, 4), 2, ["a-{0,5}-of-5", "a-3-of-5"]),
+            ("a_{:012}", (0, 10**11), 10**11 - 1, [f"a_{n:012}" for n in range(1, 1001)]),
+        ],
+    )
+    def test_the_missing_shards_are_listed(self, pattern, numbers, count, missing):
+        series(dict.fromkeys(numbers, 500), f"d/{pattern}.bin")
+        report = scan()
+        finding = only(report, "shard-gap", "warning")
+        assert (finding.count, finding.missing) == (count, tuple(f"d/{n}.bin" for n in missing))
+        assert legend(cells_of(report))["missing"] == count
+
 
 class TestMissingWorkers:
     def write_workers(self, pattern, workers, shards=2):
@@ -101,14 +118,42 @@ class TestMissingWorkers:
             ("web_{:05}_{:05}_shuffled", (1, 2, 5), 2, "00003_00000_shuffled.bin to web_00004_"),
             ("{:03}_c4", (0, 2), 1, ": 001_c4.bin"),
             ("2024_rank{}_{}", (0, 2, 3), 2, "2024_rank1_0.bin"),
+            ("rank{}part{}", (0, 2, 3), 2, "rank1part0.bin"),
+            ("part{}of4_{}", (1, 3, 4), 2, "part2of4_0.bin"),
         ],
     )
     def test_they_are_named(self, pattern, workers, shards, missing):
         self.write_workers(pattern, workers, shards)
         finding = only(scan(quick=True), "shard-gap", "warning")
         assert missing in finding.message
-        assert finding.count == workers[-1] - workers[0] + 1 - len(workers)
+        absent = sorted(set(range(workers[0], workers[-1])) - set(workers))
+        assert finding.missing == tuple(f"d/{pattern.format(each, 0)}.bin" for each in absent)
+        assert finding.count == len(absent)
         assert scan(ignore="shard-gap").findings == ()
+
+    def test_a_name_that_is_not_known_is_a_pattern(self):
+        for seed, name in enumerate(("part-0-170", "part-1-281", "part-3-392")):
+            write_llmc(f"d/{name}.bin", stream(500, seed))
+        assert only(scan(), "shard-gap", "warning").missing == ("d/part-2-*.bin",)
+
+    @pytest.mark.parametrize(
+        ("ours", "theirs"),
+        [("part-{}-en-{}", "part-{}-de-{}"), ("node0_rank{}_{}", "node1_rank{}_{}")],
+    )
+    def test_workers_that_share_one_numbering(self, ours, theirs):
+        self.write_workers(ours, (0, 2, 4, 6))
+        self.write_workers(theirs, (1, 3, 5, 7))
+        assert scan(quick=True).findings == ()
+        assert scan(f"d/{ours.format('*', '*')}", quick=True).findings == ()
+        for number in range(2):
+            os.rename(name := f"d/{theirs.format(3, number)}.bin", f"{name}.tmp")
+        gap = only(scan("d/*.bin", quick=True), "shard-gap", "warning")
+        assert gap.missing == (f"d/{ours.format(3, 0)}.bin",)
+
+    def test_another_language_does_not_stand_in(self):
+        self.write_workers("part-{}-en-{}", (0, 1, 3))
+        self.write_workers("part-{}-de-{}", range(4))
+        assert only(scan(quick=True), "shard-gap", "warning").missing == ("d/part-2-en-0.bin",)
 
     def test_a_selection_has_none(self):
         self.write_workers("part-{}-{:05}", range(4))
@@ -119,6 +164,12 @@ class TestMissingWorkers:
         [
             ("web_{}_{:05}", (2019, 2020, 2022)),
             ("2024-{:02}_{:05}", (1, 2, 4)),
+            ("shard_{}_{:05}", (2019, 2020, 2022)),
+            ("part-{}-{:05}", (20240104, 20240105, 20240108)),
+            ("part-{}-{:05}", (202401, 202402, 202404)),
+            ("crawl_2024_{:04}_{:05}", (104, 105, 108)),
+            ("shard_{}k_{:05}", (1, 2, 4)),
+            ("part_{}B_{:05}", (1, 2, 5)),
             ("CC-MAIN-2024-{:02}_{:05}", (10, 18, 22)),
             ("v{}_{:05}", (0, 1, 3)),
             ("mix_0.{}_{:05}", (0, 1, 3)),
@@ -126,6 +177,7 @@ class TestMissingWorkers:
             ("length_{:04}_{:05}", (512, 1024, 2048)),
             ("from_{:06}_{:05}", (0, 1234, 2511)),
             ("from_{:06}_{:05}", (0, 1000, 2000)),
+            ("task_{}_{:05}", (7, 10**30)),
         ],
     )
     def test_dates_versions_lengths_and_offsets_are_no_workers(self, pattern, numbers):

@@ -1,11 +1,12 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any, Literal
 
 from tokshard.core.catalogue import INSERTING_RULES, RULES, Fix, Severity
 from tokshard.core.errors import TokshardError, UnreadableError
 
-MAX_EXAMPLES = 5
+MAX_EXAMPLES, MAX_MISSING = 5, 1000
 SEVERITIES = ("error", "warning", "note")
 
 # "worse" has a higher count or severity. "different" has other places or figures.
@@ -41,7 +42,9 @@ class Finding:
     examples: tuple[Example, ...]
     # A setting under which the data would be healthy, as a flag. No repair is advised then.
     explained_by: str | None = None
-    missing: tuple[str, ...] = ()  # the shards of a gap
+    missing: tuple[
+        str, ...
+    ] = ()  # the first absent files; a shell pattern where a name is not known
     # These two say how it compares with other scans, and nothing about the data.
     change: Change | None = field(default=None, compare=False)  # since the last run
     in_baseline: bool | None = field(default=None, compare=False)  # None without a baseline
@@ -101,6 +104,7 @@ def found(
     severity: Severity | None = None,
     fix: Fix | None = None,
     explained_by: str | None = None,
+    missing: Iterable[str] = (),
 ) -> Finding:
     """A finding with the catalogue's severity and fix, unless the case calls for others."""
     return Finding(
@@ -113,4 +117,5 @@ def found(
         fix=fix or RULES[rule].fix,
         examples=tuple(examples)[:MAX_EXAMPLES],
         explained_by=explained_by,
+        missing=tuple(islice(missing, MAX_MISSING)),
     )

@@ -68,6 +68,7 @@ def _compared(
         )
         for each in unpaired
         if same_settings and lost is not None
+        if each.path or not lost  # a gap also closes when the shards beyond it are lost
         if each.path not in eclipsed and _was_looked_for(each, last, now)
     )
     return replace(

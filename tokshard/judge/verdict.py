@@ -16,7 +16,6 @@ from tokshard.dataset.members import Unread
 from tokshard.dataset.model import Dataset, Series
 from tokshard.judge.context import with_context
 from tokshard.judge.duplicate_shards import judge_duplicate_shards, named_twice
-from tokshard.judge.holes import with_missing
 from tokshard.judge.names import judge_names_and_sizes
 from tokshard.judge.report import make_report
 from tokshard.judge.surroundings import cross_check
@@ -138,7 +137,7 @@ def _about_totals(dataset: Dataset, settings: Settings, name: str | None) -> Ite
 
 
 def _about_the_set(dataset: Dataset, reading: Reading) -> Iterator[Finding]:
-    yield from with_missing(judge_names_and_sizes(dataset), dataset)
+    yield from judge_names_and_sizes(dataset)
     yield from judge_duplicate_shards(dataset, reading)
     yield from mixed_sources(dataset.series)
     # A plain scan imports neither of the rest.

@@ -1,4 +1,9 @@
-"""Recognising a finding in a later scan, which may be from another folder or another release."""
+"""Recognising a finding in a later scan, which may be from another folder or another release.
+
+A rule, a path, a count, places and missing files do most of that. Two things are read from the
+message, because a report that is already written has them nowhere else: the extent of damage that
+is counted as 1, and, in a report without `missing`, the folder of a gap.
+"""
 
 import os
 import re
@@ -23,7 +28,7 @@ class Trace(msgspec.Struct, frozen=True):
 
     rule: str
     path: str | None  # absolute
-    folder: str | None  # absolute; for a finding about the set that names one
+    folder: str | None  # absolute; that of a gap
     severity: Severity
     count: int
     message: str
@@ -48,7 +53,7 @@ def traces_of(
     folders = {os.path.dirname(path) or "." for path in tokens}
 
     def trace(finding: Finding) -> Trace:
-        folder = None if finding.path else _leading_folder(finding.message, folders)
+        folder = _folder_of_gap(finding, folders) if finding.rule == "shard-gap" else None
         if finding.rule in _RELATIVE_RULES:
             figures = {str(tokens.get(finding.path or ""))}
         else:
@@ -99,24 +104,21 @@ def _change(before: Trace, now: Trace) -> Change | None:
         return "worse"
     if now.missing and before.missing:
         return None if now.missing <= before.missing else "different"
-    # Many rules count 1 whatever the extent, which then shows only in the message.
     has_shrunk, has_no_new_figure = now.count < before.count, now.figures <= before.figures
     if now.places:
-        is_within = has_shrunk or has_no_new_figure
+        # Runs also become fewer by growing into one another, which shows only if all are listed.
+        has_unlisted_runs = now.count > len(now.places) and any(n for _, n in now.places)
+        is_within = has_no_new_figure or (has_shrunk and not has_unlisted_runs)
     else:
         is_within = has_no_new_figure if has_shrunk else now.figures == before.figures
     return None if is_within and _has_no_other_place(before, now) else "different"
 
 
 def _has_no_other_place(before: Trace, now: Trace) -> bool:
-    """Examples are only the first places, so nothing is known of those after the last."""
+    """A place after the last example may be an old one, but nothing proves that."""
     if not ((lengths := dict(before.places)) and now.places):
         return before.places == now.places
-    is_partial = now.count < before.count > len(before.places)
-    return all(
-        length <= lengths[offset] if offset in lengths else is_partial and offset > max(lengths)
-        for offset, length in now.places
-    )
+    return all(offset in lengths and length <= lengths[offset] for offset, length in now.places)
 
 
 def _place(example: Example) -> tuple[int, int]:
@@ -130,6 +132,9 @@ def _figures(message: str) -> set[str]:
     return {word for word in words if re.search("[0-9]", word)}
 
 
-def _leading_folder(message: str, folders: set[str]) -> str | None:
+def _folder_of_gap(gap: Finding, folders: set[str]) -> str | None:
+    if gap.missing:
+        return os.path.dirname(gap.missing[0]) or "."
+    message = gap.message  # of an older report, where it starts with the folder
     openings = (message[: space.start()] for space in re.finditer(" ", message[:4096]))
     return max(folders.intersection(openings), key=len, default=None)

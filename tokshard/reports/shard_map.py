@@ -17,7 +17,7 @@ _OF_ABSENCE = ("shard-gap", "missing-data", "manifest-mismatch")
 
 
 class Cell(NamedTuple):
-    path: str | None  # None for a gap whose shards have no known names
+    path: str | None  # None for the missing shards that a finding does not name
     status: str  # as a shard's, or "missing", or "note" for a sound one that has notes
     shard: ShardReport | None
     findings: Sequence[Finding]
@@ -38,11 +38,11 @@ def cells_of(report: Report) -> list[Cell]:
         for each in findings:
             if each.rule not in _OF_ABSENCE or each.severity == "note":
                 continue
-            if names := each.missing or ([path] if path and each.count == 1 else []):
-                for name in names:
-                    holes.setdefault(name, []).append(each)
-            else:
-                unnamed.append(Cell(None, "missing", None, [each], None, each.count))
+            names = each.missing or ([path] if path and each.count == 1 else [])
+            for name in names:
+                holes.setdefault(name, []).append(each)
+            if others := each.count - len(names):
+                unnamed.append(Cell(None, "missing", None, [each], None, others))
     if holes:
         cells += (
             Cell(path, "missing", None, own, changes.get(path)) for path, own in holes.items()

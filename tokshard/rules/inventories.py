@@ -33,7 +33,13 @@ def judge_inventory(comparison: Comparison) -> Iterator[Finding]:
             f"copy or download {'it' if len(missing) == 1 else 'them'} again; {loader} fails there"
         )
         yield found(
-            "missing-data", inventory.path, message, advice, count=len(missing), fix=fix or "lossy"
+            "missing-data",
+            inventory.path,
+            message,
+            advice,
+            count=len(missing),
+            fix=fix or "lossy",
+            missing=(os.path.join(inventory.folder, each) for each in missing),
         )
     if repeated := comparison.repeated:
         message = f"it lists {_first(repeated)} more than once, so training reads that twice"

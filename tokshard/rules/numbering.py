@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from tokshard.core.findings import Finding, found
 from tokshard.core.names import Numbered, numbered
@@ -16,11 +16,17 @@ from tokshard.dataset.series import Listing
 _NAMED_GAPS = 3
 _ADVICE = "copy, download or tokenise them again; if the gap is intended, pass --ignore shard-gap"
 _NUMBER = re.compile("[0-9]+")
-_WORKER_WORD = re.compile(r"(?i)(?<![a-z])(part|rank|worker|node|proc|task|shard)[._-]?$")
+_WORKER = "part|rank|worker|node|proc|task|shard"
+_WORKER_WORD = re.compile(rf"(?i)(?<![a-z])({_WORKER})[._-]?$")
+_UNIT = re.compile(rf"(?i)(?!of|{_WORKER})[a-z]")  # as in 4k and 10B
+_MONTH, _DAY = "(0[1-9]|1[0-2])", "(0[1-9]|[12][0-9]|3[01])"
+_DATE = re.compile(f"(19|20)[0-9]{{2}}({_MONTH}{_DAY}?)?|([0-9]{{2}})?{_MONTH}{_DAY}")
 _PART_OF_A_WORD = re.compile(r"(?i)([a-z]|[0-9]\.)$")  # as in v2 and 0.2
 
 # The numbers of ranks that had nothing to write, by their folder and what precedes the number.
 Idle = Mapping[tuple[str, str], Collection[int]]
+# Names that differ in their numbers, by what precedes an earlier number and a glob of the rest.
+_Crews = dict[tuple[str, str], dict[int, Numbered]]
 
 
 def gaps(
@@ -30,11 +36,11 @@ def gaps(
     names = [each for shard in series if (each := numbered(os.path.basename(shard.path)))]
     if not names:
         return
-    before, digits, after = names[0]
+    folder, (before, digits, after) = os.path.dirname(series[0].path), names[0]
     scanned, name = {each.number for each in names}, names[0].at
     held = {each.number for each in listing.get((before, after), ())}
-    held.update(idle.get((os.path.dirname(series[0].path), before), ()))
-    told = []
+    held.update(idle.get((folder, before), ()))
+    told, either_end = [], []
     if first is not None and first < min(scanned):
         scanned.add(first - 1)
     if total := re.match("-of-([0-9]+)", after):
@@ -42,20 +48,24 @@ def gaps(
         last = max(int(total[1]), *scanned)
         if (scanned | held).isdisjoint((0, last)):
             told.append(f"{name(0)} or {name(last)}")
+            ends = (Numbered("", digits, "").at(number) for number in (0, last))
+            either_end.append(f"{before}{{{','.join(ends)}}}{after}")
         scanned |= {0, last}
     lowest, highest = min(scanned), max(scanned)
     numbers = sorted(number for number in scanned | held if lowest <= number <= highest)
     holes = _holes(numbers)
+    absent = chain.from_iterable(holes)
     missing = len(told) + sum((hole.stop - hole.start) // hole.step for hole in holes)
     if not missing or (missing >= len(numbers) and not (_is_padded(digits) or total)):
         return
     yield found(
         "shard-gap",
         None,
-        f"{os.path.dirname(series[0].path) or '.'} lacks {counted(missing, 'shard')} of a series: "
+        f"{folder or '.'} lacks {counted(missing, 'shard')} of a series: "
         + ", ".join([*told, *_named(holes, name)]),
         _ADVICE,
         count=missing,
+        missing=(os.path.join(folder, each) for each in chain(either_end, map(name, absent))),
     )
 
 
@@ -72,19 +82,26 @@ def missing_workers(
         for (before, pattern), workers in crews.items():
             present = {*workers, *on_disk.get((before, pattern), ())}
             present.update(idle.get((folder, before), ()))
-            lowest, highest = min(workers), max(workers)
-            numbers = sorted(each for each in present if lowest <= each <= highest)
-            holes = [hole for a, b in pairwise(numbers) if (hole := range(a + 1, b))]
-            missing = highest - lowest + 1 - len(numbers)
-            first = workers[lowest]
-            if 0 < missing < len(present) and _counts_workers(first, is_from_zero=0 in present):
+            span = range(min(workers), max(workers) + 1)
+            missing = span.stop - span.start - sum(each in span for each in present)
+            if not (0 < missing < len(present) and _counts_workers(workers, present)):
+                continue
+            taken = present | _taken_by_others(before, pattern, present, on_disk)
+            if absent := [number for number in span if number not in taken]:
+                first = workers[span.start]
                 if any(each.after != first.after for each in workers.values()):
                     first = first._replace(after=pattern)
-                message = (
-                    f"{folder or '.'} lacks every shard of {counted(missing, 'worker')}: "
-                    + ", ".join(_named(holes, first.at))
+                numbers = (number for number in span if number in taken)
+                holes = [hole for a, b in pairwise(numbers) if (hole := range(a + 1, b))]
+                yield found(
+                    "shard-gap",
+                    None,
+                    f"{folder or '.'} lacks every shard of {counted(len(absent), 'worker')}: "
+                    + ", ".join(_named(holes, first.at)),
+                    _ADVICE,
+                    count=len(absent),
+                    missing=(os.path.join(folder, first.at(number)) for number in absent),
                 )
-                yield found("shard-gap", None, message, _ADVICE, count=missing)
 
 
 def idle_ranks(shards: Iterable[Shard]) -> Idle:
@@ -98,9 +115,8 @@ def idle_ranks(shards: Iterable[Shard]) -> Idle:
     return idle
 
 
-def _crews(names: Iterable[str]) -> dict[tuple[str, str], dict[int, Numbered]]:
-    """Each name at each of its earlier numbers, by what precedes that and a glob of the rest."""
-    crews: dict[tuple[str, str], dict[int, Numbered]] = {}
+def _crews(names: Iterable[str]) -> _Crews:
+    crews: _Crews = {}
     for name in names:
         last = numbered(name)
         for match in _NUMBER.finditer(last.before if last else ""):
@@ -110,12 +126,25 @@ def _crews(names: Iterable[str]) -> dict[tuple[str, str], dict[int, Numbered]]:
     return crews
 
 
-def _counts_workers(name: Numbered, *, is_from_zero: bool) -> bool:
-    """And not years, months, versions or lengths."""
+def _taken_by_others(before: str, pattern: str, own: set[int], crews: _Crews) -> set[int]:
+    """One numbering may run through several languages or nodes. No number then occurs twice."""
+
+    def kind(before: str, pattern: str) -> tuple[str, str]:
+        return _NUMBER.sub("*", before), os.path.splitext(pattern)[1]
+
+    ours = kind(before, pattern)
+    others = (each for key, each in crews.items() if own.isdisjoint(each) and kind(*key) == ours)
+    return set(chain.from_iterable(others))
+
+
+def _counts_workers(workers: Mapping[int, Numbered], present: Collection[int]) -> bool:
+    """And not dates, versions, sizes or lengths."""
+    name = workers[min(workers)]
+    if _UNIT.match(name.after) or all(_DATE.fullmatch(each.digits) for each in workers.values()):
+        return False
     if _WORKER_WORD.search(name.before):
         return True
-    is_apart = not (_PART_OF_A_WORD.search(name.before) or name.after[0].isalpha())
-    return is_apart and (is_from_zero or _is_padded(name.digits))
+    return not _PART_OF_A_WORD.search(name.before) and (0 in present or _is_padded(name.digits))
 
 
 def _is_padded(digits: str) -> bool:
