@@ -10,7 +10,7 @@ from benchmark.checkers import checkers
 from benchmark.cluster import cluster
 from benchmark.containers import containers
 from benchmark.formats import formats
-from benchmark.nightly import cache, copies, deep, manifest
+from benchmark.nightly import cache, copies, crumbs, deep, manifest
 from benchmark.reading import show, stats
 from benchmark.remote import s3
 from benchmark.rewrites import pointers, rewrite
@@ -24,7 +24,7 @@ PARTS: dict[str, Callable[[Path, float, int], None]] = {
     for part in (
         *(start, bulk, wide, brief, short, sentences, cold, bad, many, growth, checkers, formats),
         *(rewrite, pointers, stats, show, manifest, deep, cache, copies, text, cluster, s3),
-        *(containers, search, diff, steps),
+        *(containers, search, diff, steps, crumbs),
     )
 }
 

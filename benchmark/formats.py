@@ -9,22 +9,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmark.timing import Timing, report, take_turns
+from benchmark.commands import peer
+from benchmark.timing import report, take_turns
 
 GOAL = 1.25
 SHARDS = 4
 EVAL_EXAMPLES, EVAL_PARTS = 10_042, (54, 29, 29, 29, 29)  # the size of HellaSwag
 NAMES = ("npy", "datatrove", "olmo", "fairseq", "tntidx", "litpkds", "automodel", "slices")
-
-_PARSE_TABLES = """
-import sys, time
-from tokshard.formats.olmo.table import document_ends
-from tokshard.storage.files import open_file
-states = [open_file(path).state for path in sys.argv[1:]]
-began = time.perf_counter()
-[*map(document_ends, states)]
-print(time.perf_counter() - began)
-"""
 
 
 def formats(folder: Path, scale: float, rounds: int) -> None:
@@ -32,16 +23,13 @@ def formats(folder: Path, scale: float, rounds: int) -> None:
     print(f"{SHARDS} shards of {10 * blocks:,} M tokens in each format, against llm.c's")
     _make(folder / "llmc", blocks)
     for name in NAMES:  # one at a time, so that both fit in the page cache
-        times = take_turns(
-            {name: _make(folder / name, blocks), "llmc": _scan(folder / "llmc")}, rounds
-        )
-        ours = times[name]
-        if tables := [*(folder / name).glob("*.csv.gz")]:
-            report(f"{name} / llmc, with its tables", ours.ratio_to(times["llmc"]))
-            parse = [sys.executable, "-c", _PARSE_TABLES, *tables]
-            parsing = min(float(subprocess.check_output(parse)) for _ in range(3))
-            ours = Timing([seconds - parsing for seconds in ours.seconds], 0)
-        report(f"{name} / llmc", ours.ratio_to(times["llmc"]), GOAL)
+        commands = {name: _make(folder / name, blocks), "llmc": _scan(folder / "llmc")}
+        if tables := [*map(str, (folder / name).glob("*.csv.gz"))]:
+            commands["unzipping"] = peer("unzip", tables)
+        times = take_turns(commands, rounds)
+        report(f"{name} / llmc", times[name].ratio_to(times["llmc"]), 1.5 if tables else GOAL)
+        if tables:
+            report(f"{name} / unzipping its tables", times[name].ratio_to(times["unzipping"]), GOAL)
         for file in (folder / name).iterdir():
             file.unlink()
     times = take_turns({name: _make(folder / name, 0) for name in ("eval", "small")}, rounds)

@@ -1,5 +1,7 @@
 """The nightly job: manifests, --deep and the scan cache."""
 
+import shutil
+from functools import partial
 from pathlib import Path
 
 from benchmark.commands import TOKSHARD, make, peer, scan, small_sets
@@ -31,13 +33,28 @@ def deep(folder: Path, scale: float, rounds: int) -> None:
 
 def cache(folder: Path, scale: float, rounds: int) -> None:
     count = max(round(10_000 * scale), 1)
-    print(f"A second night over {count:,} unchanged shards")
-    commands = {
-        name: [*scan([data]), "--scan-cache", f"{data}-cache"]
-        for name, data in small_sets(folder, count)
-    }
-    for name, timing in take_turns(commands, min(rounds, 5)).items():
-        report(f"{name}, s", timing.median, 2)
+    print(f"A first and a second night over {count:,} unchanged shards")
+    for name, data in small_sets(folder, count):
+        commands = {
+            f"{name}, {night}": [*scan([data]), "--scan-cache", f"{data}-{night}"]
+            for night in ("first", "second")
+        }
+        forget = partial(shutil.rmtree, f"{data}-first", ignore_errors=True)
+        first, second, plain = take_turns(
+            commands | {"without a cache": scan([data])}, min(rounds, 3), forget
+        ).values()
+        report(f"{name}, second / first", second.ratio_to(first), 0.25)
+        report(f"{name}, second / without a cache", second.ratio_to(plain))
+
+
+def crumbs(folder: Path, scale: float, rounds: int) -> None:
+    count = max(round(20_000 * scale), 1)
+    print(f"--deep on {count:,} shards of 4,096 tokens")
+    make(folder / "shards", "small_shards", count)
+    plain = scan([str(folder / "shards")])
+    commands = {"--deep": [*plain, "--deep", "--no-strict"], "scan": plain}
+    times = take_turns(commands, min(rounds, 3))
+    report("--deep / scan", times["--deep"].ratio_to(times["scan"]), 2.5)
 
 
 def copies(folder: Path, scale: float, rounds: int) -> None:

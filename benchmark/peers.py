@@ -79,6 +79,22 @@ def _in_shares(read: Callable[[str, int, int], None], paths: list[str]) -> None:
             share.result()
 
 
+def read_each(folders: list[str]) -> None:
+    for entry in os.scandir(folders[0]):
+        with open(entry, "rb") as file:
+            file.read()
+
+
+def unzip(paths: list[str]) -> None:
+    """On one core."""
+    import gzip
+
+    for path in paths:
+        with gzip.open(path) as file:
+            while file.read(READ_BYTES):
+                pass
+
+
 def datatrove_check(paths: list[str]) -> None:
     """It checks sizes and the last token of each document, and no other id."""
     os.environ["TQDM_DISABLE"] = "1"

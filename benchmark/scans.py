@@ -65,7 +65,8 @@ def short(folder: Path, scale: float, rounds: int) -> None:
 def sentences(folder: Path, scale: float, rounds: int) -> None:
     count = round(160_000_000 * scale)
     print(f"A Megatron pair of {count:,} sequences of 25 tokens")
-    _against_the_floor(folder, make(folder / "pair", "short_sequences", count), rounds, "numpy_max")
+    pair = make(folder / "pair", "short_sequences", count)
+    _against_the_floor(folder, pair, rounds, "numpy_max", numpy_goal=1.15)
 
 
 def cold(folder: Path, scale: float, rounds: int) -> None:
@@ -106,10 +107,11 @@ def many(folder: Path, scale: float, rounds: int) -> None:
     count = max(round(10_000 * scale), 1)
     print(f"{count:,} shards of about 4,000 tokens, with at most 256 open files")
     limit = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh"]
-    commands = {name: [*limit, *scan([data])] for name, data in small_sets(folder, count)}
-    for name, timing in take_turns(commands, min(rounds, 3)).items():
-        report(f"{name}, s", timing.median, 5)
-        report(f"{name}, peak MB", timing.peak_megabytes, MEMORY_GOAL)
+    for name, data in small_sets(folder, count):
+        commands = {name: [*limit, *scan([data])], "a loop that reads": peer("read_each", [data])}
+        ours, loop = take_turns(commands, min(rounds, 3)).values()
+        report(f"{name} / the loop", ours.ratio_to(loop))
+        report(f"{name}, peak MB", ours.peak_megabytes, MEMORY_GOAL)
 
 
 def growth(folder: Path, scale: float, rounds: int) -> None:
@@ -128,6 +130,7 @@ def growth(folder: Path, scale: float, rounds: int) -> None:
         large, small, empty = take_turns(commands | {"start": start}, min(rounds, 3)).values()
         report(f"ten times the {name}", large.ratio_to(small), 12)
         report("  start-up aside", large.less(empty).ratio_to(small.less(empty)))
+        report("  peak MB of the larger", large.peak_megabytes, 250)
         shutil.rmtree(folder / f"{name}-10")
 
 
@@ -137,19 +140,25 @@ def _against_the_floor(
     rounds: int,
     numpy_max: str,
     others: dict[str, list[str]] | None = None,
+    numpy_goal: float = NUMPY_GOAL,
 ) -> dict[str, Timing]:
     small = make(folder / "one", "small_shards", 1)
     commands = {
         "tokshard": scan(paths),
+        "tokshard, copying": ["env", "TOKSHARD_MAP=0", *scan(paths)],
+        "mapped read": peer("mapped_read", paths),
         "bare read": peer("bare_read", paths),
         "NumPy max": peer(numpy_max, paths),
         "tokshard's start": scan(small),
-        "the bare read's start": peer("bare_read", small),
+        "mapped read's start": peer("mapped_read", small),
+        "bare read's start": peer("bare_read", small),
     }
     times = take_turns(commands | (others or {}), rounds)
     ours = times["tokshard"].less(times["tokshard's start"])
-    floor = times["bare read"].less(times["the bare read's start"])
-    report("tokshard / bare read, start-up aside", ours.ratio_to(floor), READ_GOAL)
-    report("tokshard / NumPy max", times["tokshard"].ratio_to(times["NumPy max"]), NUMPY_GOAL)
+    for name, goal in (("mapped read", READ_GOAL), ("bare read", None)):
+        floor = times[name].less(times[f"{name}'s start"])
+        report(f"tokshard / {name}, start-up aside", ours.ratio_to(floor), goal)
+    report("mapped / copying", times["tokshard"].ratio_to(times["tokshard, copying"]), 1)
+    report("tokshard / NumPy max", times["tokshard"].ratio_to(times["NumPy max"]), numpy_goal)
     report("peak MB", times["tokshard"].peak_megabytes, MEMORY_GOAL)
     return times

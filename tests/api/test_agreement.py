@@ -472,6 +472,7 @@ CHECKS = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_commands_agree(name, cli, monkeypatch):
     Path("data").mkdir()

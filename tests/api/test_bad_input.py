@@ -53,6 +53,7 @@ STATED = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(edits=EDITS, stated=STATED, multimodal=st.booleans())
 def test_no_content_raises(edits, stated, multimodal):

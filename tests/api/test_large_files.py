@@ -17,6 +17,7 @@ def sparse(path, size, start=b""):
     return path
 
 
+@pytest.mark.slow
 def test_tokens_past_2_and_4_gib():
     count, offsets = GIB + 5000, [GIB // 2 - 1, GIB // 2, GIB - 256, GIB, GIB + 4999]
     sparse("a.bin", 1024 + 4 * count, llmc_header(20240801, 7, count) + as_bytes([7], "uint32"))
@@ -31,6 +32,7 @@ def test_tokens_past_2_and_4_gib():
         assert shard.tokens[GIB] == 2**31 + 1
 
 
+@pytest.mark.slow
 def test_more_than_2_to_the_32_tokens():
     patch(sparse("a.bin", 4 * GIB + 100), 4 * GIB + 7, b"\x09")
     report = tokshard.scan("a.bin", dtype="uint8", vocab=9)
@@ -44,6 +46,7 @@ LENGTHS = np.full(10, GIB // 4)
 POINTERS = GIB // 2 * np.arange(10)
 
 
+@pytest.mark.slow
 def test_documents_past_4_gib():
     sparse("a.bin", 5 * GIB), write("a.idx", index_bytes(LENGTHS))
     patch("a.bin", 4 * GIB + 6, as_bytes([60000], "uint16"))

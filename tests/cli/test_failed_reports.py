@@ -79,6 +79,7 @@ MISTAKES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mistake", "cause"), MISTAKES.items())
 @pytest.mark.parametrize("named_by", ["flags", "config"])
 def test_a_mistake_on_the_command_line(scan, mistake, cause, named_by):
@@ -125,6 +126,7 @@ def test_the_time_of_the_last_success_survives(scan):
     assert metric("tokshard_last_success_timestamp_seconds") == before > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -155,6 +157,7 @@ def test_a_faulty_config(scan, text, place):
     assert_all_say("")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["", "vocabb = 5\n", "strict = True\n"])
 @pytest.mark.parametrize(
     "line",

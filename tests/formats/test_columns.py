@@ -62,6 +62,7 @@ def check_repair(tables, *dropped, **settings):
     assert new_rows == without(rows, *dropped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [8, 16, 32, 64])
 @pytest.mark.parametrize("sign", ["int", "uint"])
 def test_each_integer_type(tables, sign, bits):

@@ -142,6 +142,7 @@ def is_only_for_the_loader(data, mutant):
 UNSEEN = (is_another_value, is_only_for_the_loader, is_in_an_unread_column)
 
 
+@pytest.mark.slow
 def test_every_truncation(name):
     data = Set(name)
     assert not [*data.unnoticed(cuts(data.files))]
@@ -174,6 +175,7 @@ def assert_each_shows(data, mutants):
         assert is_harmless or any(is_unseen(data, mutant) for is_unseen in UNSEEN), mutant[:2]
 
 
+@pytest.mark.slow
 def test_every_flipped_byte(name):
     """In one of its bits."""
     data, draw = Set(name), random.Random(name)

@@ -228,6 +228,7 @@ def test_copies_of_rows_and_of_shards(container):
     assert from_parquet("out") == DOCS[:60]
 
 
+@pytest.mark.slow
 @every_format
 def test_a_tokenizer_reads_the_rows(container, cli):
     gpt2 = writer("gpt2")
@@ -289,6 +290,7 @@ def test_an_empty_file_and_an_error_page(container):
     assert findings == [(paths[0], "empty-shard", "error"), (paths[2], "not-token-data", "error")]
 
 
+@pytest.mark.slow
 @every_format
 def test_at_a_url(container, store, cli):
     paths = container.make(spoilt(DOCS, 40))
@@ -314,6 +316,7 @@ def test_a_file_that_was_not_uploaded(container, web):
     assert os.path.basename(lost) in only(scan(web.upload("data")), "missing-data").message
 
 
+@pytest.mark.slow
 def test_on_a_cluster(tmp_path_factory, monkeypatch):
     for seed, (name, container) in enumerate(CONTAINERS.items()):
         cut(container.make(spoilt(documents(90, seed), 40), f"data/{name}")[2], 10)

@@ -222,6 +222,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @every_format
 def test_a_round_trip_through_every_target(case):
     case.make()

@@ -130,6 +130,7 @@ def flip_is_harmless(shard, mutant, outcome):
     return is_regrouped and (outcome == "warning" or shard.name == "multimodal")
 
 
+@pytest.mark.slow
 @every_shard
 def test_every_truncation(name):
     shard = Shard(name)
@@ -137,6 +138,7 @@ def test_every_truncation(name):
         assert cut_is_harmless(shard, mutant, outcome), (outcome, mutant)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in SHARDS if name != "raw"])
 def test_every_flipped_byte(name):
     """Its lowest bit, its highest, and some at random. In llm.c's unused slots, only the last."""

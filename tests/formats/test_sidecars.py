@@ -285,6 +285,7 @@ class TestAutomodel:
         write_automodel("a.bin", OPENED, dtype, in_bytes)
         repairs_to_what_it_was(lambda: patch("a.bin", 1, b"\0"), "bad-magic")
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("entry", [0, 1, 777, 2999])
     @pytest.mark.parametrize("error", [-4, 1, 4, 1 << 30])
     def test_every_entry_counts(self, dtype, in_bytes, entry, error, monkeypatch):

@@ -68,6 +68,7 @@ def test_equal_numpys(stats, cli, write):
         assert len(json.loads(shown.out)["excerpts"][0]["ids"]) == short["tokens"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32"])
 def test_ids_outside_the_vocabulary_are_counted_apart(stats, dtype):
     assert dtype in TYPE_CODES

@@ -77,6 +77,7 @@ class TestCopiesAndLeaks:
         assert all("val" in finding.path for finding in report.findings)
         assert set(rules_of(scan(val="val_*"))) == {("split-leak", "error")}
 
+    @pytest.mark.slow
     def test_across_formats_widths_and_markers(self):
         docs = documents(30, after=[])
         as_llmc([[*doc, EOT] for doc in docs], "d/a_{}.bin", 300)
@@ -169,6 +170,7 @@ def repetitions_in(tokens, markers):
     return sorted(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint16", "int32"])
 @settings(max_examples=60)
 @given(data=st.data())

@@ -26,6 +26,11 @@ from tokshard.storage.files import open_file
 from tokshard.workers.pool import Workers
 
 DELIMITER, BOS, PAD = 3, 4, 5
+# Each type has its own kernels, which take seconds to compile.
+DTYPES = [
+    name if name in ("uint16", "int32") else pytest.param(name, marks=pytest.mark.slow)
+    for name in TYPE_CODES
+]
 
 
 @st.composite
@@ -115,7 +120,7 @@ def without_delimiter_counts(summary):
     return summary._replace(runs=summary.runs._replace(head=head, tail=tail))
 
 
-@pytest.mark.parametrize("dtype", TYPE_CODES)
+@pytest.mark.parametrize("dtype", DTYPES)
 @settings(max_examples=80)
 @given(data=st.data())
 def test_streams_in_any_number_of_extents(dtype, data):
@@ -130,7 +135,7 @@ def test_streams_in_any_number_of_extents(dtype, data):
     assert summarise(shard, query, cutting, data) == reference.summarise(tokens, query)
 
 
-@pytest.mark.parametrize("dtype", TYPE_CODES)
+@pytest.mark.parametrize("dtype", DTYPES)
 @settings(max_examples=80)
 @given(data=st.data())
 def test_indexed_documents(dtype, data):
@@ -197,7 +202,7 @@ def assert_like_the_reference(tokens):
     assert found._replace(runs=None) == expected._replace(runs=None)
 
 
-@pytest.mark.parametrize("dtype", TYPE_CODES)
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("fault", [[100], [DELIMITER, DELIMITER]], ids=["bad id", "repeat"])
 def test_a_lone_fault_in_every_lane(dtype, fault, monkeypatch):
     """Alone, it is all that can make the hot loop call for a closer look."""
@@ -208,7 +213,7 @@ def test_a_lone_fault_in_every_lane(dtype, fault, monkeypatch):
         assert_like_the_reference(tokens)
 
 
-@pytest.mark.parametrize("dtype", TYPE_CODES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_the_shortest_run_wherever_it_lies_among_the_probes(dtype):
     length = min(2048, 4096 // np.dtype(dtype).itemsize)
     for start in range(1, length + 99, 97):

@@ -21,6 +21,7 @@ def quick_scan(_=None):
     return python("-m", "tokshard", "scan", "--quick", ROOT / "fixtures/healthy/megatron")
 
 
+@pytest.mark.slow
 def test_cold_starts_may_race_and_say_that_they_compile(folder, monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     with ThreadPoolExecutor() as pool:
@@ -61,6 +62,7 @@ def test_a_failing_compiler_is_a_clear_error(folder):
         loader.object_code("no_such_type", *loader.host_cpu())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 CPU")
 def test_a_cpu_without_avx_gives_the_same_answer():
     docs = documents(300)

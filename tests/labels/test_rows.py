@@ -65,6 +65,7 @@ HEALTHY = {
 
 @pytest.mark.parametrize("storage", STORAGES)
 class TestEveryStorage:
+    @pytest.mark.slow
     @pytest.mark.parametrize("kind", HEALTHY)
     def test_healthy(self, storage, kind):
         rows, stated = HEALTHY[kind]

@@ -11,6 +11,7 @@ from tests.readers import snapshot
 BOS = 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("layout", sets.LAYOUTS)
 @pytest.mark.parametrize(("rule", "opening"), [("bos-missing", []), ("bos-doubled", [BOS, BOS])])

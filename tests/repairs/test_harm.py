@@ -14,6 +14,7 @@ from tokshard.formats.detect import FORMATS
 SEEDS = range(12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("promise", "layout"), CASES, ids=[f"{promise.__name__}-{layout}" for promise, layout in CASES]
 )
@@ -30,6 +31,7 @@ def test_a_promise(promise, layout, tmp_path):
         assert outcomes["lossless"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("promise", dict(CONTAINER_CASES), ids=lambda promise: promise.__name__)
 def test_a_promise_in_containers(promise, tmp_path):
     outcomes = Counter()

@@ -122,6 +122,7 @@ INDEX_DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", INDEX_DAMAGE)
 @pytest.mark.parametrize("stated", [{}, {"vocab": VOCAB, "eot": EOT}], ids=["", "stated"])
 def test_an_index_comes_back_exactly_and_alone(damage, stated):

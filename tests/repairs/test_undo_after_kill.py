@@ -81,6 +81,7 @@ def _an_earlier_repair(monkeypatch):
     assert snapshot("data") == contents(EARLIER)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "ctrl-c"])
 def test_a_repair_stopped_at_every_step(how, monkeypatch):
     save(), repair(LATER)
@@ -99,6 +100,7 @@ def test_a_repair_stopped_at_every_step(how, monkeypatch):
     assert phases == [0] * 3 + ["killed"] * (len(phases) - 7) + [1] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "ctrl-c", "full disk"])
 @pytest.mark.parametrize("first", ["a complete repair", "a killed repair"])
 def test_an_undo_stopped_at_every_step(first, how, monkeypatch):

@@ -123,6 +123,7 @@ def test_a_bart_set_whose_owner_cannot_tell_what_is_at_fault(cli):
     assert ("sequence 123, document 41" in shown, "| w77" in shown) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("repo", "size", "rows", "eos"),
     [

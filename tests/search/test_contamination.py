@@ -103,6 +103,7 @@ def test_500_altered_items_are_found_and_500_others_are_not():
     assert only(report, "contamination").count == 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_every_family_of_tokenizers(name):
     rng = random.Random(1)
@@ -115,6 +116,7 @@ def letters(rng, count):
     return "".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=count))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(32))
 def test_coverage_is_exact_wherever_the_shards_and_windows_are_cut(seed, monkeypatch):
     """Of 400 letters, one document has runs of 47, 153 and 46, and another has the other half."""

@@ -105,6 +105,7 @@ def some_patterns(rng, texts):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tiktoken", "spiece"])
 @pytest.mark.parametrize("seed", range(30))
 def test_it_equals_a_search_of_the_decoded_text(name, seed, small_pieces):
@@ -156,6 +157,7 @@ def test_ignoring_case_equals_a_search_of_the_folded_text(seed, small_pieces):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_every_family_of_tokenizers(name):
     texts = ["the ferry leaves at six, in fog", "nothing here", "a ferry leaves at six, too"]

@@ -89,6 +89,7 @@ def assert_both_ways_lead_out(name, old, named):
     assert snapshot("data") == old
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_repair_stopped_at_every_step(name, monkeypatch):
     old = make(name)
@@ -96,6 +97,7 @@ def test_a_repair_stopped_at_every_step(name, monkeypatch):
         assert_both_ways_lead_out(name, old, "data")
 
 
+@pytest.mark.slow
 def test_a_repair_of_one_group_stopped_at_every_step(monkeypatch):
     """By a real kill. The merged index lies outside of what is named."""
     old = make("mds-merged")

@@ -146,6 +146,7 @@ def test_a_failure_in_the_writing_thread(how, old, monkeypatch):
 HOWS = ["kill", "one failure", "full disk", "ctrl-c"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_any_file_system")
 @pytest.mark.parametrize("how", HOWS)
 def test_a_repair_stopped_at_every_step(how, old, new, monkeypatch):
@@ -163,6 +164,7 @@ def test_a_repair_stopped_at_every_step(how, old, new, monkeypatch):
         reset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", HOWS)
 def test_an_undo_stopped_at_every_step(how, old, new, monkeypatch):
     tokshard.repair("data", in_place=True, **OPTIONS)
@@ -181,6 +183,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "full disk"])
 @pytest.mark.parametrize("job", WRITERS)
 def test_a_new_folder_appears_whole_or_not_at_all(job, how, old, monkeypatch):
@@ -194,6 +197,7 @@ def test_a_new_folder_appears_whole_or_not_at_all(job, how, old, monkeypatch):
         shutil.rmtree("out")
 
 
+@pytest.mark.slow
 def test_a_killed_conversion_into_an_existing_folder_never_passes(old, monkeypatch):
     WRITERS["convert"]()
     whole = snapshot("out")

@@ -368,6 +368,7 @@ def scan_apart(store, **variables):
     return python("-c", script, "scan", store.url, *FLAGS, env=environment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "variables"),
     [

@@ -63,6 +63,7 @@ def is_bulk(request):
 
 
 class TestAnyStore:
+    @pytest.mark.slow
     def test_the_damaged_set_gives_the_local_report(self, store):
         local = tokshard.scan(DAMAGED, **STATED)
         assert len({finding.rule for finding in local.findings}) > 20
@@ -191,6 +192,7 @@ def short_and_content(request, answer):
 
 
 class TestFaults:
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("fault", "cause"),
         [
@@ -300,6 +302,7 @@ def test_a_listed_folder_without_its_page(web, named, page, cli):
 
 
 class TestS3:
+    @pytest.mark.slow
     def test_a_listing_of_several_pages(self, s3):
         for number in range(1001):
             s3.put(f"m{number}.txt", b"")

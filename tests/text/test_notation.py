@@ -70,6 +70,7 @@ def test_what_is_not_serialized(texts):
     assert findings("serialized-text", texts) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("indexed", [True, False])
 @pytest.mark.parametrize("name", ["gpt2", "smollm"])
 @pytest.mark.parametrize("kind", GARBAGE)

@@ -28,6 +28,7 @@ def assert_is_its_text(report):
     assert [shard.path for shard in report.shards if "text" in shard.not_checked] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", NAMES)
 @pytest.mark.parametrize("name", NAMES)
 def test_each_tokenizer_reads_each(name, reader):
@@ -78,6 +79,7 @@ HEALTHY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", HEALTHY)
 @pytest.mark.parametrize("name", NAMES)
 def test_no_false_alarm(name, kind):

@@ -123,6 +123,7 @@ ENCODED = {
 
 
 class TestRealTokenizers:
+    @pytest.mark.slow
     @pytest.mark.parametrize("whole", [True, False], ids=["by name", "without tokenizer.json"])
     @pytest.mark.parametrize("repo_id", REAL)
     def test_ids_and_text(self, repo_id, whole):

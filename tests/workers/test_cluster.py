@@ -88,6 +88,7 @@ def complaint(result):
     return result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["scan", "scan --deep", "scan --quick", "stats"])
 def test_damaged_fixtures_give_the_local_answer(command, cluster, cli, monkeypatch):
     shutil.copytree(ROOT / "fixtures/damaged", "damaged")
@@ -156,6 +157,7 @@ def test_tasks_in_flight_are_bounded(cluster):
     assert 8 < next(items) < 50
 
 
+@pytest.mark.slow
 def test_signed_urls_give_the_local_answer_also_after_a_new_signature(cluster, web):
     damaged, stated = ROOT / "fixtures/damaged", {"vocab": VOCAB, "eot": EOT}
     local = json.dumps(tokshard.scan(damaged, **stated).to_dict()).replace(str(damaged), web.url)

@@ -66,7 +66,8 @@ def make_job(
         lists = [named] if named.paths else [*chosen.values()]
         training = [path for each in lists for path in each.training]
         job = Job(sources, whole, training, lists[0].blend if len(lists) == 1 else None)
-        _require_globs(job, given if is_part else None)
+        # These two may look at any few shards, which the config's globs need not match.
+        _require_globs(job, given if is_part or command in ("show", "triage") else None)
         if not all(each.settings.tokenizer for each in sources if each.settings.benchmarks):
             raise TokshardError("--benchmark is compared with the text, so it needs --tokenizer")
     return job
