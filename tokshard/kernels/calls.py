@@ -47,6 +47,7 @@ class Input:
             OpenExtent(number if self._relay else file.descriptor, *place, mapped_address(file))
             for number, (file, *place) in enumerate(parts)
         )
+        self.is_mapped = any(map(mapped_address, files))
         self._extents = (OpenExtent * len(parts))(*rows)
 
     def run(self, library: str, symbol: str, job: KernelJob) -> None:

@@ -35,6 +35,7 @@ from tokshard.storage.system import core_cache_bytes
 
 # What a core's L2 cache holds, from 256 KiB to 1 MiB: small windows are copied more slowly.
 WINDOW_BYTES = 1 << min(max(core_cache_bytes().bit_length() - 1, 18), 20)
+_MAPPED_WINDOW_BYTES = 1 << 18  # with nothing to copy, this leaves room for the next, and the index
 _MARGIN_BYTES = 9216  # room for the halos, and for a block that starts in the last one
 _RUN_BYTES = ctypes.sizeof(StoredRun)
 _CENSUS_HALO_TOKENS = (LINE_REPEATS + 1) * LONGEST_PERIOD
@@ -127,6 +128,8 @@ class Scan:
             job.first_document, job.usual_length = stretch.first_document, stretch.usual_length
         call = source.bind(*self._kernel, job)
         if self._blocks is None:
+            if source.is_mapped:
+                job.window_tokens = min(job.window_tokens, _MAPPED_WINDOW_BYTES // self.dtype.width)
             call()
             return
         while True:
