@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 _MACHINES = ("x86_64", "aarch64")
 _MAP_FIXED, _SA_SIGINFO = 0x10, 4
@@ -63,13 +64,12 @@ def is_cached(descriptor: int, byte_offsets: Iterable[int]) -> bool:
 
     `mincore` would say so of any file that this user cannot write to.
     """
-    if sys.platform != "linux" or _libc.fstatfs(descriptor, status := (_word * 15)()):
-        return False
-    try:
+    status = (_word * 15)()  # a `struct statfs`, which begins with the type
+    if sys.platform == "linux" and not _libc.fstatfs(descriptor, status):
         probes = (os.preadv(descriptor, [bytearray(1)], at, os.RWF_NOWAIT) for at in byte_offsets)
-        return status[0] == _TMPFS or (status[0] in _LOCAL and all(probes))
-    except OSError:
-        return False
+        with suppress(OSError):
+            return status[0] == _TMPFS or (status[0] in _LOCAL and all(probes))
+    return False
 
 
 def map_whole(descriptor: int, byte_count: int) -> int:
