@@ -1,5 +1,6 @@
 """Parquet files, as they are read, repaired and written."""
 
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -183,3 +184,13 @@ def test_a_conversion_has_checksums():
     patch(written.path, chunk_of(written.path, 0).data_page_offset - 20, b"\1\2")
     with pytest.raises(OSError, match="checksum"):
         read_parquet(written.path)
+
+
+@pytest.mark.parametrize("field", [1, 2], ids=["unpacked", "stored"])
+def test_a_page_header_cannot_claim_a_gigabyte(field):
+    write_parquet(PATH, token_table(ROWS), compression="snappy")
+    # After the magic come the type and the two sizes, each as 0x15 and a number of varying length.
+    data = Path(PATH).read_bytes()
+    number = [*re.finditer(rb"\x15([\x80-\xff]*[\0-\x7f])", data[:40])][field]
+    patch(PATH, number.start(1), b"\x80\x80\x80\x80\x08" + data[number.end() :][:200])
+    assert "has a page that is larger than the footer allows" in scan().findings[0].message

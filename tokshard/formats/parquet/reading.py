@@ -23,13 +23,13 @@ from tokshard.formats.common.decoding import (
     row_lengths,
 )
 from tokshard.formats.common.tables import ColumnLayout, RowFaults, finished, table_shard
-from tokshard.formats.parquet.thrift import Chunk, RowGroup, row_groups
+from tokshard.formats.parquet.thrift import Chunk, RowGroup, page_sizes, row_groups
 from tokshard.storage.decoded import decoded
 from tokshard.storage.local import File
 from tokshard.storage.streams import FileReader
 
 _MAGIC = b"PAR1"
-_READ_BYTES = 1 << 20
+_READ_BYTES, _PAGE_HEADER_BYTES = 1 << 20, 1 << 14
 _BATCH_VALUES = 1 << 18  # what pyarrow decodes at a time stays in the CPU's cache
 
 
@@ -61,6 +61,8 @@ def read_batches(file: File, group: int, columns: list[str] | None = None) -> It
     row_group = footer.groups[group]
     leaves = [footer.leaves[name] for name in columns or footer.leaves]
     values = sum(row_group.chunks[leaf].values for leaf in leaves)
+    for leaf in leaves if file.descriptor >= 0 else ():  # at a URL, each page would be a request
+        _require_plausible_pages(file, row_group.chunks[leaf])
     parquet = pq.ParquetFile(
         FileReader(file),
         metadata=footer.metadata,
@@ -72,6 +74,18 @@ def read_batches(file: File, group: int, columns: list[str] | None = None) -> It
     # By number, since a name with a dot in it would be taken for a path.
     indices = leaves if columns else None
     yield from parquet.reader.iter_batches(rows, [group], indices, use_threads=False)
+
+
+def _require_plausible_pages(file: File, chunk: Chunk) -> None:
+    """pyarrow takes all the memory that a damaged header asks for, up to 2 GiB."""
+    at = chunk.stored.start
+    while at in chunk.stored and (sizes := page_sizes(file.read(at, _PAGE_HEADER_BYTES))):
+        unpacked, stored = sizes
+        if max(unpacked - chunk.inflated_bytes, stored - len(chunk.stored)) > _READ_BYTES:
+            raise misread(file.path, "has a page that is larger than the footer allows")
+        if stored < 1:
+            return
+        at += stored
 
 
 def _read_arrays(file: File, group: int, column: str) -> Iterator[Any]:

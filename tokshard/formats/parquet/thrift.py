@@ -1,4 +1,4 @@
-"""The row groups in a Parquet footer (parquet.thrift, in Thrift's compact encoding).
+"""Row groups and page headers of Parquet (parquet.thrift, in Thrift's compact encoding).
 
 pyarrow has the same facts, but asking it for those of a damaged column aborts the process.
 """
@@ -17,6 +17,7 @@ class Chunk(NamedTuple):
     values: int  # with a null for each row that is empty or null
     nulls: int | None  # None without statistics
     inflated_bytes: int
+    stored: range  # the bytes of its pages
 
 
 class RowGroup(NamedTuple):
@@ -34,7 +35,18 @@ def row_groups(footer: bytes) -> list[RowGroup]:
 
 
 def _chunk(fields: Any) -> Chunk:
-    return Chunk(int(fields[4]), int(fields[5]), fields.get(12, {}).get(3), int(fields[6]))
+    start = min(fields[9], fields.get(11) or fields[9])  # a dictionary comes before the data
+    stored = range(start, start + fields[7])
+    return Chunk(int(fields[4]), int(fields[5]), fields.get(12, {}).get(3), int(fields[6]), stored)
+
+
+def page_sizes(head: bytes) -> tuple[int, int] | None:
+    """Unpacked, and as it is stored with its header. None unless a whole header begins here."""
+    try:
+        fields, header_bytes = _struct(head, 0)
+        return int(fields[2]), header_bytes + int(fields[3])
+    except (LookupError, TypeError, RecursionError):
+        return None
 
 
 def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
