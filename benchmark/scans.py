@@ -130,7 +130,9 @@ def growth(folder: Path, scale: float, rounds: int) -> None:
         large, small, empty = take_turns(commands | {"start": start}, min(rounds, 3)).values()
         report(f"ten times the {name}", large.ratio_to(small), 12)
         report("  start-up aside", large.less(empty).ratio_to(small.less(empty)))
-        report("  peak MB of the larger", large.peak_megabytes, 250)
+        report(
+            "  peak MB of the larger", large.peak_megabytes, 250 if name == "files" else MEMORY_GOAL
+        )
         shutil.rmtree(folder / f"{name}-10")
 
 

@@ -43,7 +43,13 @@ def measure(
         )
         keep = None if shard.index_is_lost else keep_hashes
         census = DeepCensus(
-            shard, markers, phrase, keep, blanks=_blanks(query, settings), max_len=limit
+            shard,
+            markers,
+            phrase,
+            keep,
+            blanks=_blanks(query, settings),
+            max_len=limit,
+            measures=settings.measures_lengths,
         )
     elif census is None and not shard.index:
         census = Census(count_ids=False, max_len=limit)

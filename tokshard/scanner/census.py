@@ -63,7 +63,10 @@ class CensusReader:
 class Census:
     """Of one shard. Its ranges are read anywhere, and added in order."""
 
-    def __init__(self, *, count_ids: bool, max_len: int | None = None) -> None:
+    def __init__(
+        self, *, count_ids: bool, max_len: int | None = None, measures: bool = True
+    ) -> None:
+        """Unless it `measures`, it keeps no lengths of documents."""
         self.reader = CensusReader(count_ids)
         self.frequencies: Offsets = np.zeros(0, np.int64)  # by id, below `COUNTED_IDS`
         self.tokens = 0  # that were counted, with any id
@@ -72,6 +75,7 @@ class Census:
         self.delimiters = 0
         self._first_delimiter: int | None = None
         self._last_delimiter = -1
+        self._measures = measures
         self._overlong = Overlong(max_len or 2**62, 0, (), 0)
 
     def add(self, harvest: Harvest) -> Summary:
@@ -80,11 +84,13 @@ class Census:
         self.frequencies = add_counts(earlier, more) if len(earlier) else more
         self.tokens += int(harvest.frequencies.sum()) + harvest.other_tokens
         if len(offsets := harvest.delimiter_offsets):
-            if self._first_delimiter is None:
+            is_first = self._first_delimiter is None
+            if is_first:
                 self._first_delimiter = int(offsets[0])
-                self._measure(offsets[:1], is_inner=False)
-                offsets = offsets[1:]
-            self._measure(offsets, is_inner=True)
+            if self._measures:
+                self._measure(offsets, outer=int(is_first))
+            self.delimiters += len(offsets)
+            self._last_delimiter = int(offsets[-1])
         return harvest.summary
 
     @property
@@ -100,7 +106,8 @@ class Census:
         tail = Spot(self._last_delimiter + 1, None, self.delimiters, length)
         return add_overlong(self._overlong, np.array([length]), lambda _: tail)
 
-    def _measure(self, offsets: Offsets, *, is_inner: bool) -> None:
+    def _measure(self, offsets: Offsets, outer: int) -> None:
+        """The first `outer` of them end a piece that no delimiter begins."""
         lengths, before = np.diff(offsets, prepend=self._last_delimiter), self.delimiters
 
         def locate(place: int) -> Spot:
@@ -108,7 +115,4 @@ class Census:
             return Spot(int(offsets[place]) - length + 1, None, before + place, length)
 
         self._overlong = add_overlong(self._overlong, lengths, locate)
-        if is_inner:
-            self.inner_lengths.add(lengths, locate)
-        self.delimiters += len(offsets)
-        self._last_delimiter += int(lengths.sum())
+        self.inner_lengths.add(lengths[outer:], lambda place: locate(outer + place))

@@ -70,13 +70,14 @@ class DeepCensus(Census):
         *,
         blanks: Sequence[int] = (),
         max_len: int | None = None,
+        measures: bool = False,
         keep_repetitions: Callable[[Offsets], None] = lambda _: None,
     ) -> None:
         if keep_hashes and shard.index:
             limits.HASHED_DOCUMENTS.require(shard.path, shard.index.document_count)
         # Counting every id would take as long as all the rest, and shares need only a sample.
         self.is_sampled = shard.token_count > SAMPLED_ABOVE_TOKENS
-        super().__init__(count_ids=True, max_len=max_len)
+        super().__init__(count_ids=True, max_len=max_len, measures=measures or bool(max_len))
         self.reader = _DeepReader(
             counts_ids=True,
             one_in=16 if self.is_sampled else 1,
@@ -116,13 +117,15 @@ class DeepCensus(Census):
         seen = np.flatnonzero(is_text)
         counts = self.frequencies[seen].astype(np.int64)
         commonest = np.argsort(-counts, kind="stable")[:NAMED_IDS]
-        edges = seen.searchsorted(_BAND_STARTS[len(is_text) > _BAND_STARTS])
-        totals = np.concatenate([[0], counts.cumsum()])
+        edges = seen.searchsorted(
+            [*_BAND_STARTS[len(is_text) > _BAND_STARTS].tolist(), len(is_text)]
+        )
+        totals = np.concatenate([[0], counts.cumsum()])[edges]
         return Profile(
             commonest=tuple(zip(seen[commonest].tolist(), counts[commonest].tolist(), strict=True)),
             distinct_ids=len(seen),
             unknown_tokens=int(counts[seen == unknown_id].sum()) if unknown_id is not None else 0,
-            bands=tuple(np.diff(totals[edges], append=totals[-1]).tolist()),
+            bands=tuple((totals[1:] - totals[:-1]).tolist()),
             repetitions=numbered_by_index(self._shard, self._repetitions),
             spellings=numbered_by_index(self._shard, self._spellings),
             markers=self._marker_ids,
