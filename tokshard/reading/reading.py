@@ -109,7 +109,7 @@ class Reading:
         return self._cache.remembered((purpose, [s.path for s in shards]), inputs, compute)
 
     def _store(self, cache: "ScanCache", slot: "Slot", opened: Shard, examined: Member) -> None:
-        from tokshard.records.openings import Opening
+        from tokshard.records.openings import KeptOpening
         from tokshard.records.scan_cache import CachedRead
 
         path, hashes = opened.path, self.hashes[opened.path]
@@ -119,7 +119,7 @@ class Reading:
             return
         documents_hash = _hash_of(self.document_files.get(path))
         entry = CachedRead(
-            Opening.of(opened), examined.summary, examined.shard == opened, documents_hash
+            KeptOpening.of(opened), examined.summary, examined.shard == opened, documents_hash
         )
         cache.store(slot, entry, tuple(hashes.values()))
 

@@ -20,7 +20,7 @@ class _StoredIndex(NamedTuple):
     numbers: tuple[bool | int, ...]
 
 
-class Opening(NamedTuple):
+class KeptOpening(NamedTuple):
     """Of one file of tokens, and perhaps one index beside it."""
 
     traits: Traits
@@ -32,7 +32,7 @@ class Opening(NamedTuple):
     stored_index: _StoredIndex | None
 
     @classmethod
-    def of(cls, shard: Shard) -> "Opening | None":
+    def of(cls, shard: Shard) -> "KeptOpening | None":
         """None if there is more to the shard than this can hold."""
         # Only opening a URL tells its version.
         if not (shard.extents and shard.dtype) or is_url(shard.path):

@@ -16,7 +16,7 @@ from tokshard.core.settings import OPTIONS, Settings
 from tokshard.core.shard import FileState, Shard
 from tokshard.core.summary import Summary
 from tokshard.core.urls import is_url
-from tokshard.records.openings import Opening
+from tokshard.records.openings import KeptOpening
 from tokshard.storage.blocks import FileHashes
 from tokshard.storage.local import changed, state_from, unreadable
 from tokshard.storage.maps import expose_mapped_writes
@@ -30,7 +30,7 @@ _WRITTEN_BACK_NS = 600 * 10**9  # Linux usually writes a changed page back withi
 
 
 class CachedRead(NamedTuple):
-    opening: Opening | None
+    opening: KeptOpening | None
     summary: Summary | None
     is_as_opened: bool  # the check of its index changed nothing
     documents_hash: str | None  # of the file of its documents' hashes
