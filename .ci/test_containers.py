@@ -2,6 +2,7 @@
 tokshard writes. The writers in tests/container_writers.py are held to them too.
 """
 
+import fcntl
 import hashlib
 import importlib
 import json
@@ -391,12 +392,17 @@ def write_shards(streaming, folder, docs, encoding="ndarray:int32", **options):
     return samples
 
 
+def loader_of(streaming, **options):
+    """One at a time: each takes the first free name for its shared memory, in any process."""
+    with open(__file__) as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        return streaming.StreamingDataset(batch_size=1, **options)
+
+
 def samples_of(streaming, folder, hash=None):
     """From a copy, since the loader unpacks shards in place. It checks hashes as it copies."""
     local = tempfile.mkdtemp(dir=Path.cwd())
-    loaded = streaming.StreamingDataset(
-        remote=os.path.abspath(folder), local=local, batch_size=1, validate_hash=hash
-    )
+    loaded = loader_of(streaming, remote=os.path.abspath(folder), local=local, validate_hash=hash)
     samples = [loaded[n] for n in range(loaded.num_samples)]
     for sample in samples:
         ids = sample["tokens"]
@@ -426,7 +432,7 @@ def test_each_compression(streaming, compression, out):
 
 def test_shards_that_the_loader_has_unpacked(streaming):
     write_shards(streaming, "data", DOCS, compression="zstd", hashes=["xxh64"])
-    loaded = streaming.StreamingDataset(local="data", batch_size=1)
+    loaded = loader_of(streaming, local="data")
     assert [loaded[n]["tokens"].tolist() for n in range(len(DOCS))] == DOCS
     assert Path("data/shard.00000.mds").exists()
     assert rows_in("data") == DOCS
