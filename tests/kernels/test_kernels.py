@@ -88,7 +88,9 @@ def cases(draw, dtype):
 
 def mapping(is_on):
     """No file shrinks here, so no handler is needed."""
-    return mock.patch.multiple(guarded_maps, _is_guarded=is_on, SMALLEST_BYTES=1)
+    return mock.patch.multiple(
+        guarded_maps, _is_guarded=is_on and sys.platform == "linux", SMALLEST_BYTES=1
+    )
 
 
 def summarise(shard, query, cutting, data):

@@ -60,13 +60,13 @@ def test_mapped_and_copied_reports_are_equal(monkeypatch, maps, stated):
 
 @pytest.mark.usefixtures("shard")
 def test_a_file_that_is_not_cached_is_copied(monkeypatch, maps):
+    monkeypatch.setattr(memory, "_TMPFS", None)  # which cannot drop a file
+    with open("a.bin", "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert not memory.is_cached(file.fileno(), range(0, 2 * TOKENS, TOKENS // 2))
     monkeypatch.setattr(guarded_maps, "_is_guarded", True)
-
-    def would_wait(*_):
-        raise BlockingIOError
-
-    monkeypatch.setattr(memory, "_TMPFS", None)
-    monkeypatch.setattr(os, "preadv", would_wait)
+    monkeypatch.setattr(memory, "is_cached", lambda *_: False)  # the probe has started a read
     assert (tokshard.scan("a.bin", vocab=VOCAB).ok, maps) == (True, [])
 
 

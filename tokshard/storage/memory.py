@@ -6,10 +6,9 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
 _MACHINES = ("x86_64", "aarch64")
-_MAP_FIXED, _SA_SIGINFO = 0x10, 4
+_MAP_FIXED, _SA_SIGINFO, _RWF_NOWAIT = 0x10, 4, 8
 _TMPFS = 0x01021994
 # ext4, XFS, Btrfs, F2FS, overlayfs. On a network, each fault may have to ask a server.
 _LOCAL = {0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x794C7630}
@@ -65,11 +64,16 @@ def is_cached(descriptor: int, byte_offsets: Iterable[int]) -> bool:
     `mincore` would say so of any file that this user cannot write to.
     """
     status = (_word * 15)()  # a `struct statfs`, which begins with the type
-    if sys.platform == "linux" and not _libc.fstatfs(descriptor, status):
-        probes = (os.preadv(descriptor, [bytearray(1)], at, os.RWF_NOWAIT) for at in byte_offsets)
-        with suppress(OSError):
-            return status[0] == _TMPFS or (status[0] in _LOCAL and all(probes))
-    return False
+    if _libc.fstatfs(descriptor, status) or status[0] not in _LOCAL:
+        return bool(status[0] == _TMPFS)
+    return all(_reads_without_waiting(descriptor, at) for at in byte_offsets)
+
+
+def _reads_without_waiting(descriptor: int, byte_offset: int) -> bool:
+    """Not by `os.preadv`, which takes no flags in a Python that was built for older systems."""
+    byte, preadv2 = ctypes.c_char(), getattr(_libc, "preadv2", None)
+    vector = (_word * 2)(ctypes.addressof(byte), 1)
+    return bool(preadv2 and preadv2(descriptor, vector, 1, _word(byte_offset), _RWF_NOWAIT) == 1)
 
 
 def map_whole(descriptor: int, byte_count: int) -> int:
