@@ -12,8 +12,10 @@ import pytest
 import tokshard
 from tests.conftest import ROOT, python
 from tests.writers import EOT, VOCAB, patch, words, write_llmc, write_megatron
+from tokshard.kernels.calls import Input
 from tokshard.scanner import job
 from tokshard.storage import guarded_maps, memory
+from tokshard.storage.files import open_file
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux maps")
 TOKENS = 3_000_000
@@ -68,6 +70,19 @@ def test_a_file_that_is_not_cached_is_copied(monkeypatch, maps):
     monkeypatch.setattr(guarded_maps, "_is_guarded", True)
     monkeypatch.setattr(memory, "is_cached", lambda *_: False)  # the probe has started a read
     assert (tokshard.scan("a.bin", vocab=VOCAB).ok, maps) == (True, [])
+
+
+@pytest.mark.usefixtures("shard")
+def test_no_kernel_reads_beyond_a_map(monkeypatch):
+    """As it would if an index, changed since its check, led it into a part that it was to skip."""
+    monkeypatch.setattr(guarded_maps, "_is_guarded", True)
+
+    def are_mapped():
+        with open_file("a.bin") as file:
+            guarded_maps.offer(file, 0, file.size)
+            return [Input([(file, at, file.size)]).is_mapped for at in (0, 1)]
+
+    assert guarded_maps.with_maps(are_mapped) == [True, False]
 
 
 def command(before_the_kernel, *more, **environment):

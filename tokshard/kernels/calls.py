@@ -43,11 +43,13 @@ class Input:
         self._paths = [file.path for file, _, _ in parts]
         files = [file for file, _, _ in parts]
         self._relay = _Relay(files) if any(file.descriptor < 0 for file in files) else None
+        # A part may only stand in for bytes that are not to be read, and be longer than its file.
+        addresses = [mapped_address(f) if at + count <= f.size else 0 for f, at, count in parts]
         rows = (
-            OpenExtent(number if self._relay else file.descriptor, *place, mapped_address(file))
-            for number, (file, *place) in enumerate(parts)
+            OpenExtent(number if self._relay else file.descriptor, *place, address)
+            for number, ((file, *place), address) in enumerate(zip(parts, addresses, strict=True))
         )
-        self.is_mapped = any(map(mapped_address, files))
+        self.is_mapped = any(addresses)
         self._extents = (OpenExtent * len(parts))(*rows)
 
     def run(self, library: str, symbol: str, job: KernelJob) -> None:
