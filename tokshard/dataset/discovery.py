@@ -78,6 +78,14 @@ def discover(arguments: Iterable[str]) -> Discovery:
     return found
 
 
+def files_at(arguments: Iterable[str]) -> list[str]:
+    """Raises if any of them leads nowhere."""
+    found = discover(arguments)
+    for failure in found.failures:
+        raise failure
+    return found.files
+
+
 class _Identities:
     """Tells which paths are one shard, with no look at the disk for most of them."""
 

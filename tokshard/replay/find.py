@@ -4,7 +4,7 @@ from tokshard.core import limits
 from tokshard.core.errors import TokshardError
 from tokshard.core.shard import Shard
 from tokshard.core.triage import FindReport, ReadRow
-from tokshard.dataset.discovery import discover
+from tokshard.dataset.discovery import files_at
 from tokshard.replay.run import Replay
 from tokshard.storage.paths import realpath
 from tokshard.trainers.order import length_in_the_run
@@ -45,10 +45,7 @@ def find_steps(run: Replay, path: str, tokens: range, steps: range | None) -> Fi
 
 
 def _shard_at(path: str, run: Replay) -> Shard:
-    found = discover([path])
-    for failure in found.failures:
-        raise failure
-    wanted = [*map(realpath, found.files)]
+    wanted = [*map(realpath, files_at([path]))]
     for shard in run.order.shards:
         if [realpath(shard.path)] == wanted:
             return shard

@@ -11,7 +11,7 @@ from tokshard.core.job import Blend
 from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
-from tokshard.dataset.discovery import discover
+from tokshard.dataset.discovery import files_at
 from tokshard.dataset.opening import open_one
 from tokshard.judge.sample_caches import Prefixes, caches_for, judge_caches
 from tokshard.reading.examine import check_structure
@@ -38,7 +38,7 @@ def megatron_order(
 ) -> MegatronOrder:
     """`key` is part of a cache's name, and `samples` what the run asked for, if they are given."""
     blend = blend and _with_token_files(blend, settings)
-    files = blend.paths if blend else _files_of(paths)
+    files = blend.paths if blend else files_at(paths)
     prefixes = Prefixes(files, settings)
     chooser = Chooser(caches_for(files, settings), prefixes, settings, samples)
     if blend and len(files) > 1:
@@ -91,18 +91,11 @@ def _assumptions(mix: Mix, settings: Settings, *, is_listed: bool) -> Iterator[s
         )
 
 
-def _files_of(paths: Sequence[str]) -> list[str]:
-    found = discover(paths)
-    for failure in found.failures:
-        raise failure
-    return found.files
-
-
 def _with_token_files(blend: Blend, settings: Settings) -> Blend | None:
     """None for a plain list of folders. The run's own list has paths that start from its folder."""
     spellings, files = dict[str, str](), []  # a prefix may be listed twice, in two ways
     for prefix in blend.paths:
-        file, *others = _files_of([os.path.join(settings.run_dir or "", prefix)])
+        file, *others = files_at([os.path.join(settings.run_dir or "", prefix)])
         if others and blend.weights:
             raise TokshardError(f"{prefix}: leads to several shards; a blend lists prefixes")
         if others:

@@ -73,10 +73,8 @@ class TokenSource:
 
         It looks at none outside of `reach`, which saves listing the thousands of extents there.
         """
+        self.expect(start, stop)
         width, extents = self.dtype.width, self.extents
-        for file, byte_offset, byte_count in self.pieces(start * width, stop * width):
-            self._file(file).expect(byte_offset, byte_offset + byte_count)
-            offer(self._file(file), byte_offset, byte_offset + byte_count)
         if reach and len(extents) > 1:
             unread = extents[0]._replace(byte_count=reach.start * width)
             extents = [unread, *self.pieces(reach.start * width, reach.stop * width)]
@@ -87,6 +85,7 @@ class TokenSource:
         width = self.dtype.width
         for file, byte_offset, byte_count in self.pieces(start * width, stop * width):
             self._file(file).expect(byte_offset, byte_offset + byte_count)
+            offer(self._file(file), byte_offset, byte_offset + byte_count)
 
     def pieces(self, start_byte: int, stop_byte: int) -> Iterator[Extent]:
         """The parts of the extents that hold these bytes."""
