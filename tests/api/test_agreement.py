@@ -178,7 +178,7 @@ def configured(name, error, **settings):
 
 
 def cases():
-    for folder in sorted(ROOT.glob("fixtures/*/*/")):
+    for folder in sorted(filter(Path.is_dir, ROOT.glob("fixtures/*/*"))):
         yield f"{folder.parent.name}/{folder.name}", partial(fixture, folder)
     for bad in (None, "in the shortest"):
         state = "bad ids" if bad else "healthy"
