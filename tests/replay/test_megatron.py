@@ -64,6 +64,19 @@ def test_the_training_split_of_a_list_from_another_folder(answer):
     assert ids(shown) == rows[:50]
 
 
+def test_sources_that_name_different_runs(cli):
+    for name in ("web", "books"):
+        write_cache(f"of-{name}", f"data/{name}", [*map(len, DOCS[name])], T)
+    tables = (
+        f'[[source]]\nname = "{name}"\npaths = ["data/{name}"]\ndata-cache = "of-{name}"\n'
+        for name in ("web", "books")
+    )
+    write("run.toml", "".join(tables).encode())
+    status, _, err = cli("show", "--config", "run.toml", "--sample", 0)
+    assert (status, "pick one with --source" in err) == (2, True)
+    assert cli("show", "--config", "run.toml", "--sample", 0, "--source", "books").status == 0
+
+
 def test_a_blend_without_weights(answer):
     parts = [build(name, None) for name in DOCS]
     write("blend", b"data/web data/books data/code")

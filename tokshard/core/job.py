@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from tokshard.core.errors import TokshardError
 from tokshard.core.settings import Settings
 
-# Only the judge sees these, and it takes each source's own.
-_OF_THE_JUDGE = ("expect_shards", "expect_tokens", "run_dir", "data_cache", "split")
+# The judge takes each source's own, so the sources may differ in these.
+_TOTALS = ("expect_shards", "expect_tokens")
+_OF_THE_RUN = ("run_dir", "data_cache", "split")
 
 
 class Blend(NamedTuple):
@@ -53,9 +54,14 @@ class Job(NamedTuple):
 
     def common_settings(self, *may_differ: str) -> Settings:
         """For the commands that act under one set of settings."""
-        first, *others = (
-            source.settings.without(*_OF_THE_JUDGE, *may_differ) for source in self.sources
-        )
+        return self._alike_but_for(*_TOTALS, *_OF_THE_RUN, *may_differ)
+
+    def settings_of_the_run(self) -> Settings:
+        """For a replay, which follows one run."""
+        return self._alike_but_for(*_TOTALS, "val_globs")
+
+    def _alike_but_for(self, *names: str) -> Settings:
+        first, *others = (source.settings.without(*names) for source in self.sources)
         if any(other != first for other in others):
             names = ", ".join(source.name or "the paths outside them" for source in self.sources)
             raise TokshardError(

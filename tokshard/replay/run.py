@@ -35,7 +35,7 @@ class Replay:
 
     def __init__(self, job: Job, steps: range | None, key: str | None, limit: int) -> None:
         """`key` is part of the name of Megatron's cache. `limit` is the tokens of an excerpt."""
-        stated = job.common_settings("val_globs")
+        stated = job.settings_of_the_run()
         self._name = stated.loader or DEFAULT_LOADER
         self.is_megatron = self._name == DEFAULT_LOADER
         self._loader, self._limit = LOADERS[self._name], limit
