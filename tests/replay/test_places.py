@@ -80,7 +80,8 @@ def test_a_bad_id_beside_another_odd_document(cli, triage):
         (GUILTY, ["repetition"]),
         (GUILTY + 1, ["bad-ids"]),
     ]
-    assert (command[0], "out-of-vocab" in cli(*command).out) == ("repair", True)
+    assert (command[0], cli(*command, "--in-place").status) == ("repair", 0)
+    assert 60000 not in np.fromfile("data/a.bin", "<u2", offset=1024)
 
 
 def test_the_command_states_a_guessed_delimiter(cli, triage):

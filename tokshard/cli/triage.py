@@ -95,7 +95,7 @@ def _remedy(run: "Replay", report: "TriageReport", flags: suggestions.Flags) -> 
     paths = [*dict.fromkeys(shard.path for shard in run.order.shards)]
     config = suggestions.config_flags(flags)
     if report.has_bad_ids:
-        return " ".join([repair_command(paths, settings), *config, f" {ONLY_A_PLAN}"])
+        return " ".join([repair_command(paths, settings), *config, f"--allow-loss  {ONLY_A_PLAN}"])
     if not (listed := report.listed_documents):
         return ""
     count, others = sum(listed.values()), ""
