@@ -138,12 +138,13 @@ class Chooser:
         raise _ambiguous(mixes, f"choose one with {_CHOOSERS}")
 
     def _none_in(self, place: str) -> TokshardError:
-        kind = "training cache that matches" if self._caches else "sample cache"
-        return TokshardError(
-            f"{self._settings.data_cache or place}: holds no {kind}; pass the run's "
-            f"--data-cache-path as --data-cache, and check any prefix, {_CHOOSERS}; for another "
-            "trainer than Megatron, pass --loader"
+        problem = (
+            f"holds no training cache that matches; check any prefix, --data-cache, {_CHOOSERS}"
+            if self._caches
+            else "holds no sample cache; pass the run's --data-cache-path as --data-cache, or "
+            "--loader if the trainer is not Megatron"
         )
+        return TokshardError(f"{self._settings.data_cache or place}: {problem}")
 
 
 def _partners(
