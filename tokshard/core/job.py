@@ -60,8 +60,8 @@ class Job(NamedTuple):
         """For a replay, which follows one run."""
         return self._alike_but_for(*_TOTALS, "val_globs")
 
-    def _alike_but_for(self, *names: str) -> Settings:
-        first, *others = (source.settings.without(*names) for source in self.sources)
+    def _alike_but_for(self, *may_differ: str) -> Settings:
+        first, *others = (source.settings.without(*may_differ) for source in self.sources)
         if any(other != first for other in others):
             names = ", ".join(source.name or "the paths outside them" for source in self.sources)
             raise TokshardError(
