@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from tokshard.dataset.model import Series
 from tokshard.dataset.roles import held_out
 from tokshard.dataset.seams import Span, edge_documents
 from tokshard.reading.reading import Reading
-from tokshard.records.ledger import ENTRY, Ledger, LedgerRows, Listener, read_entries
+from tokshard.records.ledger import ENTRY, Ledger, LedgerRows, Listener
 from tokshard.scanner.deep import HASH, Hashes, hash_spans
 from tokshard.storage.output import writing
 
@@ -36,9 +37,11 @@ class _CopiesSeen:
         early = np.flatnonzero(offsets < self._bounds[shards])
         early = early[np.lexsort((offsets[early], shards[early]))]
         ranks = np.arange(len(early)) - np.searchsorted(shards[early], shards[early])
-        for n in early[ranks < MAX_EXAMPLES].tolist():
-            shard, place = int(shards[n]), (int(offsets[n]), int(entries["number"][n]))
-            kept = sorted([*self.first.get(shard, []), (*place, int(originals[n]))])[:MAX_EXAMPLES]
+        chosen = early[ranks < MAX_EXAMPLES]
+        columns = shards, offsets, entries["number"], originals
+        listed = zip(*(each[chosen].tolist() for each in columns), strict=True)
+        for shard, rows in groupby(listed, lambda row: row[0]):
+            kept = sorted([*self.first.get(shard, []), *(row[1:] for row in rows)])[:MAX_EXAMPLES]
             self.first[shard] = kept
             self._bounds[shard] = kept[-1][0] if len(kept) == MAX_EXAMPLES else _LAST
 
@@ -55,9 +58,10 @@ def find_copies(
     on_leaks: Listener,
 ) -> None:
     """The shards are numbered through all the series."""
-    assert reading.scratch is not None
-    ledger = Ledger(reading.scratch, np.array(is_held_out, bool), on_copies, on_leaks)
-    with writing(reading.scratch):
+    assert reading.document_hashes is not None
+    scratch = reading.document_hashes.scratch
+    ledger = Ledger(scratch, np.array(is_held_out, bool), on_copies, on_leaks)
+    with writing(scratch):
         ledger.settle(_entries(all_series, reading))
 
 
@@ -92,17 +96,18 @@ def judge_duplicate_documents(all_series: Sequence[Series], reading: Reading) ->
 
 
 def _entries(all_series: Sequence[Series], reading: Reading) -> Iterator[LedgerRows]:
+    assert reading.document_hashes is not None
     numbers: dict[str, int] = {}
     for members in (series.evidence for series in all_series):
         numbers |= {each.shard.path: len(numbers) + n for n, each in enumerate(members)}
         hashed = [
             each
             for each in members
-            if each.summary.profile and each.shard.path in reading.document_files
+            if each.summary.profile and each.shard.path in reading.document_hashes
             if each.shard.traits.is_for_training and (each.shard.index or each.delimiter)
         ]
         for each in hashed:
-            for hashes in read_entries(reading.document_files[each.shard.path], HASH):
+            for hashes in reading.document_hashes.of(each.shard.path):
                 yield _of_shard(hashes, numbers[each.shard.path])
         for spans in edge_documents(hashed):
             yield _of_shard(_edge_hash(spans, reading), numbers[spans[0].evidence.shard.path])

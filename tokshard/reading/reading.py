@@ -1,8 +1,8 @@
 """Reading each shard once for all that a scan needs of it, or not at all if the cache has it."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TYPE_CHECKING
 
 from tokshard.core.delimiter import Expected
@@ -23,6 +23,7 @@ from tokshard.workers.progress import Progress
 
 if TYPE_CHECKING:
     from tokshard.core.training import LabelSummary
+    from tokshard.reading.document_hashes import DocumentHashes
     from tokshard.records.scan_cache import CachedRead, ScanCache, Slot
 
 
@@ -36,10 +37,9 @@ class Reading:
         """`settings` are those of the whole job."""
         self._settings, self.progress, self._stack = settings, progress or Progress(), ExitStack()
         self._cache: ScanCache | None = None
-        self.scratch: str | None = None  # a folder for the documents' hashes, if they are wanted
+        self.document_hashes: DocumentHashes | None = None  # only in a deep scan
         self.cached: set[str] = set()
         self.hashes: dict[str, dict[str, FileHashes]] = {}
-        self.document_files: dict[str, str] = {}
         self.rotten: dict[str, Finding] = {}
         self.labels: dict[str, LabelSummary] = {}
         # Each reads the labels again, and tells of every row that has a sign.
@@ -56,7 +56,10 @@ class Reading:
             if settings.deep:
                 import tempfile
 
-                self.scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tokshard-"))
+                from tokshard.reading.document_hashes import DocumentHashes
+
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tokshard-"))
+                self.document_hashes = DocumentHashes(scratch)
             self.workers = stack.enter_context(Workers(settings.jobs, settings.scheduler))
             self._stack = stack.pop_all()
         return self
@@ -111,42 +114,29 @@ class Reading:
     def _store(self, cache: "ScanCache", slot: "Slot", opened: Shard, examined: Member) -> None:
         from tokshard.records.openings import KeptOpening
         from tokshard.records.scan_cache import CachedRead
+        from tokshard.storage.output import content_hash
 
         path, hashes = opened.path, self.hashes[opened.path]
         if slot.row.hashes and (rot := _rot(path, hashes, slot.row.hashes)):
             self.rotten[path] = rot
             cache.distrust(slot)  # the old hashes stay, so that it is reported until it is fixed
             return
-        documents_hash = _hash_of(self.document_files.get(path))
+        documents_hash = content_hash(slot.documents_file) if self.document_hashes else None
         entry = CachedRead(
             KeptOpening.of(opened), examined.summary, examined.shard == opened, documents_hash
         )
         cache.store(slot, entry, tuple(hashes.values()))
 
     def _has_documents(self, path: str, slot: "Slot", entry: "CachedRead") -> bool:
-        if entry.documents_hash is not None:
-            self.document_files[path] = slot.documents_file
-        return entry.documents_hash is None or entry.documents_hash == _hash_of(slot.documents_file)
+        documents = self.document_hashes
+        return documents is None or documents.adopt(path, slot.documents_file, entry.documents_hash)
 
-    @contextmanager
-    def _keeping_documents(self, path: str, slot: "Slot | None") -> Iterator[KeepHashes | None]:
-        self.document_files.pop(path, None)
-        if self.scratch is None:
-            yield None
-            return
-        from tokshard.storage.output import writing
-
-        folder = os.path.dirname(slot.documents_file) if slot else self.scratch
-        written = os.path.join(folder, f".{os.urandom(16).hex()}")
-        try:
-            with writing(folder):
-                with open(written, "xb") as file:
-                    yield lambda hashes: file.write(hashes.data)
-                self.document_files[path] = slot.documents_file if slot else f"{written}.hashes"
-                os.replace(written, self.document_files[path])
-        finally:
-            with suppress(OSError):
-                os.remove(written)
+    def _keeping_documents(
+        self, path: str, slot: "Slot | None"
+    ) -> AbstractContextManager[KeepHashes | None]:
+        if (documents := self.document_hashes) is None:
+            return nullcontext()
+        return documents.in_cache(path, slot.documents_file) if slot else documents.in_scratch(path)
 
 
 class RepeatedReading(Reading):
@@ -162,12 +152,6 @@ class RepeatedReading(Reading):
         else:
             self.progress.advance(shard.token_count)
         return member
-
-
-def _hash_of(path: str | None) -> str | None:
-    from tokshard.storage.output import content_hash
-
-    return content_hash(path) if path and os.path.isfile(path) else None
 
 
 def _rot(path: str, now: dict[str, FileHashes], before: Sequence[FileHashes]) -> Finding | None:

@@ -140,10 +140,16 @@ class Surplus(HashParts):
         self._on_surplus(entries.take(order)[from_the_end <= balances])
 
 
-def read_entries(path: str, dtype: np.dtype[Any]) -> Iterator[LedgerRows]:
+def read_entries(
+    path: str, dtype: np.dtype[Any], start: int = 0, stop: int | None = None
+) -> Iterator[LedgerRows]:
+    """From these bytes of the file."""
+    stop, step = os.path.getsize(path) if stop is None else stop, max(BATCH_ENTRIES // 4, 1)
     with open(path, "rb") as file:
-        while len(batch := np.fromfile(file, dtype, max(BATCH_ENTRIES // 4, 1))):
-            yield batch
+        file.seek(start)
+        for left in range((stop - start) // dtype.itemsize, 0, -step):
+            batch = np.empty(min(left, step), dtype)
+            yield batch[: file.readinto(batch.data) // dtype.itemsize]
 
 
 def _joined(held: list[LedgerRows]) -> LedgerRows:

@@ -23,11 +23,11 @@ from tokshard.dataset.opening import open_dataset
 from tokshard.reading.guess import expected_delimiter, guess_origin
 from tokshard.reading.reading import Reading
 from tokshard.reading.sets import read_dataset
-from tokshard.records.ledger import ENTRY, LedgerRows, Surplus, read_entries
+from tokshard.records.ledger import ENTRY, LedgerRows, Surplus
 from tokshard.records.places import PlacesWriter, writing_places
 from tokshard.rules.convention import occurrences
 from tokshard.rules.cuts import are_pieces_of_a_stream
-from tokshard.scanner.deep import HASH, Hashes, hash_spans
+from tokshard.scanner.deep import Hashes, hash_spans
 from tokshard.search.context import context_at
 from tokshard.search.gaps import not_read
 from tokshard.storage.output import writing
@@ -54,11 +54,9 @@ def run_diff(
         count_a, is_same = _compare_in_order(*(each() for each in hashes))
         tally = _Unmatching(a, b, writer)
         if not is_same:
-            assert reading.scratch is not None
-            with writing(reading.scratch):
-                Surplus(reading.scratch, first_of_b, tally.add).settle(
-                    chain(*(each() for each in hashes))
-                )
+            assert reading.document_hashes is not None
+            with writing(scratch := reading.document_hashes.scratch):
+                Surplus(scratch, first_of_b, tally.add).settle(chain(*(each() for each in hashes)))
         damage = [*a.damage, *b.damage]
         if damage and not any(tally.counts):
             raise as_error(damage[0])
@@ -152,6 +150,7 @@ class _DiffSide:
 
     def hashes(self, reading: Reading, first_number: int) -> Iterator[LedgerRows]:
         """Of each document with text, in order. Its shard is numbered from `first_number`."""
+        assert reading.document_hashes is not None
         numbers = {each.shard.path: first_number + n for n, each in enumerate(self.members)}
 
         def entries(hashes: Hashes, member: Evidence) -> LedgerRows:
@@ -168,7 +167,7 @@ class _DiffSide:
                 if last is not None:
                     yield from (entries(*found) for found in _hash_of(pieces))
                     pieces = [(each, last + 1, each.shard.token_count)]
-                for hashes in read_entries(reading.document_files[each.shard.path], HASH):
+                for hashes in reading.document_hashes.of(each.shard.path):
                     yield entries(hashes, each)
             yield from (entries(*found) for found in _hash_of(pieces))
 
