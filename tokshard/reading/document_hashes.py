@@ -12,7 +12,7 @@ from tokshard.scanner.deep import HASH, Hashes
 from tokshard.storage.output import content_hash, writing
 
 
-class _Piece(NamedTuple):
+class _Stored(NamedTuple):
     file: str
     start: int = 0
     stop: int | None = None
@@ -23,7 +23,7 @@ class DocumentHashes:
 
     def __init__(self, scratch: str) -> None:
         self.scratch = scratch
-        self._pieces: dict[str, list[_Piece]] = {}
+        self._pieces: dict[str, list[_Stored]] = {}
         self._appending = threading.Lock()
 
     def __contains__(self, path: str) -> bool:
@@ -35,7 +35,7 @@ class DocumentHashes:
 
     def adopt(self, path: str, cached_file: str, expected_hash: str | None) -> bool:
         """Whether the file is as an earlier scan left it."""
-        self._pieces[path] = [_Piece(cached_file)]
+        self._pieces[path] = [_Stored(cached_file)]
         return os.path.isfile(cached_file) and content_hash(cached_file) == expected_hash
 
     @contextmanager
@@ -47,7 +47,7 @@ class DocumentHashes:
         def keep(hashes: Hashes) -> None:
             with self._appending, open(shared, "ab") as file:
                 start = file.tell()
-                pieces.append(_Piece(shared, start, start + file.write(hashes.data)))
+                pieces.append(_Stored(shared, start, start + file.write(hashes.data)))
 
         with writing(self.scratch):
             yield keep
@@ -67,4 +67,4 @@ class DocumentHashes:
         finally:
             with suppress(OSError):
                 os.remove(unfinished)
-        self._pieces[path] = [_Piece(cached_file)]
+        self._pieces[path] = [_Stored(cached_file)]
