@@ -119,11 +119,9 @@ def _repair(_: Report, stated: Stated, random: Random) -> None:
     if not any(shard.files for shard in repaired.shards):
         return
     assert allow_loss or not any(shard.documents_dropped for shard in repaired.shards)
-    # The repair may have had to change a stated type. And cut to another size, a header that was
-    # damaged beyond recognition may be recognised after all.
-    first = repaired.scan.shards[0]
-    pinned = {"dtype": first.dtype} if "dtype" in stated else {}
-    after = _scan(stated | pinned | ({"format": "raw"} if first.format == "raw" else {}))
+    # The repair may have had to change a stated type.
+    pinned = {"dtype": repaired.scan.shards[0].dtype} if "dtype" in stated else {}
+    after = _scan(stated | pinned)
     assert after is not None, "the repair left no shard"
     assert after.ok or not repaired.ok, f"the repair reported success, but {after.findings}"
     tokshard.undo(FOLDER)

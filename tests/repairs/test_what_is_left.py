@@ -158,3 +158,10 @@ class TestTheLoadersLimits:
         write_llmc("in/a.bin", self.TOKENS)
         write("c.toml", b'trainer = "llmc"\nmin-shard-tokens = 99999\nvocab = 50257')
         assert tokshard.convert("in", to="megatron", out="out", config="c.toml").documents == 100
+
+
+def test_a_headerless_file_is_not_cut_to_the_start_of_a_header():
+    write("d/a.npy", b"\x93N~")
+    with pytest.raises(tokshard.TokshardError, match="ends inside its header"):
+        tokshard.repair("d", in_place=True, allow_loss=True, max_loss="100%", dtype="uint16")
+    assert Path("d/a.npy").read_bytes() == b"\x93N~"

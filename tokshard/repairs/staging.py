@@ -179,9 +179,10 @@ def committed(
 def _as_written(plan: Plan, settings: Settings) -> Settings:
     """For the new files, which are opened under another path."""
     label_globs = ("*",) if settings.holds_labels(plan.found.path) else settings.label_globs
-    return replace(
-        settings, format=plan.found.traits.name, dtype=plan.dtype, label_globs=label_globs
-    )
+    traits = plan.found.traits
+    # Cut to another size, a headerless file may look like another format, also to the next scan.
+    name = traits.name if traits.declares_size else settings.format
+    return replace(settings, format=name, dtype=plan.dtype, label_globs=label_globs)
 
 
 def _token_findings(dataset: Dataset) -> dict[str, list[Finding]]:
