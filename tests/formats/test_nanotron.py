@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 
 import pytest
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 import tokshard
 from tests.format_writers import write_datatrove
-from tests.writers import VOCAB, documents, patch, write_json, write_megatron
+from tests.writers import EOT, VOCAB, documents, patch, write_json, write_megatron
 
 DOCS = documents()
 
@@ -54,3 +56,15 @@ def test_a_local_tokenizer_loads_from_its_folder_if_that_has_a_config(named):
     write_json("tok/tokenizer_config.json", {})
     tokshard.convert("a.ds", to="datatrove", out="whole", vocab=VOCAB)
     assert (first_line("bare"), first_line("whole")) == (named, f"{os.path.abspath('tok')}|2")
+
+
+def test_a_path_of_another_machine_yields_to_the_stated_tokenizer():
+    write_datatrove("a.ds", DOCS, tokenizer="/elsewhere/tok")
+    vocab = {str(token): token for token in range(VOCAB)}
+    Path("tok").mkdir(), Tokenizer(WordLevel(vocab, "0")).save("tok/tokenizer.json")
+    write_json("tok/tokenizer_config.json", {})
+    tokshard.convert("a.ds", to="datatrove", out="kept", vocab=VOCAB)
+    stated = {"tokenizer": "tok", "eot": EOT, "ignore": "tokenizer-mismatch"}
+    tokshard.convert("a.ds", to="datatrove", out="out", **stated)
+    assert first_line("kept") == "/elsewhere/tok|2"
+    assert first_line("out") == f"{os.path.abspath('tok')}|2"

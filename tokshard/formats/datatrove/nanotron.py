@@ -44,7 +44,12 @@ def _plain(name: str) -> str:
 
 def _pretrained_name_of(origin: Origin) -> str | None:
     names = origin.tokenizer_name or "", origin.tokenizer.name if origin.tokenizer else ""
-    return next(filter(None, (_pretrained_name(_plain(name)) for name in names)), None)
+    loadable = filter(None, (_pretrained_name(_plain(name)) for name in names))
+    return min(loadable, key=_is_of_another_machine, default=None)
+
+
+def _is_of_another_machine(name: str) -> bool:
+    return os.path.isabs(name) and not os.path.lexists(name)
 
 
 def _pretrained_name(name: str) -> str | None:
