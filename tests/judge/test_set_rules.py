@@ -116,6 +116,8 @@ class TestMissingWorkers:
             ("part-{:02}-{:05}", (0, 1, 2, 4), 2, "part-03-00000.bin"),
             ("part-{}-{:05}", (8, 9, 11), 2, "part-10-00000.bin"),
             ("web_{:05}_{:05}_shuffled", (1, 2, 5), 2, "00003_00000_shuffled.bin to web_00004_"),
+            ("part-{:02}-{:05}", (0, 1, 3, 9), 2, "part-04-00000.bin to part-08-00000.bin"),
+            ("{:05}_gpt2", (0, 1, 14, 15), 1, "00002_gpt2.bin to 00013_gpt2.bin"),
             ("{:03}_c4", (0, 2), 1, ": 001_c4.bin"),
             ("2024_rank{}_{}", (0, 2, 3), 2, "2024_rank1_0.bin"),
             ("rank{}part{}", (0, 2, 3), 2, "rank1part0.bin"),
@@ -177,7 +179,9 @@ class TestMissingWorkers:
             ("length_{:04}_{:05}", (512, 1024, 2048)),
             ("from_{:06}_{:05}", (0, 1234, 2511)),
             ("from_{:06}_{:05}", (0, 1000, 2000)),
+            ("noise_{}_{:05}", (0, 1, 2, 4, 8, 16)),
             ("task_{}_{:05}", (7, 10**30)),
+            ("task_{}_{:05}", (7, 8, 10**30)),
         ],
     )
     def test_dates_versions_lengths_and_offsets_are_no_workers(self, pattern, numbers):

@@ -14,6 +14,7 @@ from tokshard.core.wording import counted
 from tokshard.dataset.series import Listing
 
 _NAMED_GAPS = 3
+_MOST_LOST_FOR_EACH = 100  # worker that is left
 _ADVICE = "copy, download or tokenise them again; if the gap is intended, pass --ignore shard-gap"
 _NUMBER = re.compile("[0-9]+")
 _WORKER = "part|rank|worker|node|proc|task|shard"
@@ -84,7 +85,7 @@ def missing_workers(
             present.update(idle.get((folder, before), ()))
             span = range(min(workers), max(workers) + 1)
             missing = span.stop - span.start - sum(each in span for each in present)
-            if not (0 < missing < len(present) and _counts_workers(workers, present)):
+            if not (missing and _counts_workers(workers, present, missing)):
                 continue
             taken = present | _taken_by_others(before, pattern, present, on_disk)
             if absent := [number for number in span if number not in taken]:
@@ -137,14 +138,17 @@ def _taken_by_others(before: str, pattern: str, own: set[int], crews: _Crews) ->
     return set(chain.from_iterable(others))
 
 
-def _counts_workers(workers: Mapping[int, Numbered], present: Collection[int]) -> bool:
+def _counts_workers(workers: Mapping[int, Numbered], present: Collection[int], lost: int) -> bool:
     """And not dates, versions, sizes or lengths."""
     name = workers[min(workers)]
     if _UNIT.match(name.after) or all(_DATE.fullmatch(each.digits) for each in workers.values()):
         return False
-    if _WORKER_WORD.search(name.before):
-        return True
-    return not _PART_OF_A_WORD.search(name.before) and (0 in present or _is_padded(name.digits))
+    is_named, is_padded = _WORKER_WORD.search(name.before), _is_padded(name.digits)
+    if not is_named and (_PART_OF_A_WORD.search(name.before) or not (0 in present or is_padded)):
+        return False
+    # Most may be lost with a node, but then some of the others are still neighbours.
+    is_certain = (is_named or is_padded) and any(number + 1 in present for number in present)
+    return lost < len(present) * (_MOST_LOST_FOR_EACH if is_certain else 1)
 
 
 def _is_padded(digits: str) -> bool:
