@@ -147,12 +147,11 @@ def test_a_warning_that_became_an_error():
     assert len(refused(scan())) == 4
 
 
-def test_a_changed_shard_that_then_vanished(cli):
+def test_a_changed_block_that_changes_again(cli):
     assert cli("manifest", "data", "--allow-errors", "--out", "m.json").status == 0
     overwrite(10, 50, [7])
     accept(manifest="m.json")
-    assert refused(scan(manifest="m.json")) == []
-    os.remove(name(10))
+    overwrite(10, 60, [8] * 40)
     assert refused(scan(manifest="m.json")) == ["manifest-mismatch"]
 
 

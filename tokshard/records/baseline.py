@@ -19,8 +19,10 @@ from tokshard.records.traces import Locate, pair, starting_from, traces_of
 from tokshard.storage.text import parse_json, read_whole
 
 _WRITE_ONE = "a baseline is a copy of what tokshard scan --report FILE.json wrote"
-# They say that the scan could not see the set, not what is wrong with it.
-_NEVER_ACCEPTED = ("unreadable", "interrupted-repair")
+_NEVER_ACCEPTED = (
+    *("unreadable", "interrupted-repair"),  # the scan could not see what is wrong with the set
+    *("manifest-mismatch", "bit-rot"),  # more damage within the same blocks would look the same
+)
 
 
 class _ListedShard(msgspec.Struct):
