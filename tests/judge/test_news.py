@@ -13,7 +13,7 @@ import tokshard
 from tests.conftest import ROOT
 from tests.morning import name, overwrite, write_shard
 from tests.reports.test_report_files import SCHEMA, closed
-from tests.writers import VOCAB, cut, write
+from tests.writers import VOCAB, cut, documents, write, write_megatron
 from tokshard.records.history import signed
 
 NOTHING = {}
@@ -267,4 +267,32 @@ def test_every_report_tells(cli):
     assert (properties["findings.new"], properties["shards.changed"]) == ("2", "2")
     assert 'tokshard_changed_shards{change="lost",report="r"} 1.0' in Path("r.prom").read_text()
     assert "1 shard lost" in Path("r.html").read_text()
-    assert "): nothing new\n" in cli("scan", "data", "--vocab", VOCAB, "--scan-cache", "cache").out
+    again = cli("scan", "data", "--vocab", VOCAB, "--scan-cache", "cache", files[0])
+    assert "): nothing new\n" in again.out
+
+
+@pytest.mark.parametrize("by_day", [["data", "more"], [*map(name, range(5))]], ids=str)
+def test_a_scan_of_other_paths_leaves_the_nightly_record(by_day):
+    write("more/a.bin", Path(name(0)).read_bytes())
+    scan(), scan(by_day)
+    a_bad_night()
+    scan([path for path in by_day if os.path.exists(path)])
+    assert news(scan()) == A_BAD_NIGHT
+
+
+def test_a_scan_without_report_files_takes_no_news_from_them(cli):
+    nightly = "scan", "data", "--vocab", VOCAB, "--scan-cache", "cache", "--report", "r.json"
+    cli(*nightly)
+    a_bad_night()
+    assert news(scan()) == A_BAD_NIGHT
+    cli(*nightly)
+    assert json.loads(Path("r.json").read_text())["changes"]["lost"] == [name(3)]
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_a_leak_is_not_gone_with_the_index_of_the_other_side(is_mended):
+    docs = documents(60)
+    write_megatron("set/train.bin", docs[:40]), write_megatron("set/val.bin", docs[38:])
+    assert [each.rule for each in scan("set", deep=True).findings] == ["split-leak"]
+    write_megatron("set/train.bin", docs[:38]) if is_mended else os.remove("set/train.idx")
+    assert ("gone" in news(scan("set", deep=True))) == is_mended

@@ -116,6 +116,11 @@ _SET = (
 )
 
 RULES = {rule.name: rule for rule in (*_STRUCTURE, *_TOKENS, *_FIT, *_LABELS, *_SET)}
+# What they say of one shard depends on the others.
+COMPARING_RULES = (
+    *("short-shard", "outlier-shard", "mixed-shards", "mixed-sources", "label-mismatch"),
+    *("duplicate-shard", "duplicate-documents", "split-leak", "contamination"),
+)
 # Their fixes add tokens.
 INSERTING_RULES = ("eot-absent", "eot-missing", "eot-mismatch", "bos-missing")
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokshard.core.catalogue import COMPARING_RULES
 from tokshard.core.changes import Changes, GoneFinding
 from tokshard.core.errors import TokshardError
 from tokshard.core.job import Job
@@ -15,7 +16,7 @@ from tokshard.core.vocabulary import Model, Tokenizer
 from tokshard.dataset.model import Dataset
 from tokshard.records.history import History, PastRun, ShardState, digest
 from tokshard.records.manifest import SetHashes
-from tokshard.records.traces import Locate, Trace, pair, starting_from, traces_of
+from tokshard.records.traces import Locate, pair, starting_from, traces_of
 from tokshard.storage.paths import lexists
 
 # No finding depends on these.
@@ -33,7 +34,8 @@ def with_news(report: Report, dataset: Dataset, hashes: SetHashes, cache_folder:
     if last := history.last_like(now):
         lost = _lost(last, now, dataset.job, locate) if is_complete else None
         report = _compared(report, last, now, lost, locate)
-        superseded = last if lost is not None and last.settings == now.settings else None
+        if lost is not None and (last.folders, last.settings) == (now.folders, now.settings):
+            superseded = last
     if is_complete:
         history.add(now, superseded)
     return report
@@ -58,6 +60,7 @@ def _compared(
         for each, change in zip(now.findings, changes, strict=True)
         if change and each.path and each.severity == "error"
     }
+    is_all_seen = not eclipsed and all(_was_looked_at(path, last, now) for path in last.shards)
     gone = (
         GoneFinding(
             rule=each.rule,
@@ -69,7 +72,8 @@ def _compared(
         for each in unpaired
         if same_settings and lost is not None
         if each.path or not lost  # a gap also closes when the shards beyond it are lost
-        if each.path not in eclipsed and _was_looked_for(each, last, now)
+        if each.rule not in COMPARING_RULES or is_all_seen
+        if each.path not in eclipsed and _was_looked_at(each.path or "", last, now)
     )
     return replace(
         report,
@@ -89,10 +93,10 @@ def _compared(
     )
 
 
-def _was_looked_for(finding: Trace, last: PastRun, now: PastRun) -> bool:
-    if (before := last.shards.get(finding.path or "")) is None:
-        return True  # it was about the set, or about a file that is no shard
-    after = now.shards.get(finding.path or "")
+def _was_looked_at(path: str, last: PastRun, now: PastRun) -> bool:
+    if (before := last.shards.get(path)) is None:
+        return True  # it is the set, or a file that is no shard
+    after = now.shards.get(path)
     return after is not None and set(after.not_checked) <= set(before.not_checked)
 
 
@@ -132,10 +136,16 @@ def _as_run(report: Report, dataset: Dataset, hashes: SetHashes, locate: Locate)
 
     job, tokens = dataset.job, {shard.path: shard.tokens for shard in report.shards}
     every = (job.whole, *(source.settings for source in job.sources))
+    named = set(map(locate, job.paths))
+    seen = {*map(locate, tokens), *(locate(file.path) for own in files.values() for file in own)}
+    folders = {os.path.join(os.path.dirname(p), "") if p in seen else p for p in named}
+    # News that only a terminal has shown is still news to those who read the report files.
+    is_reported = bool(job.whole.reports)
     return PastRun(
         version=1,
         ended=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        paths=digest(*sorted(set(map(locate, job.paths)))),
+        paths=digest(is_reported, *sorted(named)),
+        folders=digest(is_reported, *sorted(folders)),
         settings=digest(*sorted({digest(*_stated(each, locate)) for each in every})),
         shards={
             locate(shard.path): state(shard.path, shard.not_checked)

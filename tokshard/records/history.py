@@ -1,7 +1,7 @@
 """What the last runs saw and found. The scan cache's folder has a file for each.
 
-A run replaces only the record of its own paths and settings. So a look at one shard by day, or a
-`--quick` scan, takes no news away from the next nightly report.
+A run replaces only the record of its own paths and settings, or of the same glob with other shards.
+So a scan of other paths by day, or a `--quick` one, takes no news away from the nightly report.
 """
 
 import json
@@ -34,6 +34,7 @@ class PastRun(msgspec.Struct, kw_only=True):
     version: Literal[1]
     ended: Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ\Z")]
     paths: str  # a digest of those that were named
+    folders: str = ""  # the same, but a file stands for any files of its folder, as from a glob
     settings: str  # a digest of those that bear on findings
     shards: dict[Annotated[str, msgspec.Meta(min_length=1)], ShardState]  # by the absolute path
     findings: list[Trace]
