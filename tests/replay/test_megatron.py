@@ -118,9 +118,17 @@ def test_each_phase_begins_again_with_its_own_caches(answer, cli):
     assert ids(answer("show", *run, "--step", 10)) == first[72:]
     assert ids(answer("show", *run, "--step", "11:31")) == second
     assert ids(answer("show", *run, "--step", 32, "--train-samples", 480)) == third[8:16]
+    assert "last phase's data" not in cli("show", *run, "--step", 10).out
     assert "3 caches match" in cli("show", *run, "--step", 32).err
     assert "a phase ends with step 10" in cli("show", *run, "--step", "9:12").err
     assert "--step A:B" in cli("triage", *run, "--find", "data/web:5").err
+
+
+def test_nothing_ties_a_cache_to_the_last_phase_but_its_size(cli):
+    run_of(80)
+    run = "--from", "blend", "--global-batch", 8, "--phase-transition-iterations", 10, "--step", 11
+    assert "last phase's data" in cli("show", *run).out
+    assert cli("show", *run, "--train-samples", 480).status == 2
 
 
 def test_a_ramp_up_says_what_it_assumes(answer):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 import tokshard
 from tests.writers import (
     EOT,
+    cut,
     flat,
     words,
     write,
@@ -113,3 +115,49 @@ def test_the_prefixes_of_a_blend_are_converted_apart(cli, triage):
     assert cli(*command).status == 0
     with tokshard.open("NEW_FOLDER/web_0.bin") as kept:
         assert len(kept.documents) == len(docs) - 1
+
+
+def write_parts(pattern, docs, count, write_part=write_llmc):
+    """Returns the documents of each part."""
+    size = len(docs) // count
+    parts = [docs[number * size :][:size] for number in range(count)]
+    for number, part in enumerate(parts):
+        write_part(pattern.format(number), flat(part))
+    return parts
+
+
+def converted(pattern, dtype="<u2", header_bytes=1024):
+    files = sorted(Path("NEW_FOLDER").glob(pattern))
+    return flat(np.fromfile(file, dtype, offset=header_bytes) for file in files).tolist()
+
+
+@pytest.mark.parametrize("held_out", ["train_5", "val_0"])
+def test_a_held_out_shard_is_not_joined_to_the_others(cli, triage, held_out):
+    docs = [[EOT, *doc] for doc in texts(REPEATED)[:1500]]
+    write_parts("data/train_{}.bin", docs[:1250], 5)
+    write_llmc(f"data/{held_out}.bin", flat(docs[1250:]))
+    _, command = triage(f"{LLMC} --val {held_out}.bin", docs[:1200])
+    assert (command[1] == "data", cli(*command).status) == (held_out == "val_0", 0)
+    assert converted("*train*") == flat([docs[0], *docs[2:1250]]).tolist()
+
+
+def test_the_folders_of_a_mix_are_converted_apart(cli, triage):
+    docs = ended(texts(REPEATED)[:1500])
+    for folder, own in (("web", docs[:750]), ("wiki", docs[750:])):
+        write_parts(f"data/{folder}/part-0-{{}}.npy", own, 5, partial(write_raw, dtype="uint32"))
+    _, command = triage(f"{OLMO} --eot {EOT} --format olmo", docs * 2)
+    assert cli(*command).status == 0
+    assert converted("*.npy", "<u4", 0) == flat([docs[0], *docs[2:750]]).tolist()
+
+
+def test_a_damaged_set_is_repaired_first(triage):
+    docs = ended(texts(REPEATED))
+    write_llmc("data/a.bin", np.roll(flat(docs), 1))
+    cut("data/a.bin", 100)
+    assert triage(LLMC, docs[:500])[1][0] == "repair"
+
+
+def test_no_command_without_a_delimiter(triage):
+    docs = texts(REPEATED * 2)
+    write_llmc("data/a.bin", flat(docs))
+    assert "again with --eot ID" in " ".join(triage(f"{LLMC} --eot none", docs)[1])

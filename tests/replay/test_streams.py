@@ -167,7 +167,7 @@ def test_it_says_how_the_log_counts(cli, name, said):
             "--loader llmc --ranks 3 --micro-batch 2 --seq-len 32 --global-batch 6",
             "train_2.bin: has",
         ),
-        ("--global-batch 4", "pass --loader"),
+        ("--global-batch 4", "or --loader"),
     ],
 )
 def test_nothing_is_guessed(cli, arguments, said):
@@ -255,7 +255,7 @@ class TestOlmoCore:
     def test_a_work_folder_shows_that_a_file_is_missing(self, cli):
         write_raw("work/global_indices_dataset_size448_epoch1_seed7_v1.npy", range(448), "uint32")
         run = *self.FLAGS.split(), "--data-cache", "work"
-        status, out, err = cli("show", "olmo", *run, "--step", 1)
+        status, out, err = cli("show", "olmo/[34].npy", *run, "--step", 1)
         assert (status, out, "but it has global_indices_dataset_size448" in err) == (2, "", True)
         assert cli("show", "--from", "mix", *run, "--step", 50).status == 0  # in the next epoch
 
@@ -265,3 +265,43 @@ class TestOlmoCore:
         notes = answer("show", "many", *self.FLAGS.split(), "--step", "1:21")["notes"]
         [*_, last] = told = [note for note in notes if "missing-index" in note]
         assert (len(told), "17 more shards" in last) == (4, True)
+
+
+def test_a_gap_is_refused_unless_the_shards_are_listed(cli):
+    for number in (0, 1, 3):
+        write_llmc(f"more/train_{number:03}.bin", SHARDS[0])
+        write_llmc(f"data/val_{number:03}.bin", SHARDS[0])
+    step = *flags("llmc"), "--step", 1
+    status, _, err = cli("show", "more", *step)
+    assert (status, "lacks 1 shard of a series: train_002.bin" in err) == (2, True)
+    write("list", b"more/train_000.bin more/train_001.bin more/train_003.bin")
+    assert cli("show", "--from", "list", *step).status == 0
+    assert cli("show", "data", *step).status == 0
+    write_llmc("more/train_002.bin", SHARDS[0])
+    assert cli("show", "more/train_00[013].bin", *step).status == 0
+
+
+def test_a_stray_shard_is_pointed_out(cli):
+    assert "series" not in cli("show", "data", *flags("llmc"), "--step", 1).out
+    write_llmc("data/old/train_9.bin", SHARDS[0])
+    assert (
+        "also that of data/old/train_9.bin" in cli("show", "data", *flags("llmc"), "--step", 1).out
+    )
+
+
+@pytest.mark.parametrize(("name", "status"), [("llmc", 2), ("llmc-python", 0)])
+def test_the_c_loader_reads_no_wide_tokens(cli, name, status):
+    write_llmc("wide/train_0.bin", SHARDS[0], "uint32")
+    result = cli("show", "wide", *flags(name), "--step", 1)
+    assert (result.status, "has uint32 tokens" in result.err) == (status, bool(status))
+
+
+def test_triage_goes_on_past_the_rows_that_were_cut_off(answer, cli):
+    cut(PATHS[0], 2 * 400)
+    rows = expected("llmc-python", 14)
+    whole = [n for n, (_, ids) in enumerate(rows) if set(ids).isdisjoint(SHARDS[0][600:])]
+    report = answer("triage", "data", *flags("llmc-python"), "--step", "1:15")
+    assert sorted(row["sample"] for row in report["rows"]) == whole
+    assert report["notes"][0].startswith(f"{len(rows) - len(whole)} rows could not be checked")
+    status, _, err = cli("triage", "data", *flags("llmc-python"), "--step", 9)
+    assert (status, "every row of these steps" in err) == (1, True)

@@ -1,22 +1,10 @@
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tokshard.cli import options, suggestions
 from tokshard.cli.terminal import paint, progress_bar, show, show_json
-from tokshard.core.wording import counted, shell_word
-from tokshard.reports.commands import (
-    ONLY_A_PLAN,
-    command,
-    path_words,
-    reading_flags,
-    repair_command,
-)
-
-if TYPE_CHECKING:
-    from tokshard.core.triage import TriageReport
-    from tokshard.replay.run import Replay
 
 _PLACE = re.compile(r"(.+?):([0-9][0-9,]*(?::[0-9][0-9,]*)?)", re.DOTALL)
 _GLIMPSE_TOKENS = 1000
@@ -57,6 +45,7 @@ def triage(
       tokshard triage data/ --config run.toml --find data/train_000042.bin:70,000
     """
     from tokshard.replay.find import find_steps
+    from tokshard.replay.remedy import remedy_after
     from tokshard.replay.run import Replay
     from tokshard.replay.triage import run_triage
     from tokshard.reports.triage import render_find, render_triage
@@ -77,7 +66,7 @@ def triage(
         if as_json:
             show_json(report.to_dict())
         else:
-            remedy = _remedy(run, report, flags)
+            remedy = remedy_after(run, report, flags["places"], suggestions.config_flags(flags))
             show(render_triage(report, suggestions.look_at(job, flags), remedy, paint))
 
 
@@ -85,30 +74,3 @@ def _place(text: str) -> tuple[str, range]:
     if not (match := _PLACE.fullmatch(text)):
         raise click.UsageError(f"--find is a shard and a token, as in a.bin:5000, not {text!r}.")
     return match[1], options.Numbers().convert(match[2], None, None)
-
-
-def _remedy(run: "Replay", report: "TriageReport", flags: suggestions.Flags) -> str:
-    """A plan for bad ids, which convert refuses; or else a copy without the listed documents."""
-    from tokshard.reading.guess import expected_delimiter
-
-    settings, first = run.settings, run.order.shards[0]
-    paths = [*dict.fromkeys(shard.path for shard in run.order.shards)]
-    config = suggestions.config_flags(flags)
-    if report.has_bad_ids:
-        return " ".join([repair_command(paths, settings), *config, f"--allow-loss  {ONLY_A_PLAN}"])
-    if not (listed := report.listed_documents):
-        return ""
-    count, others = sum(listed.values()), ""
-    if run.is_megatron:  # convert would join numbered prefixes, and their weights would be lost
-        (path, count), *rest = listed.items()
-        paths = [path]
-        if rest:
-            others = f"; do the same for each other prefix in the list, {len(rest):,} more"
-    words = reading_flags(settings, "convert")
-    expected = expected_delimiter([first], settings)
-    if not (first.index or settings.eot == "none" or (expected and expected.source != "guess")):
-        delimiter = run.delimiter_of(first)  # convert acts on no guess
-        words.append(f"--eot {'ID' if delimiter is None else delimiter}")
-    drop = f"--drop {shell_word(flags['places'])} --to {first.traits.name} --out NEW_FOLDER"
-    remark = f" # leaves out {counted(count, 'document')}; read them first{others}"
-    return command("convert", path_words(paths), drop, *words, *config, remark)

@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from tokshard.core import limits
-from tokshard.core.errors import DamagedDataError, TokshardError
+from tokshard.core.errors import TokshardError
 from tokshard.core.excerpts import Excerpt, Part
 from tokshard.core.job import Job
 from tokshard.core.settings import OPTIONS, Settings
@@ -97,13 +97,7 @@ class Replay:
         pieces = []
         for shard, own in groupby(ranges, lambda each: each.shard):
             with TokenSource.of(shard) as source:
-                for _, start, stop, _ in own:
-                    if stop > shard.token_count:
-                        raise DamagedDataError(
-                            f"{shard.path}: is truncated, and the run read token {stop - 1:,} of "
-                            "it; restore it, or ask for other steps"
-                        )
-                    pieces.append(source.array(start, stop))
+                pieces += [source.array(start, stop) for _, start, stop, _ in own]
         return np.concatenate(pieces).astype(np.int64)
 
     def delimiter_of(self, shard: Shard) -> int | None:
@@ -171,6 +165,8 @@ class Replay:
         yield "assumes the default --dataloader-type single" + (
             "" if settings.phase_transition_iterations else ", and no phases"
         )
+        if settings.phase_transition_iterations and self.phase.samples is None:
+            yield "assumes that this is the last phase's data; pass --train-samples to check that"
         if settings.rampup_batch_size:
             yield (
                 "assumes that the ramp-up was applied; since April 2026 Megatron accepts it and "

@@ -9,8 +9,11 @@ from tokshard.core.settings import Settings
 from tokshard.core.shard import Shard
 from tokshard.core.wording import counted
 from tokshard.dataset.discovery import discover
+from tokshard.dataset.model import Dataset
 from tokshard.dataset.opening import open_dataset, require_readable
 from tokshard.dataset.roots import common_folder
+from tokshard.dataset.series import series_of
+from tokshard.judge.names import judge_names_and_sizes
 from tokshard.trainers.loaders import Loader
 from tokshard.trainers.order import length_in_the_run
 from tokshard.workers.pool import Workers
@@ -47,16 +50,21 @@ def shards_of_run(
                 f"{shard.path}: the order depends on its length, which is not known ({cause}); "
                 "restore it, or see tokshard scan"
             )
-        if loader.formats and shard.traits.name not in loader.formats:
-            raise TokshardError(
-                f"{shard.path}: is in the format {shard.traits.name}, which this loader does not "
-                "read; check the paths and --loader"
-            )
+        _require_loadable(shard, loader)
+    if not is_listed:
+        _require_no_gap(dataset, settings)
     span = " to ".join(dict.fromkeys([shards[0].path, shards[-1].path]))
     notes = [
         f"assumes that the run had {counted(len(shards), 'shard')}, {span}; a repair, or a "
         "shard added or lost since then, changes the order"
     ]
+    series = series_of({shard.path: shard for shard in shards})
+    if len(series) > 1 and loader.sorts_paths and not is_listed:
+        smallest = min(series, key=len)
+        notes.append(
+            f"assumes that the run read all {len(series):,} series, also that of "
+            f"{min(smallest)}; if not, name only its own shards"
+        )
     if held_out:
         notes.append(
             f"left out {counted(len(held_out), 'validation shard')}, such as {min(held_out)}; if "
@@ -83,6 +91,28 @@ def few_of_each_rule(notes: Iterable[tuple[str, str]]) -> Iterator[str]:
         yield from own[:_NOTES_OF_A_RULE]
         if more := len(own[_NOTES_OF_A_RULE:]):
             yield f"{rule}: also in {counted(more, 'more shard')}; tokshard scan lists them"
+
+
+def _require_loadable(shard: Shard, loader: Loader) -> None:
+    if loader.formats and shard.traits.name not in loader.formats:
+        kind = f"is in the format {shard.traits.name}"
+    elif loader.dtype and shard.token_type.width != loader.dtype.width:
+        kind = f"has {shard.token_type.name} tokens"
+    else:
+        return
+    raise TokshardError(
+        f"{shard.path}: {kind}, which this loader does not read; check the paths and --loader"
+    )
+
+
+def _require_no_gap(dataset: Dataset, settings: Settings) -> None:
+    top = common_folder([*dataset.members], ())
+    for finding in judge_names_and_sizes(dataset):
+        if any(not settings.is_validation(path, top) for path in finding.missing):
+            raise TokshardError(
+                f"{finding.message}, and the order depends on every shard that the run had; "
+                "restore what is missing, or, if the run lacked it too, list its shards with --from"
+            )
 
 
 def _names_of(argument: str) -> list[str]:

@@ -96,4 +96,8 @@ def path_words(paths: Sequence[str]) -> str:
     """Many files are named by their folders."""
     if len(paths) > SPELT_OUT:
         paths = list(dict.fromkeys(os.path.dirname(path.rstrip("/")) or "." for path in paths))
+    return every_path(paths)
+
+
+def every_path(paths: Sequence[str]) -> str:
     return " ".join(map(shell_word, paths)) if len(paths) <= _MOST_PATHS else "PATHS"

@@ -29,7 +29,7 @@ class _InOrder(SlotOrder):
                 return
             # build-nanogpt fails only when it gets there.
             if self._after(shard, rank + 1) < 0:
-                raise self.too_small(shard)
+                raise self.too_small(shard, ", or give the steps before that with --step A:B")
             if call + count > calls.start:
                 yield Visit(shard, range(call, call + count), partial(range, count))
             call += count

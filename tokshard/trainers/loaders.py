@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tokshard.core.dtypes import INT32, UINT16, UINT32, UINT64
+from tokshard.core.dtypes import INT32, UINT16, UINT32, UINT64, TokenType
 from tokshard.core.errors import TokshardError
 from tokshard.core.shard import Shard
 from tokshard.core.wording import unknown
@@ -73,6 +73,7 @@ class Loader(NamedTuple):
     takes: tuple[str, ...]  # the others that it depends on
     numbering: str  # of the steps in its log
     formats: tuple[str, ...] = ()  # that it reads, if its module does not check that
+    dtype: TokenType | None = None  # if it reads only one
     sorts_paths: bool = True  # if not, it reads them as listed, and only each glob is sorted
 
 
@@ -96,6 +97,7 @@ LOADERS = {
         "--step counts from 1, as train_gpt2.cu's console does; add 1 to a step of its main.log, "
         "or of train_gpt2.c",
         (llmc.TRAITS.name,),
+        UINT16,
     ),
     "llmc-python": Loader(
         "llmc_python",

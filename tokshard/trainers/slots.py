@@ -64,12 +64,12 @@ class SlotOrder(ReadingOrder):
                     for call, slot in zip(visit.calls, visit.slots(), strict=True):
                         yield from (call * shape.call_rows + row for row in rows.get(slot, ()))
 
-    def too_small(self, shard: Shard) -> TokshardError:
+    def too_small(self, shard: Shard, other_way: str = "") -> TokshardError:
         ranks, batch, length = self.shape
         return TokshardError(
             f"{shard.path}: has {length_in_the_run(shard):,} tokens, so the loader would have "
             f"stopped: it needs {ranks} * {batch} * {length} + 1; check the paths, --ranks, "
-            "--micro-batch and --seq-len"
+            f"--micro-batch and --seq-len{other_way}"
         )
 
     def _calls_of(self, samples: range) -> range:
