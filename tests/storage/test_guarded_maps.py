@@ -63,10 +63,15 @@ def test_mapped_and_copied_reports_are_equal(monkeypatch, maps, stated):
 @pytest.mark.usefixtures("shard")
 def test_a_file_that_is_not_cached_is_copied(monkeypatch, maps):
     monkeypatch.setattr(memory, "_TMPFS", None)  # which cannot drop a file
-    with open("a.bin", "rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        assert not memory.is_cached(file.fileno(), range(0, 2 * TOKENS, TOKENS // 2))
+
+    def is_cached_after_a_drop():
+        with open("a.bin", "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            return memory.is_cached(file.fileno(), range(0, 2 * TOKENS, TOKENS // 2))
+
+    # The drop is only advice, and the read that a probe starts may end before the probe does.
+    assert not all(is_cached_after_a_drop() for _ in range(100))
     monkeypatch.setattr(guarded_maps, "_is_guarded", True)
     monkeypatch.setattr(memory, "is_cached", lambda *_: False)  # the probe has started a read
     assert (tokshard.scan("a.bin", vocab=VOCAB).ok, maps) == (True, [])
