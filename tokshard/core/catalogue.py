@@ -116,9 +116,12 @@ _SET = (
 )
 
 RULES = {rule.name: rule for rule in (*_STRUCTURE, *_TOKENS, *_FIT, *_LABELS, *_SET)}
+# Their messages quote the other shards, so they change whenever the set grows.
+RELATIVE_RULES = ("short-shard", "outlier-shard", "mixed-shards", "mixed-sources")
 # What they say of one shard depends on the others.
 COMPARING_RULES = (
-    *("short-shard", "outlier-shard", "mixed-shards", "mixed-sources", "label-mismatch"),
+    *RELATIVE_RULES,
+    "label-mismatch",
     *("duplicate-shard", "duplicate-documents", "split-leak", "contamination"),
 )
 # Their fixes add tokens.

@@ -13,12 +13,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from tokshard.core.catalogue import Severity
+from tokshard.core.catalogue import RELATIVE_RULES, Severity
 from tokshard.core.findings import SEVERITIES, Change, Example, Finding
 from tokshard.core.urls import is_url
-
-# Their messages quote the other shards, so they change whenever the set grows.
-_RELATIVE_RULES = ("short-shard", "outlier-shard", "mixed-shards", "mixed-sources")
 
 Locate = Callable[[str], str]  # from a path as a report spells it to an absolute one
 
@@ -54,7 +51,7 @@ def traces_of(
 
     def trace(finding: Finding) -> Trace:
         folder = _folder_of_gap(finding, folders) if finding.rule == "shard-gap" else None
-        if finding.rule in _RELATIVE_RULES:
+        if finding.rule in RELATIVE_RULES:
             figures = {str(tokens.get(finding.path or ""))}
         else:
             figures = _figures(finding.message.removeprefix(folder or "")) - {str(finding.count)}
