@@ -147,11 +147,13 @@ def test_a_warning_that_became_an_error():
     assert len(refused(scan())) == 4
 
 
-def test_a_changed_block_that_changes_again(cli):
+def test_a_changed_block_that_changes_again_and_then_vanishes(cli):
     assert cli("manifest", "data", "--allow-errors", "--out", "m.json").status == 0
     overwrite(10, 50, [7])
     accept(manifest="m.json")
     overwrite(10, 60, [8] * 40)
+    assert refused(scan(manifest="m.json")) == ["manifest-mismatch"]
+    os.remove(name(10))
     assert refused(scan(manifest="m.json")) == ["manifest-mismatch"]
 
 
