@@ -27,7 +27,7 @@ from tests.container_cases import (
 )
 from tests.container_writers import token_table
 from tests.readers import read_megatron
-from tests.writers import EOT, documents, flat, write_llmc
+from tests.writers import EOT, VOCAB, documents, flat, write_llmc
 
 ROWS = [doc[-20:] for doc in DOCS[:30]]
 TEXT = [f"text {n}" for n in range(30)]
@@ -188,6 +188,14 @@ def test_a_flat_column(tables):
     tables.write(pa.table({"place": range(len(ids)), "id": flat(spoilt(DOCS[:12], 5))}))
     assert only(scan(column="id"), "out-of-vocab").examples[0].document == 5
     assert "a row is one id" in declined(column="id")
+
+
+def test_padding_is_no_reason_to_restore_a_flat_column(tables):
+    padding = [VOCAB + 1] * 3000
+    tables.write(pa.table({"tokens": [*flat(DOCS), *padding, *flat(documents(90, seed=1))]}))
+    finding = only(scan(vocab=VOCAB + 2), "constant-run", "warning")
+    assert (finding.fix, f"pass --pad {VOCAB + 1}" in finding.advice) == ("none", True)
+    assert scan(vocab=VOCAB + 2, pad=VOCAB + 1).findings == ()
 
 
 @pytest.mark.parametrize("has_pyarrow", [True, False])

@@ -17,7 +17,7 @@ from tests.container_cases import (
     spoilt,
     without,
 )
-from tests.format_writers import ends_of, read_table, write_table
+from tests.format_writers import ends_of, read_datatrove, read_table, write_table
 from tests.readers import read_megatron
 from tests.writers import append, cut, documents, flat, patch, write, write_raw
 
@@ -114,6 +114,22 @@ def test_a_conversion_does_not_leave_the_mask_behind():
     os.remove(MASK)
     [written] = tokshard.convert("data", to="megatron", out="out", **STATED).shards
     assert read_megatron(written.path) == DOCS
+
+
+def test_a_conversion_names_the_target_that_keeps_the_mask():
+    write_part()
+    with pytest.raises(tokshard.TokshardError, match="--to datatrove keeps it"):
+        tokshard.convert("data", to="olmo", out="refused", **STATED)
+    [written] = tokshard.convert("data", to="datatrove", out="out", **STATED).shards
+    assert read_datatrove(written.path) == DOCS
+    assert read_datatrove(written.path, ".loss") == MASKS
+
+
+def test_a_mistaken_dtype_is_no_reason_to_restore_a_part_without_a_table():
+    write_part(dtype="uint32"), os.remove("data/token_ids_part_0000.csv.gz")
+    finding = only(scan(format="olmo", dtype="uint16"), "wrong-width", "warning")
+    assert (finding.fix, "pass --dtype uint32" in finding.advice) == ("none", True)
+    assert scan(format="olmo", dtype="uint32").findings == ()
 
 
 def test_at_a_url(web):

@@ -275,6 +275,13 @@ def test_a_wrong_format_costs_no_header_or_index(write_shard):
     assert (snapshot(), "leave --format out" in shard.declined[0].reason) == (before, True)
 
 
+def test_a_wrong_format_is_named_before_a_flag_that_would_hide_its_effect():
+    write_llmc("a.bin", flat(DOCS))
+    finding = tokshard.scan("a.bin", vocab=VOCAB, format="megatron").findings[0]
+    assert (finding.rule, finding.explained_by) == ("missing-index", "--format raw")
+    assert finding.advice.startswith("leave --format out")
+
+
 def test_another_programs_index_is_not_overwritten():
     write_raw("a.bin", flat(DOCS)), write("a.idx", b"OTHERIDX" + as_bytes(ends_of(DOCS), "uint64"))
     before = snapshot()

@@ -221,12 +221,12 @@ def _carries_masks(shards: list[Shard], target: Target) -> bool:
     for shard in shards:
         flags = TokenSource.of_masks(shard).chunks(0, shard.token_count)
         if shard.mask and not all(chunk.all() for _, chunk in flags):
-            cause = f"{target.traits.name} cannot store"
+            cause = f"would be lost in {target.traits.name}; --to datatrove keeps it"
             if target.rewriting.mask_writer:
-                cause = "others of its series lack"
+                cause = "others of its series lack; restore theirs"
             raise TokshardError(
-                f"{shard.path}: has a loss mask, which {cause}; to train on every token, move "
-                f"{os.path.basename(shard.mask.path)} away"
+                f"{shard.path}: has a loss mask, which {cause}; or, to train on every token, "
+                f"move {os.path.basename(shard.mask.path)} away"
             )
     return False
 

@@ -140,6 +140,7 @@ class Shard:
     missing_tokens: int = 0  # which are declared, but were cut off
     broken_rows: tuple[tuple[str, range], ...] = ()  # that no loader can use, by the rule
     why_read_only: str | None = None  # no repair may write to it; this says what to do instead
+    may_be_misread: bool = False  # and then that advice goes before any other
     byte_count: int = field(init=False)  # of the extents
 
     def __post_init__(self) -> None:
@@ -191,6 +192,10 @@ class Shard:
         if self.has(finding.rule):
             return self
         return replace(self, findings=(*self.findings, finding))
+
+    def perhaps_misread(self, advice: str) -> "Shard":
+        """Its format or type is in doubt, so a repair could ruin it."""
+        return replace(self, why_read_only=advice, may_be_misread=True)
 
     def example(
         self,

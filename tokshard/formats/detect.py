@@ -105,7 +105,7 @@ def _open(file: File, settings: Settings, *, thoroughly: bool) -> Shard | Skippe
         return other
     opened = ((thoroughly and chosen.open_thoroughly) or chosen.open)(file, settings)
     if other and isinstance(opened, Shard) and (kind := _overruled_kind(opened, other)):
-        return replace(opened, why_read_only=f"leave --format out, since the file is {kind}")
+        return opened.perhaps_misread(f"leave --format out, since the file is {kind}")
     return opened
 
 

@@ -29,7 +29,7 @@ def open_raw(file: File, settings: Settings) -> Shard:
         finding = replace(finding, advice=advice, explained_by=f"--dtype {dtype.name}")
         shard = replace(shard, declared_dtype=UINT16).with_finding(finding)
     elif settings.vocab and settings.vocab <= 256 and 2 * file.head.count(0) < len(file.head) // 2:
-        shard = replace(shard, why_read_only="if its tokens are single bytes, pass --dtype uint8")
+        shard = shard.perhaps_misread("if its tokens are single bytes, pass --dtype uint8")
     return check_whole_tokens(shard)
 
 

@@ -76,7 +76,10 @@ def _unread(file: Skipped | Unread, source: Source) -> ShardReport:
 
 def _as_repairable(finding: Finding, shard: Shard) -> Finding:
     if shard.why_read_only and finding.fix != "none":
-        return replace(finding, fix="none", advice=shard.why_read_only)
+        # Data that a flag would make healthy needs neither a repair nor something in its place.
+        needs_only_a_flag = finding.explained_by and not shard.may_be_misread
+        advice = finding.advice if needs_only_a_flag else shard.why_read_only
+        return replace(finding, fix="none", advice=advice)
     return finding if shard.traits.is_repairable else replace(finding, fix="none")
 
 

@@ -65,14 +65,14 @@ def require_likeness(shard: Shard, file: File, settings: Settings) -> Shard:
         and any(file.head[1::2])
     ):
         advice = f"if it holds single bytes, as a mask does, pass --dtype uint8; {_OVERRULE}"
-        return replace(shard, why_read_only=advice)
+        return shard.perhaps_misread(advice)
     if shard.traits.declares_size:
         return shard
     for edge, byte_offset in _foreign_edges(file, dtype, places[1:], settings)[:1]:
         message = f"its {edge} does not look like token ids, so it may be of an unknown format"
         advice = f"check which program wrote it; {_OVERRULE}"
         warning = replace(_finding(shard, message, advice, byte_offset), severity="warning")
-        return replace(shard, why_read_only=advice).with_finding(warning)
+        return shard.perhaps_misread(advice).with_finding(warning)
     return shard
 
 

@@ -103,7 +103,7 @@ def _opened(
     dtype = listing.dtype or likely_type(contents, start, settings, signed=True)
     shard = replace(base, dtype=dtype, declared_documents=count)
     if not (listing.dtype or settings.dtype):
-        shard = replace(shard, why_read_only=_STATE_THE_TYPE)
+        shard = shard.perhaps_misread(_STATE_THE_TYPE)
     # Where the index confirms the size, the last offset is what is wrong.
     is_size_sound = facts.get("bytes") == contents.size and facts.get("items") == count
     sizes = np.diff(offsets)

@@ -104,7 +104,7 @@ def read_header(
         if magic != MAGIC:
             problem = f"starts with {magic!r}, and is not a Megatron index"
             if any(magic) and not (has_traces_of_magic(magic) or settings.format):
-                shard = replace(shard, why_read_only=_FOREIGN_INDEX)
+                shard = shard.perhaps_misread(_FOREIGN_INDEX)
             return without_index(shard, settings, bad_index(problem, 0))
         problem = (
             f"has {counted(file.size, 'byte')}, but its counts of {counted(sequences, 'sequence')} "
