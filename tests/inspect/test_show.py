@@ -121,7 +121,7 @@ def test_an_indexed_document_costs_a_few_reads_at_any_size(shown, monkeypatch):
         ("a raw.bin --doc 1", "Name one shard"),
         ("a --step 1", "depends on --global-batch"),
         ("a --sample 5:5", "not in the range"),
-        ("a --sample 0", "holds no sample cache"),
+        ("a --sample 0", "tokshard: a: holds no sample cache"),
         ("nowhere --doc 0", "no such file"),
     ],
 )

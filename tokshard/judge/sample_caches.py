@@ -32,6 +32,10 @@ class Prefixes:
             for ending in _endings(os.path.abspath(path)):
                 self._by_ending.setdefault(ending, []).append(path)
 
+    @property
+    def first_path(self) -> str:
+        return next(iter(self._by_real_path.values()), "")
+
     def as_spelt(self, cache: SampleCache) -> str:
         return os.path.join(self._run_dir, f"{cache.prefix}.bin")
 

@@ -99,7 +99,7 @@ class Chooser:
                 by_path[self._path_of(cache)].append(cache)
         for path in blend.paths:
             if not by_path[path]:
-                raise self._none_in(os.path.splitext(path)[0])
+                raise self._none_in(path)
         weights = normalised(blend.weights or [1] * len(blend.paths))
         largest, is_found = weights.index(max(weights)), False
         for lead in by_path[blend.paths[largest]]:
@@ -129,7 +129,7 @@ class Chooser:
 
     def _only(self, mixes: list[Mix]) -> Mix:
         if not mixes:
-            raise self._none_in("the prefix's own cache folder")
+            raise self._none_in(self._prefixes.first_path)
         if len(mixes) == 1:
             return mixes[0]
         if len({mix.cache.prefix for mix in mixes if not mix.is_blend}) > 1:
@@ -137,14 +137,15 @@ class Chooser:
             raise _ambiguous(mixes, f"{blend}; if not, choose one with --cache KEY")
         raise _ambiguous(mixes, f"choose one with {_CHOOSERS}")
 
-    def _none_in(self, place: str) -> TokshardError:
+    def _none_in(self, path: str) -> TokshardError:
+        """Without `--data-cache`, the caches were sought at the prefix of this token file."""
         problem = (
             f"holds no training cache that matches; check any prefix, --data-cache, {_CHOOSERS}"
             if self._caches
             else "holds no sample cache; pass the run's --data-cache-path as --data-cache, or "
             "--loader if the trainer is not Megatron"
         )
-        return TokshardError(f"{self._settings.data_cache or place}: {problem}")
+        return TokshardError(f"{self._settings.data_cache or os.path.splitext(path)[0]}: {problem}")
 
 
 def _partners(
