@@ -281,6 +281,13 @@ def test_a_gap_is_refused_unless_the_shards_are_listed(cli):
     assert cli("show", "more/train_00[013].bin", *step).status == 0
 
 
+def test_a_gap_is_refused_in_a_run_whose_shards_all_have_validation_names(cli):
+    for number in (0, 1, 3):
+        write_llmc(f"more/val_{number:03}.bin", SHARDS[0])
+    status, _, err = cli("show", "more", *flags("llmc"), "--step", 1)
+    assert (status, "lacks 1 shard of a series: val_002.bin" in err) == (2, True)
+
+
 def test_a_stray_shard_is_pointed_out(cli):
     assert "series" not in cli("show", "data", *flags("llmc"), "--step", 1).out
     write_llmc("data/old/train_9.bin", SHARDS[0])

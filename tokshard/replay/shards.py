@@ -52,7 +52,7 @@ def shards_of_run(
             )
         _require_loadable(shard, loader)
     if not is_listed:
-        _require_no_gap(dataset, settings)
+        _require_no_gap(dataset, shards, settings)
     span = " to ".join(dict.fromkeys([shards[0].path, shards[-1].path]))
     notes = [
         f"assumes that the run had {counted(len(shards), 'shard')}, {span}; a repair, or a "
@@ -105,10 +105,12 @@ def _require_loadable(shard: Shard, loader: Loader) -> None:
     )
 
 
-def _require_no_gap(dataset: Dataset, settings: Settings) -> None:
+def _require_no_gap(dataset: Dataset, shards: Sequence[Shard], settings: Settings) -> None:
+    """A gap among validation shards matters only if the run's own `shards` are such."""
     top = common_folder([*dataset.members], ())
+    reads_validation = any(settings.is_validation(shard.path, top) for shard in shards)
     for finding in judge_names_and_sizes(dataset):
-        if any(not settings.is_validation(path, top) for path in finding.missing):
+        if any(reads_validation or not settings.is_validation(p, top) for p in finding.missing):
             raise TokshardError(
                 f"{finding.message}, and the order depends on every shard that the run had; "
                 "restore what is missing, or, if the run lacked it too, list its shards with --from"
