@@ -24,6 +24,8 @@ ENTRIES = {
     "int32": "scan_tokens",
     "uint16-census": "take_census",
 }
+# NumPy runs on nothing older than a Nehalem, or than the CPU that its OpenBLAS is pinned to.
+OLDEST_CPU = os.environ.get("OPENBLAS_CORETYPE", "Nehalem")
 CROSS_COMPILE = """
 import sys, types
 import llvmlite.binding as llvm
@@ -59,14 +61,15 @@ def test_objects_for_other_systems_need_only_their_c_library(library, entry, tmp
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates an x86 CPU")
-def test_a_cpu_without_avx_gives_the_same_report(tmp_path):
-    """An emulated Nehalem, the least that NumPy runs on, dies at any AVX instruction."""
+@pytest.mark.skipif(OLDEST_CPU not in ("Nehalem", "Haswell"), reason=f"NumPy needs {OLDEST_CPU}")
+def test_an_older_cpu_gives_the_same_report(tmp_path):
+    """An emulated Nehalem dies at any AVX instruction, and a Haswell at any of AVX-512."""
     scan = sys.executable, "-m", "tokshard", "scan", "fixtures", "--vocab", "50257", "--deep"
     here, there = (
         subprocess.run([*emulator, *scan, "--json"], cwd=ROOT, capture_output=True, env=environment)
         for emulator, environment in [
             ((), None),
-            (("qemu-x86_64", "-cpu", "Nehalem"), os.environ | {"TOKSHARD_KERNEL_CACHE": tmp_path}),
+            (("qemu-x86_64", "-cpu", OLDEST_CPU), os.environ | {"TOKSHARD_KERNEL_CACHE": tmp_path}),
         ]
     )
     assert (here.returncode, b'"duplicate-documents"' in here.stdout) == (1, True)
